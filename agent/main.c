@@ -1,10 +1,10 @@
+#include <zkside/base/resolver.h>
+#include <zkside/base/transfer.h>
 #include <zkside/cli.h>
 #include <zkside/dev_mode.h>
 #include <zkside/dns.h>
 #include <zkside/http.h>
 #include <zkside/lifecycle.h>
-#include <zkside/resolver.h>
-#include <zkside/transfer.h>
 
 #include <malloc.h>
 #include <signal.h>

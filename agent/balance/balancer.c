@@ -1,7 +1,7 @@
 #include "suspects.h"
 #include "view_pool.h"
 
-#include <zkside/error.h>
+#include <zkside/base/error.h>
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 #include "filter.h"
 
-#include <zkside/net.h>
+#include <zkside/base/net.h>
 
 #include <string.h>
 

@@ -5,7 +5,7 @@
 
 #include "cursor.h"
 
-#include <zkside/text.h>
+#include <zkside/base/text.h>
 
 #include <math.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 #include "suspects.h"
 
 #include <zkside/balance.h>
-#include <zkside/duration.h>
+#include <zkside/base/duration.h>
 #include <zkside/health.h>
 
 #include <string.h>

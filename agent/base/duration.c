@@ -1,4 +1,4 @@
-#include <zkside/duration.h>
+#include <zkside/base/duration.h>
 
 #include <inttypes.h>
 #include <math.h>

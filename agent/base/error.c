@@ -1,4 +1,4 @@
-#include <zkside/error.h>
+#include <zkside/base/error.h>
 
 static const struct {
     const char *name;

@@ -1,6 +1,6 @@
-#include <zkside/duration.h>
-#include <zkside/error.h>
-#include <zkside/json.h>
+#include <zkside/base/duration.h>
+#include <zkside/base/error.h>
+#include <zkside/base/json.h>
 
 #include <inttypes.h>
 #include <math.h>

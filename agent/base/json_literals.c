@@ -1,4 +1,4 @@
-#include <zkside/json_literals.h>
+#include <zkside/base/json_literals.h>
 
 #include <string.h>
 

@@ -1,8 +1,8 @@
-#include <zkside/duration.h>
-#include <zkside/json.h>
-#include <zkside/log.h>
-#include <zkside/loop.h>
-#include <zkside/text.h>
+#include <zkside/base/duration.h>
+#include <zkside/base/json.h>
+#include <zkside/base/log.h>
+#include <zkside/base/loop.h>
+#include <zkside/base/text.h>
 
 #include <stdatomic.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-#include <zkside/loop.h>
+#include <zkside/base/loop.h>
 
 #include <errno.h>
 #include <sys/eventfd.h>

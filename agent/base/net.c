@@ -1,4 +1,4 @@
-#include <zkside/net.h>
+#include <zkside/base/net.h>
 
 #include <arpa/inet.h>
 #include <string.h>

@@ -1,5 +1,5 @@
-#include <zkside/error.h>
-#include <zkside/net.h>
+#include <zkside/base/error.h>
+#include <zkside/base/net.h>
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,5 +1,5 @@
-#include <zkside/loop.h>
-#include <zkside/notifier.h>
+#include <zkside/base/loop.h>
+#include <zkside/base/notifier.h>
 
 struct Notifier {
     GHashTable *by_topic; /* topic → GQueue of Subscription, never empty */

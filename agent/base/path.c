@@ -1,4 +1,4 @@
-#include <zkside/path.h>
+#include <zkside/base/path.h>
 
 bool path_is_under(const char *path, const char *top)
 {

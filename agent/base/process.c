@@ -1,8 +1,8 @@
 /* A child stays unreaped until its Process is freed, so that its id, which is also its group's,
  * cannot pass to a stranger while we may still signal it. */
-#include <zkside/error.h>
-#include <zkside/loop.h>
-#include <zkside/process.h>
+#include <zkside/base/error.h>
+#include <zkside/base/loop.h>
+#include <zkside/base/process.h>
 
 #include "process_guardian.h"
 #include "process_terminal.h"

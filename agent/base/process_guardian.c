@@ -1,6 +1,6 @@
 #include "process_guardian.h"
 
-#include <zkside/loop.h>
+#include <zkside/base/loop.h>
 
 #include <errno.h>
 #include <poll.h>

@@ -1,7 +1,7 @@
 /* Makes a child, which has a process group of its own, behave on a terminal as part of our job. */
 #pragma once
 
-#include <zkside/process.h>
+#include <zkside/base/process.h>
 
 #include "process_guardian.h"
 

@@ -1,8 +1,8 @@
 /* Look-ups run on GLib's thread pools rather than libuv's: getaddrinfo() cannot be cancelled, and
  * libuv would wait for one that hangs before the process could exit. */
-#include <zkside/duration.h>
-#include <zkside/loop.h>
-#include <zkside/resolver.h>
+#include <zkside/base/duration.h>
+#include <zkside/base/loop.h>
+#include <zkside/base/resolver.h>
 
 #include <netdb.h>
 #include <string.h>

@@ -1,6 +1,6 @@
-#include <zkside/error.h>
-#include <zkside/state_file.h>
-#include <zkside/text.h>
+#include <zkside/base/error.h>
+#include <zkside/base/state_file.h>
+#include <zkside/base/text.h>
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,8 +1,8 @@
 /* At most one write is under way; what is asked for meanwhile goes into the next. */
-#include <zkside/duration.h>
-#include <zkside/log.h>
-#include <zkside/loop.h>
-#include <zkside/state_file.h>
+#include <zkside/base/duration.h>
+#include <zkside/base/log.h>
+#include <zkside/base/loop.h>
+#include <zkside/base/state_file.h>
 
 #define RETRY_DELAY SECONDS(5)
 

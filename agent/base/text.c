@@ -1,4 +1,4 @@
-#include <zkside/text.h>
+#include <zkside/base/text.h>
 
 #include <string.h>
 #include <xxhash.h>

@@ -1,5 +1,5 @@
-#include <zkside/loop.h>
-#include <zkside/transfer.h>
+#include <zkside/base/loop.h>
+#include <zkside/base/transfer.h>
 
 struct Transfer {
     CURL *easy;

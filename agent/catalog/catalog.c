@@ -2,7 +2,7 @@
 #include "demand.h"
 #include "keeper.h"
 
-#include <zkside/error.h>
+#include <zkside/base/error.h>
 
 static void forget_strangers(void *data)
 {

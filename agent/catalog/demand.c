@@ -2,8 +2,8 @@
 
 #include "keeper.h"
 
-#include <zkside/duration.h>
-#include <zkside/error.h>
+#include <zkside/base/duration.h>
+#include <zkside/base/error.h>
 
 #define NAMES_RETRY_MS SECONDS(3)
 /* So that mistyped names do not use the limit up for long. */

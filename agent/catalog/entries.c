@@ -2,7 +2,7 @@
 
 #include "keeper.h"
 
-#include <zkside/path.h>
+#include <zkside/base/path.h>
 
 Entry *entry_new(Catalog *catalog, const char *name)
 {

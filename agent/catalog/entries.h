@@ -4,8 +4,8 @@
 
 #include "roster.h"
 
+#include <zkside/base/loop.h>
 #include <zkside/catalog.h>
-#include <zkside/loop.h>
 #include <zkside/mirror.h>
 
 typedef struct Demand Demand;

@@ -4,8 +4,8 @@
 #include "entries.h"
 #include "keeper.h"
 
-#include <zkside/duration.h>
-#include <zkside/path.h>
+#include <zkside/base/duration.h>
+#include <zkside/base/path.h>
 
 #include <malloc.h>
 

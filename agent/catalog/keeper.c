@@ -3,11 +3,11 @@
 #include "demand.h"
 #include "snapshot.h"
 
-#include <zkside/duration.h>
-#include <zkside/error.h>
-#include <zkside/loop.h>
-#include <zkside/state_file.h>
-#include <zkside/text.h>
+#include <zkside/base/duration.h>
+#include <zkside/base/error.h>
+#include <zkside/base/loop.h>
+#include <zkside/base/state_file.h>
+#include <zkside/base/text.h>
 
 /* A busy registry is saved every second when small, and every 11 s at 100,000 instances. */
 #define SAVE_INTERVAL_MS SECONDS(1)

@@ -9,7 +9,7 @@
  * Instances mostly share their pairs, so each is written once. */
 #include "snapshot.h"
 
-#include <zkside/error.h>
+#include <zkside/base/error.h>
 
 #include <stdlib.h>
 

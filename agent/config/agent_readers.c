@@ -1,9 +1,9 @@
 #include "agent_readers.h"
 
 #include <string.h>
+#include <zkside/base/net.h>
 #include <zkside/config.h>
 #include <zkside/instance.h>
-#include <zkside/net.h>
 
 #include "readers.h"
 

@@ -1,7 +1,7 @@
 /* The URL, headers and statuses of an `http` check. Headers are secrets: no error shows one. */
 #include <string.h>
+#include <zkside/base/net.h>
 #include <zkside/instance.h>
-#include <zkside/net.h>
 
 #include "check_spec.h"
 #include "readers.h"

@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <string.h>
 #include <unistd.h>
-#include <zkside/duration.h>
-#include <zkside/net.h>
+#include <zkside/base/duration.h>
+#include <zkside/base/net.h>
 
 #include "readers.h"
 

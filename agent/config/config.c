@@ -4,8 +4,8 @@
 
 #include <string.h>
 #include <sys/un.h>
-#include <zkside/duration.h>
-#include <zkside/net.h>
+#include <zkside/base/duration.h>
+#include <zkside/base/net.h>
 
 #include "agent_readers.h"
 #include "places.h"

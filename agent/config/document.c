@@ -1,6 +1,6 @@
 #include "document.h"
 
-#include <zkside/json_literals.h>
+#include <zkside/base/json_literals.h>
 
 static void node_free(void *data)
 {

@@ -5,7 +5,7 @@
 
 #include <string.h>
 #include <yaml.h>
-#include <zkside/error.h>
+#include <zkside/base/error.h>
 
 #define MAX_DEPTH 32
 #define NODE_COST 32

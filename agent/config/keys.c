@@ -1,7 +1,7 @@
 #include "keys.h"
 
 #include <string.h>
-#include <zkside/text.h>
+#include <zkside/base/text.h>
 
 #define MAX_HINTED_BYTES 64
 

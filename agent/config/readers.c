@@ -1,10 +1,10 @@
 #include "readers.h"
 
 #include <string.h>
-#include <zkside/duration.h>
+#include <zkside/base/duration.h>
+#include <zkside/base/net.h>
+#include <zkside/base/text.h>
 #include <zkside/instance.h>
-#include <zkside/net.h>
-#include <zkside/text.h>
 
 bool slot_take_string(void *slot, char *text)
 {

@@ -3,7 +3,7 @@
 
 #include "keys.h"
 
-#include <zkside/duration.h>
+#include <zkside/base/duration.h>
 
 bool read_bool(const Value *value, const Key *key, void *slot, GError **error);     /* bool */
 bool read_count(const Value *value, const Key *key, void *slot, GError **error);    /* unsigned */

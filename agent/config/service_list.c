@@ -1,9 +1,9 @@
 /* The services of a host as a whole: gathering them from files, and what they may not share. */
 #include <string.h>
 #include <unistd.h>
+#include <zkside/base/path.h>
+#include <zkside/base/text.h>
 #include <zkside/instance.h>
-#include <zkside/path.h>
-#include <zkside/text.h>
 
 #include "service_spec.h"
 

@@ -1,7 +1,7 @@
 #include "service_spec.h"
 
 #include <string.h>
-#include <zkside/duration.h>
+#include <zkside/base/duration.h>
 #include <zkside/instance.h>
 
 #include "check_spec.h"

@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
+#include <zkside/base/error.h>
 #include <zkside/config.h>
-#include <zkside/error.h>
 
 #define MAX_EXPANDED_BYTES ((size_t)16 * 1024 * 1024)
 #define VARIABLE_CHARACTERS G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_"

@@ -1,7 +1,7 @@
 #include "value.h"
 
 #include <string.h>
-#include <zkside/text.h>
+#include <zkside/base/text.h>
 
 #define MAX_SHOWN_CHARACTERS 80
 

@@ -1,7 +1,7 @@
 /* A node together with the way to it, which is all that an error needs to say where it is. */
 #pragma once
 
-#include <zkside/error.h>
+#include <zkside/base/error.h>
 
 #include "source.h"
 

@@ -1,8 +1,8 @@
 /* Whoever waits for the end of a call. Only the first answer reaches them. */
 #pragma once
 
+#include <zkside/base/error.h>
 #include <zkside/coord.h>
-#include <zkside/error.h>
 #include <zkside/zk.h>
 
 typedef struct {

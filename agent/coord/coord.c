@@ -1,6 +1,6 @@
-#include "lease.h"
+#include "agent/coord/lease/lease.h"
 
-#include <zkside/path.h>
+#include <zkside/base/path.h>
 
 #define MAX_PATH_BYTES 255
 #define MAX_PATH_LEVELS 8

@@ -3,7 +3,7 @@
 
 #include "session.h"
 
-#include <zkside/loop.h>
+#include <zkside/base/loop.h>
 
 typedef struct ConfigTree ConfigTree;
 

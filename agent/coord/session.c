@@ -1,6 +1,6 @@
 #include "session.h"
 
-#include <zkside/loop.h>
+#include <zkside/base/loop.h>
 
 /* An eighth of what a server accepts in one packet. */
 #define MAX_WATCH_BYTES (128 * 1024)
@@ -200,12 +200,12 @@ Session *session_new(const ZooKeeperConfig *config, SessionRole role, SessionLis
     return session;
 }
 
-void session_close(Session *session, ZkFarewell farewell)
+void session_close(Session *session, ZkCloseMode close_mode)
 {
     session->closed = true;
     session->ready = false;
     if (session->zk)
-        zk_free(session->zk, farewell);
+        zk_free(session->zk, close_mode);
     session->zk = NULL;
     while (session->waiters.head)
         waiter_end(session->waiters.head->data);
@@ -248,7 +248,7 @@ int64_t session_stale_seconds(const Session *session)
 
 int64_t session_deadline(Session *session)
 {
-    return (session_is_ready(session) ? loop_now() : session->unready_since) + COORD_PATIENCE;
+    return (session_is_ready(session) ? loop_now() : session->unready_since) + COORD_TIMEOUT;
 }
 
 GError *session_problem(const Session *session)

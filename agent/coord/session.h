@@ -2,8 +2,8 @@
  * whether calls can be made now, how long it surely lives, and which watches it has set. */
 #pragma once
 
+#include "agent/coord/lease/promise.h"
 #include "caller.h"
-#include "promise.h"
 
 typedef struct Session Session;
 
@@ -27,7 +27,7 @@ typedef void (*SessionListener)(SessionEvent event, const char *path, void *data
 Session *session_new(const ZooKeeperConfig *config, SessionRole role, SessionListener listener,
                      void *data);
 /* Ends every outstanding call and wait. The session is never ready again. */
-void session_close(Session *session, ZkFarewell farewell);
+void session_close(Session *session, ZkCloseMode close_mode);
 void session_free(Session *session);
 
 /* Starts connecting, if this is the first use. */

@@ -1,6 +1,6 @@
 #include <zkside/agent.h>
-#include <zkside/error.h>
-#include <zkside/state_file.h>
+#include <zkside/base/error.h>
+#include <zkside/base/state_file.h>
 
 #include <unistd.h>
 
@@ -43,8 +43,8 @@ Agent *agent_new(const ConfigSources *sources, Config *config, GError **error)
     };
     g_autoptr(Agent) agent = &daemon->agent;
     agent->catalog = catalog_new(config);
-    agent->registry = registry_new(config, agent->catalog, error);
-    if (!agent->registry)
+    agent->local = local_new(config, agent->catalog, error);
+    if (!agent->local)
         return NULL;
     agent->balancer = balancer_new(agent->catalog, config);
     agent->coord = coord_new(config);
@@ -77,7 +77,7 @@ void agent_free(Agent *agent)
 
     g_clear_pointer(&agent->coord, coord_free);
     g_clear_pointer(&agent->balancer, balancer_free);
-    g_clear_pointer(&agent->registry, registry_free);
+    g_clear_pointer(&agent->local, local_free);
     catalog_free(agent->catalog);
     config_unref(agent->config);
     close(daemon->state_lock);
@@ -88,7 +88,7 @@ void agent_free(Agent *agent)
 static char **apply(Agent *agent, Config *config, GError **error)
 {
     g_auto(GStrv) needs_restart = config_keep_fixed_keys(config, agent->config);
-    if (!registry_reload(agent->registry, config, error))
+    if (!local_reload(agent->local, config, error))
         return NULL;
     balancer_reload(agent->balancer, config);
     log_configure(config->log.level, config->log.format);

@@ -1,10 +1,10 @@
 #include "dev_zookeeper.h"
 
-#include <zkside/error.h>
-#include <zkside/log.h>
-#include <zkside/loop.h>
-#include <zkside/net.h>
-#include <zkside/process.h>
+#include <zkside/base/error.h>
+#include <zkside/base/log.h>
+#include <zkside/base/loop.h>
+#include <zkside/base/net.h>
+#include <zkside/base/process.h>
 
 #include <errno.h>
 #include <glib-unix.h>

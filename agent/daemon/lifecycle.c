@@ -1,7 +1,7 @@
-#include <zkside/duration.h>
-#include <zkside/error.h>
+#include <zkside/base/duration.h>
+#include <zkside/base/error.h>
+#include <zkside/base/net.h>
 #include <zkside/lifecycle.h>
-#include <zkside/net.h>
 
 #include <inttypes.h>
 #include <signal.h>
@@ -60,7 +60,7 @@ static void begin_stop(Lifecycle *lifecycle, int number)
         log_info("SIG%s: removing this host's nodes, then answering for %s more", name, hold);
     else
         log_info("SIG%s: removing this host's nodes and stopping", name);
-    registry_withdraw_all(lifecycle->agent->registry, on_withdrawn, lifecycle);
+    local_withdraw_all(lifecycle->agent->local, on_withdrawn, lifecycle);
 }
 
 static void on_signal(int number, void *data)

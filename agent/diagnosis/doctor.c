@@ -1,8 +1,8 @@
 #include "doctor.h"
 
 #include <string.h>
+#include <zkside/base/net.h>
 #include <zkside/instance.h>
-#include <zkside/net.h>
 
 /* A detail may quote a node's data, which can be large. */
 #define MAX_DETAIL_CHARACTERS 400

@@ -1,7 +1,7 @@
 /* Judges the registry's nodes as a Java caller would meet them. No I/O: a survey feeds it. */
 #pragma once
 
-#include <zkside/json.h>
+#include <zkside/base/json.h>
 
 /* Of each kind; more are only counted. */
 #define DOCTOR_MAX_FINDINGS 500

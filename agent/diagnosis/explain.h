@@ -2,7 +2,7 @@
  * that inquiry.c has gathered. */
 #pragma once
 
-#include <zkside/registry.h>
+#include <zkside/local.h>
 
 typedef enum {
     STEP_OK,
@@ -30,7 +30,7 @@ typedef struct {
     HealthState health;
     const char *health_reason;
     const char *only_on; /* as for a check, but of the service's own port */
-    RegistryStatus registry;
+    LocalStatus local;
     const Config *config;
     int64_t now;
     bool trusted; /* the caller may see checks' targets and output */

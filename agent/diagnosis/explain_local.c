@@ -1,7 +1,7 @@
 #include "explain.h"
 
 #include <inttypes.h>
-#include <zkside/net.h>
+#include <zkside/base/net.h>
 
 #define FIX_LOOPBACK                                                                               \
     "Have the program listen on the advertised address, or on all (0.0.0.0 or ::). Checking "      \
@@ -25,7 +25,7 @@ static void explain_address(cJSON *steps, const LocalFacts *facts)
 {
     const Instance *instance = facts->service->instance;
     const char *why =
-        facts->service->spec->address ? "set for this service" : facts->registry.address_reason;
+        facts->service->spec->address ? "set for this service" : facts->local.address_reason;
     if (!instance) {
         step_add(steps, "address", STEP_FAILED,
                  "Set \"address\" to what callers should connect to, and restart the agent.",
@@ -206,7 +206,7 @@ void explain_local(cJSON *steps, const LocalFacts *facts)
     explain_address(steps, facts);
     explain_health(steps, facts);
     explain_drain(steps, facts->service);
-    step_add_connection(steps, facts->registry.connection, &facts->config->zookeeper, STEP_FAILED);
+    step_add_connection(steps, facts->local.connection, &facts->config->zookeeper, STEP_FAILED);
     explain_acl(steps, facts);
     explain_node(steps, facts->service);
 }

@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 #include <string.h>
-#include <zkside/error.h>
-#include <zkside/text.h>
+#include <zkside/base/error.h>
+#include <zkside/base/text.h>
 
 #define MAX_NAMED 10
 

@@ -1,6 +1,6 @@
 #include "survey.h"
 
-#include <zkside/error.h>
+#include <zkside/base/error.h>
 #include <zkside/instance.h>
 
 /* Small, so that the catalog's own reads on this connection never wait long behind ours. */

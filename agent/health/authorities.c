@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <openssl/err.h>
 #include <sys/stat.h>
-#include <zkside/loop.h>
+#include <zkside/base/loop.h>
 
 #define LOOK_INTERVAL_MS 500
 #define MAX_FILE_MIB 4

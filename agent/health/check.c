@@ -1,7 +1,7 @@
 #include "check.h"
 
 #include <string.h>
-#include <zkside/text.h>
+#include <zkside/base/text.h>
 
 /* A lone new check runs at once; many that start together are this far apart. */
 #define FIRST_PROBE_GAP_US 500

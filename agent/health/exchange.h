@@ -4,7 +4,7 @@
 #include "authorities.h"
 #include "probe.h"
 
-#include <zkside/transfer.h>
+#include <zkside/base/transfer.h>
 
 #define EXCHANGE_MAX_BODY ((size_t)64 * 1024)
 

@@ -1,7 +1,7 @@
 #include "check.h"
 
 #include <string.h>
-#include <zkside/text.h>
+#include <zkside/base/text.h>
 
 struct Health {
     ServiceSpec *spec;

@@ -8,8 +8,8 @@
 #include <string.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
-#include <zkside/duration.h>
-#include <zkside/resolver.h>
+#include <zkside/base/duration.h>
+#include <zkside/base/resolver.h>
 
 #define MAX_ADDRESSES 8
 /* More than starting a command, reading a file or looking a name up needs at once. */

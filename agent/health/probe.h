@@ -2,8 +2,8 @@
  * single one if it has no host, and owns the timeout; a kind only knows how to make an attempt. */
 #pragma once
 
+#include <zkside/base/net.h>
 #include <zkside/health.h>
-#include <zkside/net.h>
 
 #define PROBE_MAX_OUTPUT 2048
 

@@ -5,8 +5,8 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>
-#include <zkside/error.h>
-#include <zkside/process.h>
+#include <zkside/base/error.h>
+#include <zkside/base/process.h>
 
 /* Output past PROBE_MAX_OUTPUT is read and dropped, so that the program can finish; up to here. */
 #define MAX_DRAINED_MIB 16

@@ -1,7 +1,7 @@
 /* The ttl check: nothing is probed. Heartbeats give it its results, and silence is a failure. */
 #include "probe.h"
 
-#include <zkside/duration.h>
+#include <zkside/base/duration.h>
 
 static char *describe(const ProbeTarget *target)
 {

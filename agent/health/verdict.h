@@ -2,7 +2,7 @@
  * probe next. No I/O and no clock of its own. */
 #pragma once
 
-#include <zkside/duration.h>
+#include <zkside/base/duration.h>
 #include <zkside/health.h>
 
 /* A new service is probed this often until it passes, for long enough to see a JVM start. */

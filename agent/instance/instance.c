@@ -2,9 +2,9 @@
 
 #include <math.h>
 #include <string.h>
-#include <zkside/json.h>
-#include <zkside/net.h>
-#include <zkside/text.h>
+#include <zkside/base/json.h>
+#include <zkside/base/net.h>
+#include <zkside/base/text.h>
 
 /* A fraction is rounded, but never down to 0: whoever writes 0.1 wants little traffic, not none. */
 static uint16_t weight_from_text(const char *text)

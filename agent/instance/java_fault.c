@@ -4,8 +4,8 @@
 #include <zkside/instance.h>
 
 #include <string.h>
-#include <zkside/error.h>
-#include <zkside/json_literals.h>
+#include <zkside/base/error.h>
+#include <zkside/base/json_literals.h>
 
 #include "spring.h"
 

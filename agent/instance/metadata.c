@@ -1,7 +1,7 @@
 #include "metadata.h"
 
 #include <string.h>
-#include <zkside/text.h>
+#include <zkside/base/text.h>
 
 static GHashTable *in_use;
 

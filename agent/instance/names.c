@@ -4,9 +4,9 @@
 
 #include <string.h>
 #include <uuid.h>
-#include <zkside/error.h>
-#include <zkside/net.h>
-#include <zkside/path.h>
+#include <zkside/base/error.h>
+#include <zkside/base/net.h>
+#include <zkside/base/path.h>
 
 #define HOST_MAX_BYTES 253
 #define LABEL_MAX_BYTES 63

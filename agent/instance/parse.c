@@ -2,9 +2,9 @@
 #include <zkside/instance.h>
 
 #include <string.h>
-#include <zkside/error.h>
-#include <zkside/json_literals.h>
-#include <zkside/net.h>
+#include <zkside/base/error.h>
+#include <zkside/base/json_literals.h>
+#include <zkside/base/net.h>
 
 #include "spring.h"
 

@@ -3,7 +3,7 @@
 
 #include <inttypes.h>
 #include <string.h>
-#include <zkside/json.h>
+#include <zkside/base/json.h>
 
 #include "spring.h"
 

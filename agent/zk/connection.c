@@ -7,10 +7,10 @@
  * same session, and either gets it or learns that it has expired. A handle that has not worked yet
  * gets one try per address, and is then closed until the back-off is over. */
 #include "connection.h"
-#include "servers.h"
+#include "agent/zk/client/servers.h"
 
-#include <zkside/duration.h>
-#include <zkside/text.h>
+#include <zkside/base/duration.h>
+#include <zkside/base/text.h>
 
 #include <inttypes.h>
 
@@ -315,13 +315,13 @@ Zk *zk_new(const ZooKeeperConfig *config, const ZkOptions *options)
     return zk;
 }
 
-void zk_free(Zk *zk, ZkFarewell farewell)
+void zk_free(Zk *zk, ZkCloseMode close_mode)
 {
     if (!zk)
         return;
     calls_free(zk->calls);
     if (zk->handle)
-        handle_close(zk->handle, farewell);
+        handle_close(zk->handle, close_mode);
     timer_free(zk->timer);
     servers_free(zk->servers);
     g_ptr_array_unref(zk->missed);

@@ -1,6 +1,6 @@
 /* What the operations need of a connection. */
 #pragma once
 
-#include "calls.h"
+#include "agent/zk/client/calls.h"
 
 Calls *zk_calls(Zk *zk);

@@ -1,8 +1,8 @@
 /* ZooKeeper's operations, as calls on a connection. */
 #include "connection.h"
 
-#include <zkside/error.h>
-#include <zkside/path.h>
+#include <zkside/base/error.h>
+#include <zkside/base/path.h>
 
 /* The server reaps emptied containers, so parents can vanish between two of our calls. */
 #define MAX_CREATE_ROUNDS 5

@@ -1,11 +1,11 @@
 /* Walks from the table of commands to the one that was named, and runs it. */
-#include <zkside/transfer.h>
+#include <zkside/base/transfer.h>
 
-#include "child.h"
+#include "api/cli/client/places.h"
+#include "api/cli/wrap/child.h"
 #include "help.h"
 #include "options.h"
 #include "output.h"
-#include "places.h"
 #include "suggest.h"
 
 #include <errno.h>

@@ -1,10 +1,10 @@
 /* What a command is. Dispatch, option parsing, help and suggestions all come from these rows. */
 #pragma once
 
+#include <zkside/base/error.h>
 #include <zkside/cli.h>
-#include <zkside/error.h>
 
-#include "client.h"
+#include "api/cli/client/client.h"
 
 #include <limits.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 
 #include "suggest.h"
 
-#include <zkside/duration.h>
+#include <zkside/base/duration.h>
 
 #include <string.h>
 

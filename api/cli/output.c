@@ -1,7 +1,7 @@
 #include "output.h"
 
-#include <zkside/duration.h>
-#include <zkside/text.h>
+#include <zkside/base/duration.h>
+#include <zkside/base/text.h>
 
 #include <errno.h>
 #include <stdio.h>

@@ -2,7 +2,7 @@
  * reach a terminal as an escape code. Colour appears only on a terminal, and not with NO_COLOR. */
 #pragma once
 
-#include <zkside/json.h>
+#include <zkside/base/json.h>
 
 typedef enum {
     TONE_PLAIN,

@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <unistd.h>
 #include <zkside/api_limits.h>
-#include <zkside/error.h>
+#include <zkside/base/error.h>
 
 GString *raw_text_read(const char *argument, GError **error)
 {

@@ -2,8 +2,8 @@
 
 #include "output.h"
 
-#include <zkside/error.h>
-#include <zkside/text.h>
+#include <zkside/base/error.h>
+#include <zkside/base/text.h>
 
 char *suggest_closest(const char *word, const char *const *candidates)
 {

@@ -1,7 +1,7 @@
 /* Help with a misspelt command, option or service. */
 #pragma once
 
-#include "client.h"
+#include "api/cli/client/client.h"
 
 /* ` Did you mean "X"?`, or "" if no candidate is close. The caller frees it. */
 char *suggest_closest(const char *word, const char *const *candidates);

@@ -2,8 +2,8 @@
  * search lists produce never start a watch. The index is built again when a new name shows up. */
 #include "directory.h"
 
-#include <zkside/error.h>
-#include <zkside/loop.h>
+#include <zkside/base/error.h>
+#include <zkside/base/loop.h>
 
 /* A name that has gone gives no notice of its own, and lingers in the index for this long. */
 #define SWEEP_INTERVAL_MS 1000

@@ -2,8 +2,8 @@
  * hundreds of host names at once, and this way holds on to none of them. */
 #include "responder.h"
 
-#include <zkside/log.h>
-#include <zkside/loop.h>
+#include <zkside/base/log.h>
+#include <zkside/base/loop.h>
 
 #define LONGEST_PAUSE_MS 100
 

@@ -1,6 +1,6 @@
 #include "roster.h"
 
-#include <zkside/net.h>
+#include <zkside/base/net.h>
 
 DnsRoster *dns_roster_new(void)
 {

@@ -3,7 +3,7 @@
  * there because HAProxy gives an additional record to only one of the SRV records that share it. */
 #pragma once
 
-#include <zkside/net.h>
+#include <zkside/base/net.h>
 
 #define DNS_TARGET_PARENT "addr"
 #define DNS_TARGET_MAX_LENGTH 65

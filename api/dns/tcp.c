@@ -6,7 +6,7 @@
 #include <netinet/tcp.h>
 #include <sys/socket.h>
 #include <unistd.h>
-#include <zkside/loop.h>
+#include <zkside/base/loop.h>
 
 #define PREFIX_LENGTH 2
 /* Questions of one connection that may wait while later ones are answered. */

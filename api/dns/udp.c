@@ -2,7 +2,7 @@
 
 #include <sys/socket.h>
 #include <unistd.h>
-#include <zkside/loop.h>
+#include <zkside/base/loop.h>
 
 /* Datagrams taken per turn of the loop. */
 #define BATCH 16

@@ -4,7 +4,7 @@
 #include "message.h"
 
 #include <zkside/balance.h>
-#include <zkside/resolver.h>
+#include <zkside/base/resolver.h>
 
 typedef enum {
     DNS_FOUND_SERVICE,

@@ -1,6 +1,6 @@
 #include "access.h"
 
-#include <zkside/net.h>
+#include <zkside/base/net.h>
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 /* Who may call what. */
 #pragma once
 
-#include "routes.h"
+#include "api/http/routes/routes.h"
 
 typedef struct {
     bool is_socket, is_loopback, is_monitor;

@@ -4,12 +4,12 @@
 #include <zkside/balance.h>
 #include <zkside/coord.h>
 #include <zkside/dns_traffic.h>
-#include <zkside/registry.h>
+#include <zkside/local.h>
 
 typedef struct {
     Config *config; /* replaced by a reload */
     Catalog *catalog;
-    Registry *registry;
+    LocalServices *local;
     Balancer *balancer;
     Coord *coord;
     DnsTraffic dns_traffic;

@@ -1,7 +1,7 @@
 /* Limits of the REST API that the command line has to know too. */
 #pragma once
 
-#include <zkside/duration.h>
+#include <zkside/base/duration.h>
 
 #define API_MAX_BODY ((size_t)64 * 1024)
 #define API_MAX_WAIT MINUTES(10)

@@ -2,8 +2,8 @@
  * disagree. */
 #pragma once
 
+#include <zkside/base/text.h>
 #include <zkside/catalog.h>
-#include <zkside/text.h>
 
 #define BALANCER_SETTLE_MS 100
 

@@ -2,8 +2,8 @@
  * and the snapshot on disk. */
 #pragma once
 
+#include <zkside/base/notifier.h>
 #include <zkside/instance.h>
-#include <zkside/notifier.h>
 #include <zkside/zk.h>
 
 #define CATALOG_MAX_ON_DEMAND 1000

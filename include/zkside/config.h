@@ -1,8 +1,8 @@
 /* Settings: YAML files, variables and flags, read into typed values that never change. */
 #pragma once
 
-#include <zkside/json.h>
-#include <zkside/log.h>
+#include <zkside/base/json.h>
+#include <zkside/base/log.h>
 
 #define CONFIG_DEFAULT_FILE "/etc/zkside/zkside.yaml"
 #define CONFIG_DEFAULT_LISTEN "127.0.0.1:7181"

@@ -3,10 +3,10 @@
  * ZooKeeper paths, as Java code names them. */
 #pragma once
 
+#include <zkside/base/duration.h>
+#include <zkside/base/notifier.h>
+#include <zkside/base/text.h>
 #include <zkside/config.h>
-#include <zkside/duration.h>
-#include <zkside/notifier.h>
-#include <zkside/text.h>
 
 #define COORD_MAX_LEASES 2000 /* held and waited for */
 #define COORD_MAX_ELECTIONS 256
@@ -20,7 +20,7 @@
 #define COORD_MIN_TTL 100
 #define COORD_MAX_TTL MINUTES(60)
 /* How long a call waits for ZooKeeper to be reachable, beyond any wait that it asked for. */
-#define COORD_PATIENCE SECONDS(5)
+#define COORD_TIMEOUT SECONDS(5)
 
 typedef struct Coord Coord;
 

@@ -1,8 +1,8 @@
 /* The checks of one local service: runs their probes and decides whether it should get traffic. */
 #pragma once
 
+#include <zkside/base/loop.h>
 #include <zkside/config.h>
-#include <zkside/loop.h>
 
 typedef struct Health Health;
 

@@ -88,11 +88,11 @@ Zk *zk_new(const ZooKeeperConfig *config, const ZkOptions *options);
 typedef enum {
     ZK_CLOSE_SESSION, /* its ephemeral nodes go at once, if ZooKeeper can be told */
     ZK_LEAVE_SESSION, /* for a process about to exit: it lives on, to be resumed or to expire */
-} ZkFarewell;
+} ZkCloseMode;
 
 /* Outstanding calls complete with ZK_CLOSED before it returns. Does not block. Not from inside one
  * of this connection's callbacks. */
-void zk_free(Zk *zk, ZkFarewell farewell);
+void zk_free(Zk *zk, ZkCloseMode close_mode);
 
 /* Listeners stay until zk_free(), and hear the watches of all of the connection's users. */
 void zk_listen(Zk *zk, ZkListener listener, void *data);

@@ -6,7 +6,7 @@ import re
 import subprocess
 import time
 
-from dns_client import DnsClient
+from harness.dns_client import DnsClient
 from harness import wait_until
 from harness.process import Process
 

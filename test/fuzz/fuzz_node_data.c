@@ -1,7 +1,7 @@
 /* Node data from any producer. What is read as an instance must be safe to pass on. */
 #include <string.h>
+#include <zkside/base/json.h>
 #include <zkside/instance.h>
-#include <zkside/json.h>
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -1,5 +1,5 @@
-#include "api/http/router.h"
-#include "api/http/target.h"
+#include "api/http/server/router.h"
+#include "api/http/server/target.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -4,11 +4,11 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <zkside/base/text.h>
 #include <zkside/health.h>
-#include <zkside/text.h>
 
-#include "agent/registry/retired.h"
-#include "agent/registry/store.h"
+#include "agent/local/retired.h"
+#include "agent/local/store.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -2,8 +2,8 @@
  * something that reads the same. */
 #include "agent/catalog/snapshot.h"
 
-#include <zkside/json.h>
-#include <zkside/state_file.h>
+#include <zkside/base/json.h>
+#include <zkside/base/state_file.h>
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

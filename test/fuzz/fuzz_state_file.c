@@ -2,11 +2,11 @@
  * payload of each kind, as if another build had written it. */
 #include <glib/gstdio.h>
 #include <stdlib.h>
-#include <zkside/state_file.h>
-#include <zkside/text.h>
+#include <zkside/base/state_file.h>
+#include <zkside/base/text.h>
 
 #include "agent/catalog/snapshot.h"
-#include "agent/registry/store.h"
+#include "agent/local/store.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

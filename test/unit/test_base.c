@@ -1,11 +1,11 @@
-#include <zkside/duration.h>
-#include <zkside/error.h>
-#include <zkside/json.h>
-#include <zkside/loop.h>
-#include <zkside/net.h>
-#include <zkside/notifier.h>
-#include <zkside/state_file.h>
-#include <zkside/text.h>
+#include <zkside/base/duration.h>
+#include <zkside/base/error.h>
+#include <zkside/base/json.h>
+#include <zkside/base/loop.h>
+#include <zkside/base/net.h>
+#include <zkside/base/notifier.h>
+#include <zkside/base/state_file.h>
+#include <zkside/base/text.h>
 
 #include <glib/gstdio.h>
 #include <string.h>

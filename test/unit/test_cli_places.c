@@ -1,4 +1,4 @@
-#include "api/cli/places.h"
+#include "api/cli/client/places.h"
 
 #include <glib/gstdio.h>
 #include <sys/socket.h>

@@ -1,6 +1,6 @@
 /* The small languages of the command line: targets, event streams and --check. */
-#include "api/cli/event_reader.h"
-#include "api/cli/service_flags.h"
+#include "api/cli/client/event_reader.h"
+#include "api/cli/commands/service_flags.h"
 
 #include <string.h>
 

@@ -2,8 +2,8 @@
 #include <glib/gstdio.h>
 #include <string.h>
 #include <unistd.h>
+#include <zkside/base/error.h>
 #include <zkside/config.h>
-#include <zkside/error.h>
 
 #define LIST(...) ((const char *const[]){ __VA_ARGS__, NULL })
 #define CONNECT "zookeeper: {connect: zk}\n"

@@ -1,4 +1,4 @@
-#include "agent/registry/host_address.h"
+#include "agent/local/host_address.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
-#include "agent/coord/lineup.h"
+#include "agent/coord/lease/lineup.h"
 
-#include <zkside/error.h>
+#include <zkside/base/error.h>
 
 #define MARK "_c_7d2f0b1e-4a55-4c1b-9e0d-3b6a8c5f1d20-"
 #define LINEUP(error, ...)                                                                         \

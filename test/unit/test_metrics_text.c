@@ -1,4 +1,4 @@
-#include "api/http/metrics_text.h"
+#include "api/http/render/metrics_text.h"
 
 static void test_a_label_value_cannot_end_its_sample(void)
 {

@@ -1,11 +1,11 @@
 /* A mirror on a real connection, whose handle is a model of a server. The tests decide when each
  * request is carried out and when each answer arrives. */
-#include "agent/zk/handle.h"
+#include "agent/zk/client/handle.h"
 
-#include <zkside/log.h>
-#include <zkside/loop.h>
+#include <zkside/base/log.h>
+#include <zkside/base/loop.h>
+#include <zkside/base/path.h>
 #include <zkside/mirror.h>
-#include <zkside/path.h>
 
 #define ROOT "/r"
 
@@ -66,7 +66,7 @@ Handle *handle_open(G_GNUC_UNUSED const HandleOptions *options, const HandleList
     return server.handle;
 }
 
-void handle_close(Handle *handle, G_GNUC_UNUSED ZkFarewell farewell)
+void handle_close(Handle *handle, G_GNUC_UNUSED ZkCloseMode close_mode)
 {
     g_queue_clear_full(&handle->requests, request_free);
     g_queue_clear_full(&handle->answers, answer_free);

@@ -1,4 +1,4 @@
-#include "agent/registry/plan.h"
+#include "agent/local/plan.h"
 
 #include <glib.h>
 

@@ -1,4 +1,4 @@
-#include "agent/coord/promise.h"
+#include "agent/coord/lease/promise.h"
 
 #include <glib.h>
 

@@ -1,6 +1,6 @@
-#include "agent/coord/properties.h"
+#include "agent/coord/config/properties.h"
 
-#include <zkside/error.h>
+#include <zkside/base/error.h>
 
 /* Path, value, path, value, NULL. */
 static G_GNUC_NULL_TERMINATED GHashTable *layer_new(const char *path, ...)

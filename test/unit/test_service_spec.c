@@ -1,6 +1,6 @@
 #include <string.h>
+#include <zkside/base/error.h>
 #include <zkside/config.h>
-#include <zkside/error.h>
 
 #define LIST(...) ((const char *const[]){ __VA_ARGS__, NULL })
 

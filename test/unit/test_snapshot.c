@@ -1,6 +1,6 @@
 #include "agent/catalog/snapshot.h"
 
-#include <zkside/error.h>
+#include <zkside/base/error.h>
 
 static void add(GPtrArray *instances, const char *id, uint16_t port, const char *const *metadata)
 {

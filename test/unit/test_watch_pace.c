@@ -1,4 +1,4 @@
-#include "api/cli/watch_pace.h"
+#include "api/cli/watch/watch_pace.h"
 
 #include <glib.h>
 

@@ -1,6 +1,6 @@
 /* What a connection does before it has a server. test/system/test_outages.py has the rest. */
-#include "agent/zk/calls.h"
-#include "agent/zk/servers.h"
+#include "agent/zk/client/calls.h"
+#include "agent/zk/client/servers.h"
 
 static void test_server_lists_are_odd(void)
 {

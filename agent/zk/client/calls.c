@@ -1,0 +1,167 @@
+#include "calls.h"
+
+#include <zkside/base/loop.h>
+
+/* Reads are no faster with more. Unbounded, they fill the library's wake-up pipe, whereupon it
+ * closes its socket and tells nobody. */
+#define WINDOW 256
+
+typedef struct {
+    GList link;
+    Request request;
+    ZkResult refusal; /* not ZK_OK: it will not be sent, and waits for its turn to say so */
+    ZkDone done;
+    void *data;
+    char storage[]; /* the path, then the bytes */
+} Call;
+
+struct Calls {
+    GQueue sent, waiting;
+    Handle *handle;
+    Timer *refuse;
+    ZkStatus *status;
+    size_t chroot_length;
+    /* An upper bound: a watch that is set twice counts twice. */
+    int64_t watch_bytes;
+};
+
+static Call *first_call(const GQueue *queue)
+{
+    return queue->head ? queue->head->data : NULL;
+}
+
+static void complete_first(GQueue *queue, ZkReply *reply)
+{
+    g_autofree Call *call = g_queue_pop_head_link(queue)->data;
+    reply->path = call->request.path;
+    if (call->done)
+        call->done(reply, call->data);
+}
+
+static void fail_first(GQueue *queue, ZkResult result)
+{
+    complete_first(queue, &(ZkReply){ .result = result, .data = "" });
+}
+
+static void send_waiting(Calls *calls)
+{
+    for (Call *call; calls->sent.length < WINDOW && (call = first_call(&calls->waiting));) {
+        if (call->refusal == ZK_OK)
+            call->refusal = handle_send(calls->handle, &call->request);
+        if (call->refusal != ZK_OK) {
+            if (calls->sent.length == 0)
+                timer_ensure(calls->refuse, 0);
+            return;
+        }
+        g_queue_push_tail_link(&calls->sent, g_queue_pop_head_link(&calls->waiting));
+        if (call->request.kind >= REQUEST_CREATE)
+            calls->status->writes++;
+        else
+            calls->status->reads++;
+    }
+}
+
+static void deliver_refusals(void *data)
+{
+    Calls *calls = data;
+    /* Those that the callbacks add wait for the next turn. */
+    for (unsigned left = calls->waiting.length; left > 0 && calls->sent.length == 0; left--) {
+        ZkResult refusal = first_call(&calls->waiting)->refusal;
+        if (refusal == ZK_OK)
+            break;
+        fail_first(&calls->waiting, refusal);
+        if (!calls->waiting.head)
+            break;
+    }
+    send_waiting(calls);
+}
+
+Calls *calls_new(ZkStatus *status, const char *chroot)
+{
+    Calls *calls = g_new0(Calls, 1);
+    calls->refuse = timer_new(deliver_refusals, calls);
+    calls->status = status;
+    calls->chroot_length = strlen(chroot);
+    return calls;
+}
+
+void calls_free(Calls *calls)
+{
+    calls_use(calls, NULL);
+    while (calls->sent.head)
+        fail_first(&calls->sent, ZK_CLOSED);
+    while (calls->waiting.head)
+        fail_first(&calls->waiting, ZK_CLOSED);
+    timer_free(calls->refuse);
+    g_free(calls);
+}
+
+void calls_add(Calls *calls, const Request *request, ZkDone done, void *data)
+{
+    size_t path_size = strlen(request->path) + 1;
+    bool fits = calls->chroot_length + path_size + request->length <= ZK_MAX_REQUEST_BYTES;
+    size_t length = fits ? request->length : 0;
+
+    Call *call = g_malloc(sizeof(Call) + path_size + length);
+    *call = (Call){ .link.data = call, .request = *request, .done = done, .data = data };
+    call->request.path = memcpy(call->storage, request->path, path_size);
+    if (length > 0)
+        call->request.bytes = memcpy(call->storage + path_size, request->bytes, length);
+    else
+        call->request.bytes = NULL;
+    if (!fits)
+        call->refusal = ZK_FAILED;
+    else if (!calls->handle)
+        call->refusal = ZK_DISCONNECTED;
+
+    g_queue_push_tail_link(&calls->waiting, &call->link);
+    send_waiting(calls);
+}
+
+void calls_use(Calls *calls, Handle *handle)
+{
+    calls->handle = handle;
+    for (GList *link = calls->waiting.head; link && !handle; link = link->next) {
+        Call *call = link->data;
+        if (call->refusal == ZK_OK)
+            call->refusal = ZK_DISCONNECTED;
+    }
+    send_waiting(calls);
+}
+
+static int64_t watch_size(const Calls *calls, const char *path)
+{
+    return (int64_t)(sizeof(int32_t) + calls->chroot_length + strlen(path));
+}
+
+void calls_answer(Calls *calls, ZkReply *reply)
+{
+    const Request *request = &first_call(&calls->sent)->request;
+    bool found = reply->result == ZK_OK;
+    if (request->watch &&
+        (found || (request->kind == REQUEST_EXISTS && reply->result == ZK_NO_NODE)))
+        calls->watch_bytes += watch_size(calls, request->path);
+    else if (request->kind == REQUEST_UNWATCH && found)
+        calls_note_fired_watch(calls, request->path);
+    complete_first(&calls->sent, reply);
+    send_waiting(calls);
+}
+
+void calls_abandon(Calls *calls)
+{
+    calls->watch_bytes = 0;
+    calls_use(calls, NULL);
+    while (calls->sent.head)
+        fail_first(&calls->sent, ZK_CONNECTION_LOST);
+    send_waiting(calls);
+}
+
+void calls_note_fired_watch(Calls *calls, const char *path)
+{
+    calls->watch_bytes -= watch_size(calls, path);
+}
+
+bool calls_watches_fit(const Calls *calls)
+{
+    return calls->watch_bytes <= ZK_MAX_REQUEST_BYTES;
+}

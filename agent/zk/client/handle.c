@@ -1,0 +1,298 @@
+/* Every callback gets the handle's Inbox as its context. The library delivers a session event once
+ * per distinct context, in quadratic time, so there must be just one; and it answers in order, so a
+ * reply needs no pointer to its request. Nothing that the loop owns is ever in the library's hands,
+ * and the loop can walk away from a handle at any moment. */
+#include "handle_private.h"
+
+#include <zkside/base/duration.h>
+
+#include <signal.h>
+
+#define CHROOT_RETRY_MS SECONDS(1)
+
+/* The library cannot close a connected handle without ending its session. Handles whose session
+ * must live on are parked here, deaf, until the process exits. */
+static GSList *parked;
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+
+/* zookeeper_close() lets its completion thread end before it has queued the last replies and
+ * events, and never frees those. No caller can prevent that. The rule also covers our callbacks,
+ * so they make nothing but a Message, which the inbox gives an owner on the loop. */
+const char *__lsan_default_suppressions(void)
+{
+    return "leak:libzookeeper_mt.so\n";
+}
+#endif
+
+/* On the library's threads */
+
+static void on_watch(G_GNUC_UNUSED zhandle_t *library, int type, int state, const char *path,
+                     void *context)
+{
+    if (type == ZOO_SESSION_EVENT)
+        inbox_post(context, message_new(MESSAGE_SESSION, state, NULL, 0));
+    else
+        inbox_post(context, message_new(MESSAGE_WATCH, type, path, strlen(path)));
+}
+
+static void on_scout(int code, G_GNUC_UNUSED const char *path, const void *context)
+{
+    inbox_post(context, message_new(MESSAGE_SCOUT, code, NULL, 0));
+}
+
+static void on_first_sync(int code, G_GNUC_UNUSED const char *path, const void *context)
+{
+    inbox_post(context, message_new(MESSAGE_SYNCED, code, NULL, 0));
+}
+
+static void on_chroot(int code, G_GNUC_UNUSED const struct Stat *stat, const void *context)
+{
+    inbox_post(context, message_new(MESSAGE_CHROOT, code, NULL, 0));
+}
+
+static void on_log(const char *line)
+{
+    static LogLimit limit;
+    log_limited(&limit, LOG_LEVEL_DEBUG, "libzookeeper: %s", line);
+}
+
+/* On the loop */
+
+static void report(Handle *handle, HandleState state)
+{
+    handle->listener->state(state, handle->data);
+}
+
+/* The library has no event for a failed attempt to connect, but it fails the pending calls. */
+static void send_scout(Handle *handle)
+{
+    zoo_async(handle->library, "/", on_scout, handle->inbox);
+}
+
+static void look_for_chroot(void *data)
+{
+    Handle *handle = data;
+    zoo_aexists(handle->library, "/", 0, on_chroot, handle->inbox);
+}
+
+/* A handshake proves little: the server may lag, or may be about to drop us for the size of our
+ * watches. An answered sync settles both. */
+static void greet(Handle *handle)
+{
+    handle->ever_connected = true;
+    /* Refused between connections; once taken, the library sends it on each new one. */
+    if (handle->digest && !handle->authenticated) {
+        if (zoo_add_auth(handle->library, "digest", handle->digest, (int)strlen(handle->digest),
+                         NULL, NULL) != ZOK)
+            return;
+        handle->authenticated = true;
+    }
+    zoo_async(handle->library, "/", on_first_sync, handle->inbox);
+}
+
+static void deliver_session(Handle *handle, int state)
+{
+    if (state == ZOO_CONNECTED_STATE) {
+        greet(handle);
+        return;
+    }
+    timer_stop(handle->chroot_retry);
+    if (state == ZOO_EXPIRED_SESSION_STATE)
+        report(handle, HANDLE_EXPIRED);
+    else if (state == ZOO_AUTH_FAILED_STATE)
+        report(handle, HANDLE_AUTH_FAILED);
+    else
+        report(handle, HANDLE_DISCONNECTED);
+}
+
+static void deliver_watch(Handle *handle, const Message *message)
+{
+    const struct {
+        int type;
+        ZkEvent event;
+    } events[] = {
+        { ZOO_CREATED_EVENT, ZK_EVENT_CREATED },
+        { ZOO_DELETED_EVENT, ZK_EVENT_DELETED },
+        { ZOO_CHANGED_EVENT, ZK_EVENT_CHANGED },
+        { ZOO_CHILD_EVENT, ZK_EVENT_CHILDREN },
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(events); i++)
+        if (events[i].type == message->code)
+            handle->listener->watch(events[i].event, message->text, handle->data);
+}
+
+static void deliver_chroot(Handle *handle, int code)
+{
+    if (code == ZNONODE) {
+        timer_start(handle->chroot_retry, CHROOT_RETRY_MS);
+        report(handle, HANDLE_NO_CHROOT);
+    } else if (code == ZOK || code == ZNOAUTH) {
+        handle->chroot_unseen = false;
+        report(handle, HANDLE_READY);
+    } else if (code == ZTHROTTLEDOP) {
+        look_for_chroot(handle);
+    }
+}
+
+static void deliver_synced(Handle *handle, int code)
+{
+    if (code == ZTHROTTLEDOP)
+        greet(handle);
+    else if (code != ZOK)
+        report(handle, HANDLE_ATTEMPT_FAILED);
+    else if (handle->chroot_unseen)
+        look_for_chroot(handle);
+    else
+        report(handle, HANDLE_READY);
+}
+
+static void deliver_reply(Handle *handle, const Message *message, GBytes *storage)
+{
+    ZkReply reply = requests_read_reply(message, storage);
+    handle->listener->reply(&reply, handle->data);
+}
+
+static void deliver(const Message *message, GBytes *storage, void *data)
+{
+    Handle *handle = data;
+    switch (message->kind) {
+    case MESSAGE_REPLY:
+        deliver_reply(handle, message, storage);
+        break;
+    case MESSAGE_WATCH:
+        deliver_watch(handle, message);
+        break;
+    case MESSAGE_SESSION:
+        deliver_session(handle, message->code);
+        break;
+    case MESSAGE_SCOUT:
+        if (!handle->ever_connected) {
+            send_scout(handle);
+            report(handle, HANDLE_ATTEMPT_FAILED);
+        }
+        break;
+    case MESSAGE_SYNCED:
+        deliver_synced(handle, message->code);
+        break;
+    case MESSAGE_CHROOT:
+        deliver_chroot(handle, message->code);
+        break;
+    }
+}
+
+static void open_library(void *data)
+{
+    Handle *handle = data;
+    /* The library's threads inherit this mask. */
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    handle->library = zookeeper_init2(handle->connect, on_watch, handle->timeout, &handle->session,
+                                      handle->inbox, 0, on_log);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    /* Otherwise it calls getaddrinfo() on every turn of its loop, numeric hosts or not. */
+    if (handle->library)
+        zoo_set_servers_resolution_delay(handle->library, -1);
+}
+
+static void close_library(void *data)
+{
+    Handle *handle = data;
+    zookeeper_close(handle->library);
+}
+
+static void handle_free(void *data)
+{
+    Handle *handle = data;
+    inbox_free(handle->inbox);
+    g_free(handle->connect);
+    g_free(handle->digest);
+    g_free(handle);
+}
+
+static void finish(Handle *handle)
+{
+    if (!handle->library)
+        handle_free(handle);
+    else if (handle->close_mode == ZK_LEAVE_SESSION)
+        parked = g_slist_prepend(parked, handle);
+    else
+        loop_work(close_library, handle_free, handle);
+}
+
+static void on_opened(void *data)
+{
+    Handle *handle = data;
+    handle->opened = true;
+    if (handle->closed) {
+        finish(handle);
+    } else if (!handle->library) {
+        report(handle, HANDLE_BROKEN);
+    } else {
+        send_scout(handle);
+        inbox_open(handle->inbox);
+    }
+}
+
+Handle *handle_open(const HandleOptions *options, const HandleListener *listener, void *data)
+{
+    static bool configured;
+    if (!configured) {
+        zoo_set_debug_level(ZOO_LOG_LEVEL_WARN);
+        zoo_deterministic_conn_order(1);
+        configured = true;
+    }
+
+    Handle *handle = g_new0(Handle, 1);
+    handle->inbox = inbox_new(deliver, handle);
+    handle->connect = g_strconcat(options->servers, options->config->chroot, NULL);
+    handle->timeout = (int)MIN(options->config->session_timeout, INT_MAX / 2);
+    handle->session.client_id = options->session.id;
+    memcpy(handle->session.passwd, options->session.password, sizeof handle->session.passwd);
+    handle->listener = listener;
+    handle->data = data;
+    handle->digest = g_strdup(options->config->digest);
+    handle->chroot_unseen = *options->config->chroot != '\0';
+    handle->chroot_retry = timer_new(look_for_chroot, handle);
+    loop_work(open_library, on_opened, handle);
+    return handle;
+}
+
+void handle_close(Handle *handle, ZkCloseMode close_mode)
+{
+    inbox_close(handle->inbox);
+    handle->closed = true;
+    handle->close_mode = close_mode;
+    timer_free(handle->chroot_retry);
+    if (handle->opened)
+        finish(handle);
+}
+
+bool handle_is_connected(const Handle *handle)
+{
+    return handle->opened && handle->library && zoo_state(handle->library) == ZOO_CONNECTED_STATE;
+}
+
+ZkSession handle_session(const Handle *handle)
+{
+    const clientid_t *id = zoo_client_id(handle->library);
+    ZkSession session = { .id = id->client_id };
+    memcpy(session.password, id->passwd, sizeof session.password);
+    return session;
+}
+
+int64_t handle_session_timeout(const Handle *handle)
+{
+    return zoo_recv_timeout(handle->library);
+}
+
+char *handle_server(const Handle *handle)
+{
+    Address address;
+    socklen_t length = sizeof address;
+    if (!zookeeper_get_connected_host(handle->library, &address.any, &length))
+        return g_strdup("a server that has just gone");
+    return address_endpoint(&address);
+}

@@ -1,0 +1,67 @@
+/* One handle of ZooKeeper's C client, moved onto the loop. The library's threads only copy what
+ * they receive; opening and closing, which block, run on workers. */
+#pragma once
+
+#include <zkside/base/net.h>
+#include <zkside/zk.h>
+
+typedef struct Handle Handle;
+
+typedef enum {
+    HANDLE_READY,          /* connected, authenticated and synced; may be repeated */
+    HANDLE_NO_CHROOT,      /* in place of the first HANDLE_READY */
+    HANDLE_ATTEMPT_FAILED, /* one server did not take it; the library tries the next */
+    HANDLE_DISCONNECTED,
+    HANDLE_EXPIRED,     /* final */
+    HANDLE_AUTH_FAILED, /* final */
+    HANDLE_BROKEN,      /* final: it could not be opened */
+} HandleState;
+
+typedef struct {
+    void (*state)(HandleState state, void *data);
+    void (*watch)(ZkEvent event, const char *path, void *data);
+    /* Answers the oldest request that is still unanswered; `reply->path` is not set. */
+    void (*reply)(ZkReply *reply, void *data);
+} HandleListener;
+
+typedef struct {
+    const char *servers; /* numeric, tried in this order */
+    const ZooKeeperConfig *config;
+    ZkSession session;
+} HandleOptions;
+
+Handle *handle_open(const HandleOptions *options, const HandleListener *listener, void *data);
+/* The listener hears nothing more. A handle that is not connected cannot close its session. */
+void handle_close(Handle *handle, ZkCloseMode close_mode);
+
+/* As the library sees it at this moment, which the listener may not have heard yet. */
+bool handle_is_connected(const Handle *handle);
+/* These three are for a handle that has been ready. The caller frees the server's "host:port". */
+ZkSession handle_session(const Handle *handle);
+int64_t handle_session_timeout(const Handle *handle);
+char *handle_server(const Handle *handle);
+
+typedef enum {
+    REQUEST_GET,
+    REQUEST_CHILDREN,
+    REQUEST_EXISTS,
+    REQUEST_UNWATCH,
+    REQUEST_SYNC,
+    REQUEST_CREATE,
+    REQUEST_SET,
+    REQUEST_DELETE,
+    REQUEST_PROVE,
+} RequestKind;
+
+typedef struct {
+    RequestKind kind;
+    bool watch;
+    unsigned flags; /* ZkCreateFlags */
+    int32_t version;
+    const char *path;
+    const void *bytes;
+    size_t length;
+} Request;
+
+/* With ZK_OK one reply follows; otherwise nothing was sent. */
+ZkResult handle_send(Handle *handle, const Request *request);

@@ -1,0 +1,42 @@
+/* This host's services, as commands name, await and show them. Everything here blocks. */
+#pragma once
+
+#include "api/cli/command.h"
+#include "api/cli/output.h"
+
+typedef enum {
+    SELECT_ALL = 1,           /* every match of the name, or with no name every service */
+    SELECT_UNUSED_DRAINS = 2, /* also drains whose service is away */
+    SELECT_OFFER_ALL = 4,     /* the command has --all to suggest */
+} SelectFlags;
+
+/* The keys that `word`, a key or a name, stands for. No match is ERROR_UNKNOWN_SERVICE, with a
+ * suggestion. The caller frees the list. */
+char **local_select(Client *client, const char *word, unsigned flags, GError **error);
+
+/* "/v1/local/KEY", then `suffix`. */
+GString *local_target(const char *key, const char *suffix);
+/* A call with no body. `wait` is passed on unless it is 0, cut to the longest that the agent takes.
+ */
+Answer *local_call(Client *client, const char *method, GString *target, int64_t wait,
+                   GError **error);
+
+/* Waits, up to `deadline`, for the entry of a service that is registered and whose checks have all
+ * passed at or after `since`. Both are on loop_now()'s clock. */
+Answer *local_await(Client *client, const char *key, int64_t since, int64_t deadline,
+                    GError **error);
+/* Whether a command that waits should try again after this error; if so it shows the error as
+ * progress and pauses briefly. */
+bool local_keep_waiting(const GError *error, int64_t deadline);
+
+/* Collects the entries that a command ends with: a line each at once, or for --json one
+ * {"services":[...]} when it is freed. */
+typedef struct LocalReport LocalReport;
+LocalReport *local_report_new(bool json);
+void local_report_add(LocalReport *report, const cJSON *entry);
+void local_report_free(LocalReport *report);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(LocalReport, local_report_free)
+
+/* "state" or "state: reason". The caller frees it. */
+char *local_describe(const cJSON *entry);
+Tone local_tone(const cJSON *entry);

@@ -1,0 +1,216 @@
+/* zkside services, zkside pick */
+#include <zkside/base/net.h>
+
+#include "api/cli/command.h"
+#include "api/cli/output.h"
+#include "api/cli/suggest.h"
+
+static struct {
+    char **meta, **exclude, **failed;
+    char *zone, *key;
+    bool healthy, uri;
+} flags;
+
+static const Option filter_options[] = {
+    { "meta", "KEY=VALUE", "Only instances with this metadata", .list = &flags.meta },
+    { "zone", "ZONE", "Prefer this zone; or \"local\" or \"any\"", .text = &flags.zone },
+    { "exclude", "INSTANCE", "Leave out this id or host:port", .list = &flags.exclude },
+    { 0 },
+};
+
+static bool add_filters(GString *target, GError **error)
+{
+    if (!target_add_metadata(target, flags.meta, error))
+        return false;
+    target_add(target, "zone", flags.zone);
+    target_add_all(target, "exclude", flags.exclude);
+    return true;
+}
+
+static char *endpoint_of(const cJSON *instance)
+{
+    return net_join(answer_text(instance, "host"), (uint16_t)json_get_integer(instance, "port", 0));
+}
+
+static char *metadata_of(const cJSON *instance)
+{
+    GString *text = g_string_new(NULL);
+    const cJSON *entry = NULL;
+    cJSON_ArrayForEach(entry, json_get(instance, "metadata"))
+        if (entry->string && cJSON_IsString(entry))
+            g_string_append_printf(text, "%s%s=%s", text->len ? " " : "", entry->string,
+                                   entry->valuestring);
+    return g_string_free(text, false);
+}
+
+static void add_counts(Table *table, const cJSON *service)
+{
+    int instances = (int)json_get_integer(service, "instances", -1);
+    int healthy = (int)json_get_integer(service, "healthy", 0);
+    /* An agent that watches on demand knows only the names of the rest. */
+    if (instances < 0) {
+        table_text(table, TONE_PLAIN, NULL);
+        table_text(table, TONE_PLAIN, NULL);
+        return;
+    }
+    Tone tone = healthy < instances ? TONE_WARNING : TONE_GOOD;
+    table_cell(table, TONE_PLAIN, "%d", instances);
+    table_cell(table, healthy == 0 ? TONE_BAD : tone, "%d", healthy);
+}
+
+static void print_services(const cJSON *services)
+{
+    g_autoptr(Table) table = table_new("SERVICE\tINSTANCES\tHEALTHY");
+    const cJSON *service = NULL;
+    cJSON_ArrayForEach(service, services) {
+        table_text(table, TONE_PLAIN, json_get_string(service, "name"));
+        add_counts(table, service);
+    }
+    table_print(table);
+}
+
+static void print_instances(const cJSON *instances)
+{
+    g_autoptr(Table) table = table_new("ADDRESS\tSTATUS\tID\tMETADATA");
+    const cJSON *instance = NULL;
+    cJSON_ArrayForEach(instance, instances) {
+        g_autofree char *endpoint = endpoint_of(instance);
+        g_autofree char *metadata = metadata_of(instance);
+        bool healthy = json_get_bool(instance, "healthy");
+        table_cell(table, TONE_PLAIN, "%s%s", json_get_bool(instance, "secure") ? "https://" : "",
+                   endpoint);
+        table_text(table, healthy ? TONE_GOOD : TONE_BAD, healthy ? "up" : "out");
+        table_text(table, TONE_FAINT, json_get_string(instance, "id"));
+        table_text(table, TONE_PLAIN, metadata);
+    }
+    table_print(table);
+}
+
+static bool has_filters(void)
+{
+    return flags.meta || flags.zone || flags.exclude || flags.healthy;
+}
+
+static int list_services(const Invocation *invocation, GError **error)
+{
+    if (has_filters())
+        return cli_wrong_call(error, "filters apply to the instances of one service; name it");
+    g_autoptr(Answer) answer = client_get(invocation->client, "/v1/services", error);
+    if (!answer)
+        return EXIT_FAILURE;
+
+    const cJSON *services = json_get(answer->json, "services");
+    if (invocation->json)
+        output_json(answer->json);
+    else if (cJSON_GetArraySize(services) > 0)
+        print_services(services);
+    else
+        output_note("the registry has no services; \"zkside status\" shows where the agent looks");
+    output_staleness(answer->stale);
+    return EXIT_SUCCESS;
+}
+
+static int list_instances(const Invocation *invocation, const char *name, GError **error)
+{
+    g_autoptr(GString) target = target_new("/v1/services/", name);
+    target_add(target, "order", "id");
+    /* Asking for all of them would make the agent ignore the zone. */
+    target_add(target, "all", flags.healthy || flags.zone ? NULL : "true");
+    if (!add_filters(target, error))
+        return EXIT_WRONG_CALL;
+    g_autoptr(Answer) answer = client_get(invocation->client, target->str, error);
+    if (!answer)
+        return EXIT_FAILURE;
+
+    const cJSON *instances = json_get(answer->json, "instances");
+    if (invocation->json)
+        output_json(answer->json);
+    else if (cJSON_GetArraySize(instances) > 0)
+        print_instances(instances);
+    else if (suggest_for_unknown_service(invocation->client, name, error))
+        return EXIT_FAILURE;
+    else
+        output_note("%s has no %sinstances; \"zkside explain %s\" may say why", name,
+                    has_filters() ? "such " : "", name);
+    output_staleness(answer->stale);
+    return EXIT_SUCCESS;
+}
+
+static int run_services(const Invocation *invocation, GError **error)
+{
+    const char *name = invocation->arguments[0];
+    return name ? list_instances(invocation, name, error) : list_services(invocation, error);
+}
+
+const Command services_command = {
+    .name = "services",
+    .arguments = "[NAME]",
+    .summary = "List the registry's services, or the instances of one",
+    .examples = "zkside services\n"
+                "zkside services orders --meta version=1.10\n"
+                "zkside services orders --healthy --json",
+    .max_arguments = 1,
+    .json = true,
+    .shared_options = filter_options,
+    .options =
+        (const Option[]){
+            { "healthy", NULL, "Only those that get traffic; --zone implies it",
+              .flag = &flags.healthy },
+            { 0 },
+        },
+    .run = run_services,
+};
+
+static int run_pick(const Invocation *invocation, GError **error)
+{
+    const char *name = invocation->arguments[0];
+    if (flags.uri && invocation->json)
+        return cli_wrong_call(error, "choose either --uri or --json");
+    g_autoptr(GString) target = target_new("/v1/pick/", name);
+    if (!add_filters(target, error))
+        return EXIT_WRONG_CALL;
+    target_add(target, "key", flags.key);
+    target_add_all(target, "failed", flags.failed);
+
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(Answer) answer = client_get(invocation->client, target->str, &failure);
+    if (!answer) {
+        if (error_code(failure) != ERROR_NO_INSTANCE ||
+            !suggest_for_unknown_service(invocation->client, name, error))
+            g_propagate_error(error, g_steal_pointer(&failure));
+        return EXIT_FAILURE;
+    }
+
+    g_autofree char *endpoint = endpoint_of(answer->json);
+    if (invocation->json)
+        output_json(answer->json);
+    else
+        output_line(TONE_PLAIN, "%s", flags.uri ? answer_text(answer->json, "uri") : endpoint);
+    output_staleness(answer->stale);
+    return EXIT_SUCCESS;
+}
+
+const Command pick_command = {
+    .name = "pick",
+    .arguments = "NAME",
+    .summary = "Print the host:port of one healthy instance",
+    .description = "Picks take turns, by weight. With no instance to give, it prints nothing on "
+                   "standard output and exits 1.",
+    .examples = "curl \"$(zkside pick orders --uri)/orders/7\"\n"
+                "zkside pick orders --meta version=1.10 --key customer-42\n"
+                "zkside pick orders --failed 192.0.2.7:8080",
+    .min_arguments = 1,
+    .max_arguments = 1,
+    .json = true,
+    .shared_options = filter_options,
+    .options =
+        (const Option[]){
+            { "failed", "INSTANCE", "As --exclude, and have the agent probe it",
+              .list = &flags.failed },
+            { "key", "KEY", "Always the same instance for this key, on every host",
+              .text = &flags.key },
+            { "uri", NULL, "Print the URI, with its scheme", .flag = &flags.uri },
+            { 0 },
+        },
+    .run = run_pick,
+};

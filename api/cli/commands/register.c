@@ -1,0 +1,148 @@
+/* zkside register, zkside deregister, zkside heartbeat */
+#include <zkside/base/duration.h>
+#include <zkside/base/loop.h>
+
+#include "local.h"
+#include "service_flags.h"
+
+/* Time for the first probe, so that the state that is printed is seldom "starting". */
+#define SETTLE_MS 500
+
+static struct {
+    int64_t wait, timeout;
+    char *note;
+    bool fail;
+} flags = { .timeout = SECONDS(10) };
+
+static Answer *put_service(Client *client, const ServiceSpec *spec, int64_t wait, GError **error)
+{
+    g_autoptr(GString) target = local_target(spec->key, "");
+    target_add_duration(target, "wait", wait);
+    g_autofree char *body = service_body(spec);
+    Call call = { .method = "PUT", .target = target->str, .body = body, .wait = wait };
+    return client_call(client, &call, error);
+}
+
+static int run_register(const Invocation *invocation, GError **error)
+{
+    g_autoptr(GPtrArray) specs = service_flags_read(error);
+    if (!specs)
+        return EXIT_FAILURE;
+
+    g_autoptr(LocalReport) report = local_report_new(invocation->json);
+    for (unsigned i = 0; i < specs->len; i++) {
+        g_autoptr(Answer) answer =
+            put_service(invocation->client, specs->pdata[i], SETTLE_MS / specs->len, error);
+        if (!answer)
+            return EXIT_FAILURE;
+        if (flags.wait == 0)
+            local_report_add(report, answer->json);
+    }
+
+    int64_t deadline = loop_now() + flags.wait;
+    for (unsigned i = 0; flags.wait > 0 && i < specs->len; i++) {
+        const ServiceSpec *spec = specs->pdata[i];
+        g_autoptr(Answer) answer = local_await(invocation->client, spec->key, 0, deadline, error);
+        if (!answer)
+            return EXIT_FAILURE;
+        local_report_add(report, answer->json);
+    }
+    return EXIT_SUCCESS;
+}
+
+const Command register_command = {
+    .name = "register",
+    .summary = "Add a service to this host, or change one",
+    .description = "The agent keeps it, through restarts, until \"zkside deregister\". Callers "
+                   "find it while its checks pass.\n\n" SERVICE_FLAGS_HELP,
+    .examples = "zkside register --name orders --port 8080 --check http=/health\n"
+                "zkside register --name orders --port 8080 --meta version=1.10 --wait 30s\n"
+                "zkside register --file orders.yaml",
+    .json = true,
+    .shared_options = service_flags,
+    .options =
+        (const Option[]){
+            { "wait", "DURATION", "Fail unless callers can find it within this time",
+              .duration = &flags.wait },
+            { 0 },
+        },
+    .run = run_register,
+};
+
+static int run_deregister(const Invocation *invocation, GError **error)
+{
+    g_auto(GStrv) keys = local_select(invocation->client, invocation->arguments[0], 0, error);
+    if (!keys)
+        return EXIT_FAILURE;
+    g_autoptr(GString) target = local_target(keys[0], "");
+    g_autoptr(Answer) answer =
+        local_call(invocation->client, "DELETE", target, flags.timeout, error);
+    if (!answer)
+        return EXIT_FAILURE;
+
+    g_autoptr(LocalReport) report = local_report_new(invocation->json);
+    local_report_add(report, answer->json);
+    if (flags.timeout == 0 || json_get_bool(answer->json, "withdrawn"))
+        return EXIT_SUCCESS;
+    error_set(error, ERROR_UNAVAILABLE,
+              "ZooKeeper has not confirmed that the node of %s is gone. The agent removes it when "
+              "ZooKeeper answers; see \"zkside status\".",
+              keys[0]);
+    return EXIT_FAILURE;
+}
+
+const Command deregister_command = {
+    .name = "deregister",
+    .arguments = "KEY-OR-NAME",
+    .summary = "Remove a service from this host",
+    .description = "Callers with a cached list may go on calling for a while; \"zkside drain\" "
+                   "waits for that. A service that comes from a file is removed there.",
+    .examples = "zkside deregister orders-8080",
+    .min_arguments = 1,
+    .max_arguments = 1,
+    .json = true,
+    .options =
+        (const Option[]){
+            { "timeout", "DURATION",
+              "How long ZooKeeper has to confirm; 0 does not wait (default: 10s)",
+              .duration = &flags.timeout },
+            { 0 },
+        },
+    .run = run_deregister,
+};
+
+static int run_heartbeat(const Invocation *invocation, GError **error)
+{
+    const char *word = invocation->arguments[0] ? invocation->arguments[0] : g_getenv("ZKSIDE_KEY");
+    if (!word)
+        return cli_wrong_call(error, "expected a service's key or name");
+    g_auto(GStrv) keys = local_select(invocation->client, word, 0, error);
+    if (!keys)
+        return EXIT_FAILURE;
+
+    g_autoptr(GString) target = local_target(keys[0], "/heartbeat");
+    target_add(target, "status", flags.fail ? "fail" : NULL);
+    target_add(target, "note", flags.note);
+    g_autoptr(Answer) answer = local_call(invocation->client, "PUT", target, 0, error);
+    return answer ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+const Command heartbeat_command = {
+    .name = "heartbeat",
+    .arguments = "[KEY-OR-NAME]",
+    .summary = "Feed a service's ttl check",
+    .description =
+        "It prints nothing unless it fails. A program under \"zkside run\" need not name "
+        "the service, since ZKSIDE_KEY does.",
+    .examples = "while ./one-round-of-work; do zkside heartbeat reports; done\n"
+                "zkside heartbeat reports --fail --note \"disk is full\"",
+    .max_arguments = 1,
+    .options =
+        (const Option[]){
+            { "fail", NULL, "Withdraw it now, until the next passing heartbeat",
+              .flag = &flags.fail },
+            { "note", "TEXT", "Shown as the check's output", .text = &flags.note },
+            { 0 },
+        },
+    .run = run_heartbeat,
+};

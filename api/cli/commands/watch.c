@@ -1,0 +1,211 @@
+/* zkside watch */
+#include "api/cli/command.h"
+#include "api/cli/output.h"
+#include "api/cli/suggest.h"
+#include "api/cli/watch/watch_feed.h"
+#include "api/cli/watch/watch_rounds.h"
+#include "api/cli/wrap/child.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <zkside/base/duration.h>
+#include <zkside/base/loop.h>
+#include <zkside/base/text.h>
+
+static struct {
+    char *format, *out_dir, *zone;
+    char **metadata;
+    int64_t interval, timeout;
+    bool once;
+} flags = { .interval = SECONDS(1), .timeout = SECONDS(30) };
+
+typedef struct {
+    bool json;
+    WatchFiles *files; /* or NULL */
+    WatchRounds *rounds;
+    bool finished;
+    int exit_code;
+    GError **error;
+} Watch;
+
+static void finish(int exit_code, const GError *error, void *data)
+{
+    Watch *watch = data;
+    if (watch->finished)
+        return;
+    watch->finished = true;
+    watch->exit_code = exit_code;
+    if (error)
+        g_propagate_error(watch->error, g_error_copy(error));
+    loop_stop();
+}
+
+static void print_instance(Tone tone, char sign, const Instance *instance)
+{
+    g_autofree char *endpoint = instance_endpoint(instance);
+    output_text(tone, "  %c %s", sign, endpoint);
+    output_line(TONE_FAINT, "  %s", instance->id);
+}
+
+static void print_differences(const WatchedService *before, const WatchedService *after)
+{
+    g_autoptr(GDateTime) now = g_date_time_new_now_local();
+    g_autofree char *clock = g_date_time_format(now, "%T");
+    size_t old_count = before ? before->instances->len : 0, new_count = after->instances->len;
+    output_text(TONE_FAINT, "%s ", clock);
+    output_line(new_count ? TONE_HEADING : TONE_BAD, "%s: %zu instance%s", after->name, new_count,
+                text_plural((int64_t)new_count));
+
+    size_t i = 0, j = 0;
+    while (i < old_count && j < new_count) {
+        const Instance *old = before->instances->pdata[i], *new = after->instances->pdata[j];
+        int order = strcmp(old->id, new->id);
+        if (order < 0)
+            print_instance(TONE_BAD, '-', old);
+        else if (order > 0)
+            print_instance(TONE_GOOD, '+', new);
+        else if (old->content_hash != new->content_hash)
+            print_instance(TONE_WARNING, '~', new);
+        i += order <= 0;
+        j += order >= 0;
+    }
+    for (; i < old_count; i++)
+        print_instance(TONE_BAD, '-', before->instances->pdata[i]);
+    for (; j < new_count; j++)
+        print_instance(TONE_GOOD, '+', after->instances->pdata[j]);
+}
+
+static void on_change(const WatchedService *before, const WatchedService *after, void *data)
+{
+    Watch *watch = data;
+    if (watch->files)
+        watch_files_set(watch->files, after);
+    watch_rounds_note_change(watch->rounds);
+
+    if (watch->json) {
+        g_autofree char *text = watched_service_json(after);
+        g_autoptr(cJSON) json = cJSON_CreateRaw(text);
+        output_json(json);
+    } else {
+        print_differences(before, after);
+    }
+    /* Files are worth keeping even when nobody reads the output. */
+    if (!output_flush() && !watch->files) {
+        g_autoptr(GError) error = NULL;
+        if (errno != EPIPE)
+            error_set(&error, ERROR_FAILED, "cannot write the output: %s", g_strerror(errno));
+        finish(error ? EXIT_FAILURE : EXIT_SUCCESS, error, watch);
+    }
+}
+
+static void on_synced(void *data)
+{
+    const Watch *watch = data;
+    watch_rounds_note_change(watch->rounds);
+}
+
+static void on_feed_failure(const GError *error, void *data)
+{
+    finish(EXIT_FAILURE, error, data);
+}
+
+static void on_signal(int number, void *data)
+{
+    finish(flags.once ? child_signal_code(number) : EXIT_SUCCESS, NULL, data);
+}
+
+static const WatchFormat *find_format(GError **error)
+{
+    g_autoptr(GString) choices = g_string_new(NULL);
+    for (const WatchFormat *format = watch_formats; format->name; format++) {
+        if (g_str_equal(format->name, flags.format))
+            return format;
+        g_string_append_printf(choices, "%s%s", choices->len ? " or " : "", format->name);
+    }
+    cli_wrong_call(error, "--format: got \"%s\", expected %s", flags.format, choices->str);
+    return NULL;
+}
+
+static GString *events_target(const Invocation *invocation, GError **error)
+{
+    g_autoptr(GString) target = target_new("/v1/events", NULL);
+    target_add_all(target, "service", invocation->arguments);
+    target_add(target, "zone", flags.zone);
+    return target_add_metadata(target, flags.metadata, error) ? g_steal_pointer(&target) : NULL;
+}
+
+static int run_watch(const Invocation *invocation, GError **error)
+{
+    if (!flags.format != !flags.out_dir)
+        return cli_wrong_call(error, "--format and --out-dir go together; give both or neither");
+    g_autoptr(GString) target = events_target(invocation, error);
+    if (!target)
+        return EXIT_WRONG_CALL;
+
+    Watch watch = { .json = invocation->json, .error = error };
+    if (flags.format) {
+        const WatchFormat *format = find_format(error);
+        if (!format)
+            return EXIT_WRONG_CALL;
+        g_autofree char *identity = invocation->child ? g_strjoinv("\n", invocation->child) : NULL;
+        watch.files = watch_files_new(format, flags.out_dir, identity, error);
+        if (!watch.files)
+            return EXIT_FAILURE;
+    }
+    watch.rounds = watch_rounds_new(&(RoundSettings){ .files = watch.files,
+                                                      .command = invocation->child,
+                                                      .interval = flags.interval,
+                                                      .timeout = flags.timeout,
+                                                      .once = flags.once,
+                                                      .finished = finish,
+                                                      .data = &watch });
+    suggest_for_awaited_services(invocation->client, invocation->arguments);
+    static const FeedHandlers handlers = { on_change, on_synced, on_feed_failure };
+    /* Run as a service, it may well start before the agent does. */
+    bool patient = !flags.once && (watch.files || invocation->child);
+    WatchFeed *feed = watch_feed_new(invocation->client, target->str, patient, &handlers, &watch);
+    SignalWatch *terminate = signal_watch_new(SIGTERM, on_signal, &watch);
+    SignalWatch *interrupt = signal_watch_new(SIGINT, on_signal, &watch);
+
+    loop_run();
+
+    signal_watch_free(interrupt);
+    signal_watch_free(terminate);
+    watch_rounds_free(watch.rounds);
+    watch_files_free(watch.files);
+    watch_feed_free(feed);
+    return watch.exit_code;
+}
+
+const Command watch_command = {
+    .name = "watch",
+    .arguments = "[NAME...]",
+    .summary = "Follow services, or keep files for a proxy",
+    .description =
+        "Shows the instances that get traffic, then each change. With no name, it follows every "
+        "service.\n\n"
+        "With --format and --out-dir it keeps one file per service: NAME.conf holds server lines "
+        "to include in an nginx upstream, NAME.json the list. The program runs once per batch of "
+        "changes to the files, and again if it fails. While the agent is away, nothing changes.",
+    .examples =
+        "zkside watch orders\n"
+        "zkside watch orders --format nginx --out-dir /etc/nginx/zkside -- nginx -s reload\n"
+        "zkside watch orders billing --format json --out-dir lists --once",
+    .max_arguments = ANY_NUMBER,
+    .child = CHILD_OPTIONAL,
+    .json = true,
+    .options =
+        (const Option[]){
+            { "format", "nginx|json", "What the files hold", .text = &flags.format },
+            { "out-dir", "DIR", "Where to keep the files", .text = &flags.out_dir },
+            { "once", NULL, "Stop after the present state", .flag = &flags.once },
+            { "meta", "KEY=VALUE", "Only instances with this metadata", .list = &flags.metadata },
+            { "zone", "NAME|local|any", "The zone to prefer", .text = &flags.zone },
+            { "interval", "DURATION", "The least time between two batches (default: 1s)",
+              .duration = &flags.interval },
+            { "timeout", "DURATION", "Kill the program after this long; 0: never (default: 30s)",
+              .duration = &flags.timeout },
+            { 0 },
+        },
+    .run = run_watch,
+};

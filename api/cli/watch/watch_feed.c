@@ -1,0 +1,180 @@
+#include "watch_feed.h"
+
+#include "api/cli/output.h"
+
+#include <zkside/base/duration.h>
+#include <zkside/base/error.h>
+#include <zkside/base/loop.h>
+
+#define FIRST_RETRY 100
+#define LONGEST_RETRY SECONDS(2)
+/* The agent sends a comment well within this. */
+#define LONGEST_SILENCE SECONDS(45)
+
+struct WatchFeed {
+    Client *client;
+    char *target;
+    FeedHandlers handlers;
+    void *data;
+    Exchange *exchange;
+    Timer *retry;
+    unsigned failures; /* since the last whole state */
+    unsigned stale_count;
+    bool patient, has_synced;
+    int64_t started_at;
+    GTree *services;        /* name to WatchedService, as reported */
+    GHashTable *unreadable; /* names that this stream has reported a problem with */
+    GTree *incoming; /* likewise, while a new stream has not yet sent its whole state; else NULL */
+};
+
+static int compare_names(const void *a, const void *b, G_GNUC_UNUSED void *data)
+{
+    return strcmp(a, b);
+}
+
+static GTree *service_tree_new(void)
+{
+    return g_tree_new_full(compare_names, NULL, NULL, (GDestroyNotify)watched_service_free);
+}
+
+static void count_staleness(WatchFeed *feed, bool was_stale, bool is_stale)
+{
+    if (is_stale && !was_stale && feed->stale_count++ == 0)
+        output_warning("the agent's lists are not confirmed by ZooKeeper, and may be stale");
+    if (was_stale && !is_stale && --feed->stale_count == 0)
+        output_note("the agent's lists are fresh again");
+}
+
+/* Takes `after`. */
+static void report(WatchFeed *feed, WatchedService *after)
+{
+    WatchedService *before = g_tree_lookup(feed->services, after->name);
+    count_staleness(feed, before && before->stale, after->stale);
+    if (before && watched_service_same_instances(before, after)) {
+        before->stale = after->stale;
+        watched_service_free(after);
+        return;
+    }
+    feed->handlers.changed(before, after, feed->data);
+    g_tree_replace(feed->services, after->name, after);
+}
+
+static void take_whole_state(WatchFeed *feed)
+{
+    g_autoptr(GTree) incoming = g_steal_pointer(&feed->incoming);
+    /* A stream of all services does not mention those that went while we were away. */
+    for (GTreeNode *node = g_tree_node_first(feed->services); node; node = g_tree_node_next(node)) {
+        if (!g_tree_lookup(incoming, g_tree_node_key(node)) &&
+            !g_hash_table_contains(feed->unreadable, g_tree_node_key(node))) {
+            WatchedService *gone = watched_service_new(g_tree_node_key(node));
+            g_tree_insert(incoming, gone->name, gone);
+        }
+    }
+    if (feed->failures > 0)
+        output_note("following the agent at %s", client_place(feed->client));
+    feed->failures = 0;
+    while (g_tree_nnodes(incoming) > 0) {
+        WatchedService *service = g_tree_node_value(g_tree_node_first(incoming));
+        g_tree_steal(incoming, service->name);
+        report(feed, service);
+    }
+    if (!feed->has_synced) {
+        feed->has_synced = true;
+        feed->handlers.synced(feed->data);
+    }
+}
+
+/* Time mends a missing or loading agent, but not a request that it refuses. */
+static bool is_worth_retrying(const WatchFeed *feed, const GError *error)
+{
+    if (feed->has_synced)
+        return true;
+    if (g_error_matches(error, ERROR_DOMAIN, ERROR_NOT_READY))
+        return feed->patient || loop_now() - feed->started_at < CLIENT_PATIENCE_MS;
+    return feed->patient && (client_error_is_outage(error) || error_code(error) == ERROR_LIMIT);
+}
+
+static void on_stream_end(G_GNUC_UNUSED const Answer *answer, const GError *error, void *data)
+{
+    WatchFeed *feed = data;
+    feed->exchange = NULL;
+    g_clear_pointer(&feed->incoming, g_tree_unref);
+    if (!is_worth_retrying(feed, error)) {
+        feed->handlers.failed(error, feed->data);
+        return;
+    }
+    if (feed->failures == 0)
+        output_warning("trying again, and changing nothing meanwhile: %s", error->message);
+    timer_start(feed->retry,
+                duration_backoff(FIRST_RETRY, LONGEST_RETRY, feed->failures++, g_random_double()));
+}
+
+/* A service that cannot be read is not an empty one, so its last list stands. */
+static void take_problem(WatchFeed *feed, const cJSON *problem)
+{
+    const char *name = json_get_string(problem, "name");
+    const char *detail = json_get_string(problem, "detail");
+    if (detail && (!name || g_hash_table_add(feed->unreadable, g_strdup(name))))
+        output_warning("%s", detail);
+}
+
+static void on_event(const char *name, const cJSON *json, void *data)
+{
+    WatchFeed *feed = data;
+    if (g_str_equal(name, "synced") && feed->incoming)
+        take_whole_state(feed);
+    if (g_str_equal(name, "problem"))
+        take_problem(feed, json);
+    if (!g_str_equal(name, "service"))
+        return;
+
+    WatchedService *service = watched_service_parse(json);
+    if (!service) {
+        g_autoptr(GError) error = NULL;
+        error_set(&error, ERROR_FAILED, "the agent sent an event that is not a list of instances");
+        exchange_cancel(feed->exchange);
+        on_stream_end(NULL, error, feed);
+    } else if (feed->incoming) {
+        g_tree_replace(feed->incoming, service->name, service);
+    } else {
+        report(feed, service);
+    }
+}
+
+static void open_stream(void *data)
+{
+    WatchFeed *feed = data;
+    feed->incoming = service_tree_new();
+    g_hash_table_remove_all(feed->unreadable);
+    Call call = { .target = feed->target, .wait = LONGEST_SILENCE };
+    feed->exchange = client_stream(feed->client, &call, on_event, on_stream_end, feed);
+}
+
+WatchFeed *watch_feed_new(Client *client, const char *target, bool patient,
+                          const FeedHandlers *handlers, void *data)
+{
+    WatchFeed *feed = g_new(WatchFeed, 1);
+    *feed = (WatchFeed){ .client = client,
+                         .target = g_strdup(target),
+                         .handlers = *handlers,
+                         .data = data,
+                         .retry = timer_new(open_stream, feed),
+                         .patient = patient,
+                         .started_at = loop_now(),
+                         .unreadable = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+                         .services = service_tree_new() };
+    open_stream(feed);
+    return feed;
+}
+
+void watch_feed_free(WatchFeed *feed)
+{
+    if (feed->exchange)
+        exchange_cancel(feed->exchange);
+    timer_free(feed->retry);
+    g_clear_pointer(&feed->incoming, g_tree_unref);
+    g_tree_unref(feed->services);
+    g_hash_table_unref(feed->unreadable);
+    g_free(feed->target);
+    g_free(feed);
+}

@@ -1,0 +1,23 @@
+/* Follows services over the agent's event stream, through restarts of the agent. It reports only
+ * whole states and real changes. */
+#pragma once
+
+#include "api/cli/client/client.h"
+#include "watched_service.h"
+
+typedef struct {
+    /* `before` is NULL the first time. `after` is valid until that service's next change. */
+    void (*changed)(const WatchedService *before, const WatchedService *after, void *data);
+    /* The first whole state has been reported. */
+    void (*synced)(void *data);
+    /* The feed has given up. */
+    void (*failed)(const GError *error, void *data);
+} FeedHandlers;
+
+typedef struct WatchFeed WatchFeed;
+
+/* A `patient` feed waits for an agent that is not there yet; any feed waits for one that it has
+ * lost. */
+WatchFeed *watch_feed_new(Client *client, const char *target, bool patient,
+                          const FeedHandlers *handlers, void *data);
+void watch_feed_free(WatchFeed *feed);

@@ -1,0 +1,153 @@
+#include "watch_rounds.h"
+
+#include "api/cli/output.h"
+#include "api/cli/wrap/child.h"
+#include "watch_pace.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <zkside/base/duration.h>
+#include <zkside/base/error.h>
+#include <zkside/base/loop.h>
+
+/* After the first round a slow name must not hold up a withdrawal; it joins a later round. */
+#define LATER_NAME_WAIT 500
+#define NAME_POLL 20
+#define ADDRESS_CHECK_INTERVAL SECONDS(1)
+
+struct WatchRounds {
+    RoundSettings settings;
+    Pace pace;
+    Timer *next, *address_check, *deadline;
+    Process *process;
+    int64_t names_due; /* until when this round waits for host names; 0 between rounds */
+    bool owes_reload, has_spawned;
+    GError *write_error; /* of this round */
+};
+
+static void schedule(WatchRounds *rounds)
+{
+    int64_t due = pace_due(&rounds->pace);
+    if (due != PACE_NEVER)
+        timer_start_at(rounds->next, due);
+}
+
+void watch_rounds_note_change(WatchRounds *rounds)
+{
+    pace_note_change(&rounds->pace, loop_now());
+    schedule(rounds);
+}
+
+/* `status` is the command's, or 0 if it did not run. */
+static void end_round(WatchRounds *rounds, RoundResult result, int status)
+{
+    const RoundSettings *settings = &rounds->settings;
+    g_autoptr(GError) error = g_steal_pointer(&rounds->write_error);
+    if (settings->once) {
+        settings->finished(error ? EXIT_FAILURE : status, error, settings->data);
+        return;
+    }
+    if (error)
+        output_warning("%s; trying again", error->message);
+    if (status != 0)
+        output_warning("%s failed with status %d; trying again", settings->command[0], status);
+    pace_end(&rounds->pace, error || status != 0 ? ROUND_FAILED : result, loop_now());
+    schedule(rounds);
+}
+
+static void on_command_exit(int status, void *data)
+{
+    WatchRounds *rounds = data;
+    timer_stop(rounds->deadline);
+    g_clear_pointer(&rounds->process, process_free);
+    rounds->owes_reload = status != 0;
+    if (status == 0 && rounds->settings.files)
+        watch_files_reloaded(rounds->settings.files);
+    end_round(rounds, ROUND_DONE, status);
+}
+
+static void on_command_overdue(void *data)
+{
+    WatchRounds *rounds = data;
+    g_autofree char *timeout = duration_format(rounds->settings.timeout);
+    output_warning("killing %s, which has run for %s (see --timeout)", rounds->settings.command[0],
+                   timeout);
+    process_signal(rounds->process, SIGKILL);
+}
+
+static void run_command(WatchRounds *rounds)
+{
+    const RoundSettings *settings = &rounds->settings;
+    g_autoptr(GError) error = NULL;
+    ProcessOptions options = { .argv = settings->command };
+    rounds->process = process_spawn(&options, on_command_exit, rounds, &error);
+    if (rounds->process) {
+        rounds->has_spawned = true;
+        if (settings->timeout > 0)
+            timer_start(rounds->deadline, settings->timeout);
+    } else if (rounds->has_spawned) {
+        /* It was there before, so it is probably being upgraded. */
+        output_warning("%s", error->message);
+        end_round(rounds, ROUND_FAILED, child_spawn_failure_code(error));
+    } else {
+        settings->finished(child_spawn_failure_code(error), error, settings->data);
+    }
+}
+
+static void run_round(void *data)
+{
+    WatchRounds *rounds = data;
+    WatchFiles *files = rounds->settings.files;
+    if (rounds->names_due == 0)
+        rounds->names_due =
+            loop_now() + (rounds->pace.has_run ? LATER_NAME_WAIT : RESOLVER_TIMEOUT_MS);
+    if (files && watch_files_are_resolving(files) && loop_now() < rounds->names_due) {
+        timer_start(rounds->next, NAME_POLL);
+        return;
+    }
+    rounds->names_due = 0;
+    pace_begin(&rounds->pace);
+
+    bool changed = !files;
+    if (files)
+        watch_files_write(files, &changed, &rounds->write_error);
+    rounds->owes_reload |= changed;
+    if (rounds->settings.command && rounds->owes_reload)
+        run_command(rounds);
+    else
+        end_round(rounds, changed ? ROUND_DONE : ROUND_NEEDLESS, 0);
+}
+
+static void check_addresses(void *data)
+{
+    WatchRounds *rounds = data;
+    if (watch_files_check_addresses(rounds->settings.files))
+        watch_rounds_note_change(rounds);
+    timer_start(rounds->address_check, ADDRESS_CHECK_INTERVAL);
+}
+
+WatchRounds *watch_rounds_new(const RoundSettings *settings)
+{
+    WatchRounds *rounds = g_new(WatchRounds, 1);
+    *rounds = (WatchRounds){
+        .settings = *settings,
+        .pace.interval = settings->interval,
+        .next = timer_new(run_round, rounds),
+        .address_check = timer_new(check_addresses, rounds),
+        .deadline = timer_new(on_command_overdue, rounds),
+        .owes_reload = settings->files && watch_files_owe_reload(settings->files),
+    };
+    if (settings->files)
+        timer_start(rounds->address_check, ADDRESS_CHECK_INTERVAL);
+    return rounds;
+}
+
+void watch_rounds_free(WatchRounds *rounds)
+{
+    g_clear_pointer(&rounds->process, process_free);
+    timer_free(rounds->next);
+    timer_free(rounds->address_check);
+    timer_free(rounds->deadline);
+    g_clear_error(&rounds->write_error);
+    g_free(rounds);
+}

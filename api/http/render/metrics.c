@@ -1,0 +1,231 @@
+#include "metrics.h"
+
+#include "metrics_text.h"
+
+#include <uv.h>
+
+static void write_process(MetricsText *text, const Agent *agent)
+{
+    metrics_family(text, "zkside_build_info", "gauge", "The running version, as a label.");
+    metrics_sample(text, LABELS("version", ZKSIDE_VERSION), 1);
+    metrics_single(text, "zkside_uptime_seconds", "gauge", "Time since the agent started.",
+                   (double)(loop_now() - agent->started_at) / 1e3);
+    struct timespec cpu;
+    if (clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &cpu) == 0)
+        metrics_single(text, "process_cpu_seconds_total", "counter", "User and system CPU time.",
+                       (double)cpu.tv_sec + (double)cpu.tv_nsec / 1e9);
+    size_t resident = 0;
+    if (uv_resident_set_memory(&resident) == 0)
+        metrics_single(text, "process_resident_memory_bytes", "gauge", "Resident memory.",
+                       (double)resident);
+}
+
+static void write_connections(MetricsText *text, Agent *agent)
+{
+    const struct {
+        const char *purpose;
+        const ZkStatus *status; /* NULL while it is not in use */
+    } connections[] = {
+        { "watching", zk_status(catalog_connection(agent->catalog)) },
+        { "registration", local_status(agent->local).connection },
+    };
+    static const struct {
+        const char *name, *help;
+        size_t offset;
+    } counters[] = {
+        { "zkside_zookeeper_sessions_total", "Sessions opened.", offsetof(ZkStatus, sessions) },
+        { "zkside_zookeeper_disconnects_total", "Connections lost.",
+          offsetof(ZkStatus, disconnects) },
+        { "zkside_zookeeper_reads_total", "Reads sent.", offsetof(ZkStatus, reads) },
+        { "zkside_zookeeper_writes_total", "Writes sent.", offsetof(ZkStatus, writes) },
+    };
+
+    metrics_family(text, "zkside_zookeeper_connected", "gauge", "Whether the connection is up.");
+    for (size_t i = 0; i < G_N_ELEMENTS(connections); i++)
+        if (connections[i].status)
+            metrics_sample(text, LABELS("connection", connections[i].purpose),
+                           connections[i].status->connected);
+    for (size_t row = 0; row < G_N_ELEMENTS(counters); row++) {
+        metrics_family(text, counters[row].name, "counter", counters[row].help);
+        for (size_t i = 0; i < G_N_ELEMENTS(connections); i++)
+            if (connections[i].status)
+                metrics_sample(
+                    text, LABELS("connection", connections[i].purpose),
+                    (double)G_STRUCT_MEMBER(uint64_t, connections[i].status, counters[row].offset));
+    }
+}
+
+static void write_catalog(MetricsText *text, const Agent *agent)
+{
+    CatalogStatus status = catalog_status(agent->catalog);
+    int64_t staleness = catalog_staleness(agent->catalog, NULL);
+    metrics_single(text, "zkside_catalog_ready", "gauge",
+                   "Whether look-ups can be answered, stale ones included.", status.ready);
+    metrics_single(text, "zkside_catalog_stale", "gauge",
+                   "Whether answers are unconfirmed by ZooKeeper.", staleness >= 0);
+    metrics_single(text, "zkside_catalog_stale_seconds", "gauge",
+                   "For how long answers have been unconfirmed; 0 while they are fresh.",
+                   (double)MAX(staleness, 0));
+    metrics_single(text, "zkside_catalog_services", "gauge", "Services in the catalog.",
+                   (double)status.services);
+    metrics_family(text, "zkside_catalog_instances", "gauge", "Instances in the catalog.");
+    metrics_sample(text, LABELS("healthy", "true"), (double)status.healthy);
+    metrics_sample(text, LABELS("healthy", "false"), (double)(status.instances - status.healthy));
+    metrics_single(text, "zkside_catalog_held_instances", "gauge",
+                   "Instances kept through an outage though ZooKeeper lacks them.",
+                   (double)status.held);
+    metrics_single(text, "zkside_catalog_avoided_instances", "gauge",
+                   "Reported or held instances that are avoided until they answer.",
+                   (double)balancer_avoided_count(agent->balancer));
+    metrics_single(text, "zkside_catalog_unreadable_nodes", "gauge",
+                   "Nodes under a service that are no instance.", (double)status.unreadable);
+    metrics_single(text, "zkside_catalog_changes_total", "counter", "Changes to the catalog.",
+                   (double)status.changes);
+    metrics_single(text, "zkside_catalog_snapshot_failing", "gauge",
+                   "Whether the snapshot could not be read or written.",
+                   status.snapshot_problem != NULL);
+}
+
+typedef enum {
+    CHECK_METRIC_UP,
+    CHECK_METRIC_PASSES,
+    CHECK_METRIC_FAILURES
+} CheckMetric;
+
+/* A check is named by its position, since its target may hold a secret. */
+static void write_checks(MetricsText *text, const GArray *services, CheckMetric metric)
+{
+    for (size_t i = 0; i < services->len; i++) {
+        const LocalService *service = &g_array_index(services, LocalService, i);
+        size_t count = service->health ? health_check_count(service->health) : 0;
+        for (size_t position = 0; position < count; position++) {
+            CheckStatus check = health_check(service->health, position);
+            const uint64_t values[] = { [CHECK_METRIC_UP] = check.up,
+                                        [CHECK_METRIC_PASSES] = check.passes,
+                                        [CHECK_METRIC_FAILURES] = check.failures };
+            char number[24];
+            g_snprintf(number, sizeof number, "%zu", position);
+            metrics_sample(text,
+                           LABELS("key", service->spec->key, "service", service->spec->name,
+                                  "check", number, "kind", check_kind_name(check.spec->kind)),
+                           (double)values[metric]);
+        }
+    }
+}
+
+static void write_local_services(MetricsText *text, Agent *agent)
+{
+    g_autoptr(GArray) services = local_list(agent->local, NULL);
+    metrics_single(text, "zkside_local_services", "gauge", "Services of this host.", services->len);
+    metrics_single(text, "zkside_local_repairs_total", "counter",
+                   "Nodes of this host that had to be put right in ZooKeeper.",
+                   (double)local_status(agent->local).repairs);
+
+    metrics_family(text, "zkside_local_registered", "gauge", "Whether the service is registered.");
+    for (size_t i = 0; i < services->len; i++) {
+        const LocalService *service = &g_array_index(services, LocalService, i);
+        metrics_sample(text, LABELS("key", service->spec->key, "service", service->spec->name),
+                       service->registered);
+    }
+    metrics_family(text, "zkside_local_state", "gauge", "The service's state, as a label.");
+    for (size_t i = 0; i < services->len; i++) {
+        const LocalService *service = &g_array_index(services, LocalService, i);
+        metrics_sample(text,
+                       LABELS("key", service->spec->key, "service", service->spec->name, "state",
+                              service->state),
+                       1);
+    }
+    metrics_family(text, "zkside_check_up", "gauge", "Whether the check counts as passing.");
+    write_checks(text, services, CHECK_METRIC_UP);
+    metrics_family(text, "zkside_check_passes_total", "counter", "Probes that passed.");
+    write_checks(text, services, CHECK_METRIC_PASSES);
+    metrics_family(text, "zkside_check_failures_total", "counter", "Probes that failed.");
+    write_checks(text, services, CHECK_METRIC_FAILURES);
+}
+
+static const char *route_method(const RouteTraffic *traffic)
+{
+    return traffic->route ? traffic->route->method : "any";
+}
+
+static const char *route_path(const RouteTraffic *traffic)
+{
+    return traffic->route ? traffic->route->path : "unmatched";
+}
+
+static void write_latency(MetricsText *text, const RouteTraffic *traffic)
+{
+    uint64_t total = 0;
+    for (size_t bucket = 0; bucket <= TRAFFIC_BUCKETS; bucket++)
+        total += traffic->latency[bucket];
+    if (total == 0)
+        return;
+
+    const char *method = route_method(traffic), *path = route_path(traffic);
+    uint64_t within = 0;
+    for (size_t bucket = 0; bucket <= TRAFFIC_BUCKETS; bucket++) {
+        char bound[G_ASCII_DTOSTR_BUF_SIZE] = "+Inf";
+        if (bucket < TRAFFIC_BUCKETS)
+            g_ascii_formatd(bound, sizeof bound, "%g", (double)traffic_bounds_us[bucket] / 1e6);
+        within += traffic->latency[bucket];
+        metrics_part(text, "_bucket", LABELS("method", method, "route", path, "le", bound),
+                     (double)within);
+    }
+    const char *const *labels = LABELS("method", method, "route", path);
+    metrics_part(text, "_sum", labels, (double)traffic->latency_sum_ns / 1e9);
+    metrics_part(text, "_count", labels, (double)total);
+}
+
+/* Routes show up with their first request. */
+static void write_http(MetricsText *text, const Traffic *traffic)
+{
+    metrics_single(text, "zkside_http_connections", "gauge", "Open connections.",
+                   (double)traffic->connections);
+    metrics_single(text, "zkside_http_waiting_callers", "gauge",
+                   "Long polls, event streams and other requests that wait.",
+                   (double)traffic->waiting);
+
+    metrics_family(text, "zkside_http_requests_total", "counter", "Requests answered.");
+    for (size_t i = 0; i < traffic->route_count; i++) {
+        const RouteTraffic *route = &traffic->routes[i];
+        for (size_t digit = 1; digit < G_N_ELEMENTS(route->by_class); digit++) {
+            const char code[] = { (char)('0' + digit), 'x', 'x', '\0' };
+            if (route->by_class[digit] > 0)
+                metrics_sample(
+                    text,
+                    LABELS("method", route_method(route), "route", route_path(route), "code", code),
+                    (double)route->by_class[digit]);
+        }
+    }
+    metrics_family(text, "zkside_http_request_duration_seconds", "histogram",
+                   "Time to answer, without time spent waiting for a change.");
+    for (size_t i = 0; i < traffic->route_count; i++)
+        write_latency(text, &traffic->routes[i]);
+}
+
+static void write_dns(MetricsText *text, const DnsTraffic *traffic)
+{
+    metrics_family(text, "zkside_dns_replies_total", "counter", "DNS replies sent.");
+#define X(outcome, label, code)                                                                    \
+    metrics_sample(text, LABELS("rcode", label), (double)traffic->replies[outcome]);
+    DNS_OUTCOMES(X)
+#undef X
+    metrics_single(text, "zkside_dns_truncated_total", "counter", "DNS replies marked truncated.",
+                   (double)traffic->truncated);
+    metrics_single(text, "zkside_dns_incomplete_total", "counter",
+                   "DNS replies over TCP that had no room for every instance.",
+                   (double)traffic->incomplete);
+}
+
+GString *metrics_render(Agent *agent, const Traffic *traffic)
+{
+    MetricsText text = { .out = g_string_sized_new(8192) };
+    write_process(&text, agent);
+    write_connections(&text, agent);
+    write_catalog(&text, agent);
+    write_local_services(&text, agent);
+    write_http(&text, traffic);
+    if (agent->config->dns_listen[0])
+        write_dns(&text, &agent->dns_traffic);
+    return text.out;
+}

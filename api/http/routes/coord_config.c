@@ -1,0 +1,142 @@
+/* Merged configuration, and single values. */
+#include "coord.h"
+
+#include <zkside/coord_config.h>
+
+/* Without one, a key such as "path" or "ld.preload" would take over the shell that reads it. */
+#define DEFAULT_PREFIX "CONFIG_"
+#define MAX_PREFIX_BYTES 64
+#define PREFIX_CHARACTERS G_CSET_A_2_Z G_CSET_a_2_z G_CSET_DIGITS "_"
+
+enum {
+    FORMAT_JSON,
+    FORMAT_PROPERTIES,
+    FORMAT_ENV
+};
+
+static void reply_properties(Request *request, const Properties *properties, unsigned format,
+                             const char *prefix, bool stale)
+{
+    GString *body = g_string_new(NULL);
+    if (format == FORMAT_PROPERTIES) {
+        properties_append_file(properties, body);
+    } else if (format == FORMAT_ENV) {
+        properties_append_variables(properties, prefix, body);
+    } else {
+        g_string_printf(body, "{\"index\":\"%s\",\"stale\":%s,\"properties\":",
+                        properties_index(properties), stale ? "true" : "false");
+        properties_append_json(properties, body);
+        g_string_append_c(body, '}');
+    }
+    reply_string(request, 200, format == FORMAT_JSON ? MEDIA_JSON : MEDIA_TEXT, body);
+}
+
+void handle_config(Request *request, Agent *agent)
+{
+    static const char *const formats[] = { "json", "properties", "env", NULL };
+    unsigned format = FORMAT_JSON;
+    if (!request_choice(request, "format", formats, &format))
+        return;
+    const char *prefix = request_parameter(request, "prefix");
+    prefix = prefix ? prefix : DEFAULT_PREFIX;
+    if (strlen(prefix) > MAX_PREFIX_BYTES || prefix[strspn(prefix, PREFIX_CHARACTERS)]) {
+        reply_problem(request, ERROR_INVALID,
+                      "prefix: expected at most %d letters, digits and underscores",
+                      MAX_PREFIX_BYTES);
+        return;
+    }
+
+    Notifier *changes = coord_config_changes(agent->coord);
+    int64_t stale;
+    g_autoptr(GError) error = NULL;
+    const Properties *properties =
+        coord_properties(agent->coord, request_subject(request),
+                         request_parameter(request, "profile"), &stale, &error);
+    if (!properties) {
+        refuse_or_await_loading(request, error, changes, NULL);
+        return;
+    }
+    if (request_await_change(request, properties_index(properties), changes, NULL))
+        return;
+    reply_staleness(request, stale);
+    if (!reply_if_unchanged(request, properties_index(properties)))
+        reply_properties(request, properties, format, prefix, stale >= 0);
+}
+
+static void reply_value(Request *request, const CoordReply *reply)
+{
+    g_autofree char *version = g_strdup_printf("%d", reply->version);
+    if (!reply_if_unchanged(request, version))
+        reply_bytes(request, 200, "application/octet-stream", reply->data, reply->length);
+}
+
+static void reply_written(Request *request, const CoordReply *reply)
+{
+    g_autofree char *tag = g_strdup_printf("\"%d\"", reply->version);
+    reply_header(request, "ETag", tag);
+    g_autoptr(cJSON) json = cJSON_CreateObject();
+    cJSON_AddNumberToObject(json, "version", reply->version);
+    reply_json(request, reply->created ? 201 : 200, json);
+}
+
+/* Takes a version with its quotes or without. */
+static bool parse_tag(const char *tag, int32_t *expected)
+{
+    if (g_str_equal(tag, "*")) {
+        *expected = VALUE_PRESENT;
+        return true;
+    }
+    size_t length = strlen(tag);
+    bool quoted = length >= 2 && tag[0] == '"' && tag[length - 1] == '"';
+    g_autofree char *digits = quoted ? g_strndup(tag + 1, length - 2) : g_strdup(tag);
+    guint64 version;
+    if (!g_ascii_string_to_unsigned(digits, 10, 0, INT32_MAX, &version, NULL))
+        return false;
+    *expected = (int32_t)version;
+    return true;
+}
+
+/* A condition that is not understood is refused, since ignoring it could overwrite a value. */
+static bool read_condition(Request *request, bool may_create, int32_t *expected)
+{
+    const char *match = request_header(request, "If-Match");
+    const char *none_match = request_header(request, "If-None-Match");
+    *expected = none_match ? VALUE_ABSENT : VALUE_WHATEVER;
+    if (none_match ? may_create && !match && g_str_equal(none_match, "*")
+                   : !match || parse_tag(match, expected))
+        return true;
+    reply_problem(request, ERROR_INVALID,
+                  "expected If-Match with one version such as \"3\" or with *, or on a PUT "
+                  "If-None-Match: *");
+    return false;
+}
+
+void handle_get_value(Request *request, Agent *agent)
+{
+    Errand *errand = errand_new(request, agent->coord, reply_value);
+    if (errand)
+        coord_get_value(agent->coord, request_subject(request), errand_done, errand);
+}
+
+void handle_put_value(Request *request, Agent *agent)
+{
+    int32_t expected;
+    if (!read_condition(request, true, &expected))
+        return;
+    size_t length;
+    const char *body = request_body(request, &length);
+    Errand *errand = errand_new(request, agent->coord, reply_written);
+    if (errand)
+        coord_set_value(agent->coord, request_subject(request), body, length, expected, errand_done,
+                        errand);
+}
+
+void handle_delete_value(Request *request, Agent *agent)
+{
+    int32_t expected;
+    if (!read_condition(request, false, &expected))
+        return;
+    Errand *errand = errand_new(request, agent->coord, reply_done);
+    if (errand)
+        coord_delete_value(agent->coord, request_subject(request), expected, errand_done, errand);
+}

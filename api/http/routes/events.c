@@ -1,0 +1,281 @@
+/* The event stream. It keeps no backlog of events, only the names of services that have changed
+ * since they were last sent, so a slow reader skips to the present. */
+#include "api/http/server/reply.h"
+#include "api/http/server/waiting.h"
+#include "lookup_query.h"
+#include "routes.h"
+
+#include <string.h>
+
+/* The most of a list that one stream copies at a time; the rest stays shared. */
+#define PIECE_BYTES ((size_t)16 * 1024)
+
+/* A stream of all services remembers each of them. This bounds streams times services. */
+#define MAX_FOLLOWED 1000000
+
+static size_t whole_catalog_streams;
+
+typedef struct {
+    Request *request;
+    Agent *agent;
+    Query query;
+    GPtrArray *names; /* those asked for; empty for all */
+    GPtrArray *subscriptions;
+
+    /* Names are interned, so all streams share them. */
+    GHashTable *sent;   /* name → a hash of the state last sent */
+    GQueue changed;     /* names */
+    GHashTable *queued; /* the same, as a set */
+    bool review_all;
+    size_t until_synced; /* how many of `changed` belong to the first state */
+    GHashTable *put_off; /* names of the first state that wait for their first probes */
+    bool synced, failed;
+
+    GBytes *instances; /* of the event being sent */
+    size_t offset;
+} EventStream;
+
+static GHashTable *name_table_new(void)
+{
+    return g_hash_table_new_full(g_str_hash, g_str_equal, (GDestroyNotify)g_ref_string_release,
+                                 NULL);
+}
+
+static void queue_name(EventStream *events, const char *name)
+{
+    if (g_hash_table_contains(events->queued, name))
+        return;
+    char *copy = g_ref_string_new_intern(name);
+    g_hash_table_add(events->queued, copy);
+    g_queue_push_tail(&events->changed, copy);
+}
+
+static void queue_key(void *name, G_GNUC_UNUSED void *value, void *events)
+{
+    queue_name(events, name);
+}
+
+static void queue_everything(EventStream *events)
+{
+    for (unsigned i = 0; i < events->names->len; i++)
+        queue_name(events, events->names->pdata[i]);
+    if (events->names->len > 0)
+        return;
+    g_autoptr(GPtrArray) services = catalog_list(events->agent->catalog, NULL);
+    for (unsigned i = 0; services && i < services->len; i++)
+        queue_name(events, ((const Service *)services->pdata[i])->name);
+    g_hash_table_foreach(events->sent, queue_key, events);
+    g_hash_table_foreach(events->put_off, queue_key, events);
+}
+
+static void on_change(const char *name, void *data)
+{
+    EventStream *events = data;
+    /* Names come and go without end, so a reader that is far behind gets a review instead. */
+    if (!name || events->changed.length > g_hash_table_size(events->sent) + 1000)
+        events->review_all = true;
+    else
+        queue_name(events, name);
+    request_wake_stream(events->request);
+}
+
+/* `name` is NULL if it is not about one service. */
+static void append_problem(GString *out, const GError *error, const char *name)
+{
+    g_autoptr(cJSON) problem = problem_new(error_code(error), error->message);
+    if (name)
+        json_add_string(problem, "name", name);
+    g_autofree char *text = json_print(problem);
+    g_string_append_printf(out, "event: problem\ndata: %s\n\n", text);
+}
+
+/* Silence would leave the reader trusting its last list. What would refuse a new request ends the
+ * stream; one service that cannot be read does not end a stream of all. */
+static void report_problem(EventStream *events, const char *name, const GError *error, GString *out)
+{
+    events->failed = events->names->len > 0 || error_code(error) == ERROR_INVALID;
+    g_hash_table_remove(events->sent, name);
+    append_problem(out, error, name);
+}
+
+/* Starts an event for the service, unless the reader already has this state. */
+static void begin_event(EventStream *events, char *name, GString *out)
+{
+    Query query = events->query;
+    query.name = name;
+    g_autoptr(GError) error = NULL;
+    Selection *selection = balancer_select(events->agent->balancer, &query, &error);
+    g_hash_table_remove(events->put_off, name);
+    if (!selection) {
+        report_problem(events, name, error, out);
+        return;
+    }
+    /* The end of the wait comes as a change. */
+    if (selection->settling) {
+        if (!events->synced)
+            g_hash_table_add(events->put_off, g_ref_string_acquire(name));
+        return;
+    }
+    bool stale = catalog_staleness(events->agent->catalog, selection->service) >= 0;
+    const char *index = selection->index.text;
+    void *state = GSIZE_TO_POINTER(text_hash(index, strlen(index), stale) | 1);
+    void *before = g_hash_table_lookup(events->sent, name);
+    bool is_gone = events->names->len == 0 && !selection->service->known;
+    bool is_news = before ? before != state : !is_gone;
+    if (is_gone)
+        g_hash_table_remove(events->sent, name);
+    else if (is_news)
+        g_hash_table_insert(events->sent, g_ref_string_acquire(name), state);
+    if (!is_news)
+        return;
+
+    g_string_append(out, "event: service\ndata: ");
+    lookup_append_list_head(out, name, selection, stale);
+    events->instances = g_bytes_ref(selection_json(selection, 0, &events->offset));
+}
+
+static void continue_event(EventStream *events, GString *out)
+{
+    size_t length;
+    const char *bytes = g_bytes_get_data(events->instances, &length);
+    length -= length > 0; /* the last comma */
+    size_t piece = MIN(length - events->offset, PIECE_BYTES);
+    g_string_append_len(out, bytes + events->offset, (gssize)piece);
+    events->offset += piece;
+    if (events->offset == length) {
+        g_string_append(out, LOOKUP_LIST_TAIL "\n");
+        g_clear_pointer(&events->instances, g_bytes_unref);
+    }
+}
+
+static bool fill(GString *out, void *data)
+{
+    EventStream *events = data;
+    g_autoptr(GError) refusal = NULL;
+    if (!events->instances && !request_check_access(events->request, &refusal)) {
+        append_problem(out, refusal, NULL);
+        return false;
+    }
+    int64_t slice_end = loop_slice_end();
+    while (out->len < PIECE_BYTES && !events->failed) {
+        if (events->instances) {
+            continue_event(events, out);
+        } else if (!events->synced && events->until_synced == 0 &&
+                   g_hash_table_size(events->put_off) == 0) {
+            g_string_append(out, "event: synced\ndata: {}\n\n");
+            events->synced = true;
+        } else if (events->changed.length > 0) {
+            g_autoptr(GRefString) name = g_queue_pop_head(&events->changed);
+            g_hash_table_remove(events->queued, name);
+            events->until_synced -= events->until_synced > 0;
+            begin_event(events, name, out);
+        } else if (events->review_all) {
+            events->review_all = false;
+            queue_everything(events);
+        } else {
+            break;
+        }
+        /* A review of services that have not changed is work without output. */
+        if (!events->instances && loop_slice_is_over(slice_end)) {
+            request_wake_stream(events->request);
+            break;
+        }
+    }
+    return !events->failed;
+}
+
+static void event_stream_free(G_GNUC_UNUSED bool stopping, void *data)
+{
+    EventStream *events = data;
+    whole_catalog_streams -= events->names->len == 0;
+    g_ptr_array_unref(events->subscriptions);
+    g_ptr_array_unref(events->names);
+    g_hash_table_unref(events->sent);
+    g_hash_table_unref(events->put_off);
+    g_hash_table_unref(events->queued);
+    g_queue_clear_full(&events->changed, (GDestroyNotify)g_ref_string_release);
+    g_clear_pointer(&events->instances, g_bytes_unref);
+    g_free(events);
+}
+
+/* The names asked for, all loaded; NULL if the request has been dealt with. */
+static GPtrArray *read_names(Request *request, Agent *agent, Query query)
+{
+    g_autoptr(GPtrArray) names = lookup_read_services(request);
+    if (!names)
+        return NULL;
+    /* Starts all on-demand loads before waiting for the first. */
+    for (unsigned i = 0; i < names->len; i++)
+        catalog_find(agent->catalog, names->pdata[i], NULL);
+    for (unsigned i = 0; i < names->len; i++) {
+        query.name = names->pdata[i];
+        if (!lookup_select(request, agent, &query))
+            return NULL;
+    }
+    return g_steal_pointer(&names);
+}
+
+/* Whether every service can be followed. Replies if not. */
+static bool check_whole_catalog(Request *request, Agent *agent, Query query)
+{
+    g_autoptr(GError) error = NULL;
+    if (agent->config->catalog.watch == WATCH_ON_DEMAND) {
+        reply_problem(
+            request, ERROR_INVALID,
+            "this agent watches services on demand (catalog.watch), so name them: service=NAME");
+        return false;
+    }
+    g_autoptr(GPtrArray) services = catalog_list(agent->catalog, &error);
+    query.name = "any";
+    if (!services || !balancer_select(agent->balancer, &query, &error)) {
+        reply_error(request, error);
+        return false;
+    }
+    if (whole_catalog_streams * services->len >= MAX_FOLLOWED) {
+        reply_problem(request, ERROR_LIMIT,
+                      "the agent is at its limit of %zu streams that follow all %u services; name "
+                      "those you need: service=NAME",
+                      whole_catalog_streams, services->len);
+        return false;
+    }
+    return true;
+}
+
+static void get_events(Request *request, Agent *agent)
+{
+    Query query = { .only_looks = true };
+    if (!lookup_read_filters(request, &query))
+        return;
+    g_autoptr(GPtrArray) names = read_names(request, agent, query);
+    if (!names || (names->len == 0 && !check_whole_catalog(request, agent, query)))
+        return;
+
+    EventStream *events = g_new(EventStream, 1);
+    *events = (EventStream){
+        .request = request,
+        .agent = agent,
+        .query = query,
+        .names = g_ptr_array_ref(names),
+        .subscriptions = g_ptr_array_new_with_free_func((GDestroyNotify)subscription_free),
+        .sent = name_table_new(),
+        .put_off = name_table_new(),
+        .queued = g_hash_table_new(g_str_hash, g_str_equal),
+    };
+    for (unsigned i = 0; i < MAX(names->len, 1); i++)
+        g_ptr_array_add(events->subscriptions,
+                        notifier_subscribe(catalog_changes(agent->catalog),
+                                           names->len > 0 ? names->pdata[i] : NULL, on_change,
+                                           events));
+    whole_catalog_streams += names->len == 0;
+    queue_everything(events);
+    events->until_synced = events->changed.length;
+
+    static const StreamHandlers handlers = { .fill = fill, .ended = event_stream_free };
+    if (!request_stream(request, &handlers, events))
+        event_stream_free(false, events);
+}
+
+const Route routes_events[] = {
+    { "GET", "/v1/events", ACCESS_READ, "service+ " LOOKUP_FILTERS " all", get_events },
+    { 0 },
+};

@@ -1,0 +1,178 @@
+/* Lists and picks. */
+#include "api/http/server/reply.h"
+#include "api/http/server/waiting.h"
+#include "lookup_query.h"
+#include "routes.h"
+
+#include <string.h>
+
+/* `failed` excludes as `exclude` does, and has the instance probed. */
+static const char **report_failures(Request *request, Agent *agent, Query *query)
+{
+    const char *const *failed = request_parameters(request, "failed");
+    if (!failed)
+        return NULL;
+    GPtrArray *excluded = g_ptr_array_new_null_terminated(0, NULL, true);
+    for (const char *const *text = query->excluded; text && *text; text++)
+        g_ptr_array_add(excluded, (char *)*text);
+    for (const char *const *text = failed; *text; text++) {
+        g_ptr_array_add(excluded, (char *)*text);
+        if (!request_is_retried(request))
+            balancer_report_failure(agent->balancer, query->name, *text);
+    }
+    const char **list = (const char **)g_ptr_array_free(excluded, false);
+    query->excluded = list;
+    return list;
+}
+
+/* NULL if the request has been dealt with. */
+static Selection *select_for(Request *request, Agent *agent, bool any_zone, const char **name)
+{
+    Query query = { .name = *name = lookup_name(request, request_subject(request)) };
+    if (!query.name || !lookup_read_filters(request, &query))
+        return NULL;
+    if (any_zone)
+        query.zone = "any";
+    G_GNUC_UNUSED g_autofree const char **excluded = report_failures(request, agent, &query);
+    return lookup_select(request, agent, &query);
+}
+
+static void refuse_pick(Request *request, const char *name, const char *reason)
+{
+    static const struct {
+        const char *reason, *explanation;
+    } explanations[] = {
+        { "unknown_name", "is not in the registry; /v1/services lists the names that are" },
+        { "none_healthy", "has no instance that takes traffic; `zkside explain` says why" },
+        { "filtered", "has no healthy instance with this metadata" },
+        { "all_excluded", "has no healthy instance besides those excluded" },
+    };
+    size_t i = 0;
+    while (i + 1 < G_N_ELEMENTS(explanations) && strcmp(explanations[i].reason, reason) != 0)
+        i++;
+    g_autofree char *detail = g_strdup_printf("\"%s\" %s", name, explanations[i].explanation);
+    g_autoptr(cJSON) problem = problem_new(ERROR_NO_INSTANCE, detail);
+    json_add_string(problem, "reason", reason);
+    reply_problem_json(request, problem);
+}
+
+static void get_pick(Request *request, Agent *agent)
+{
+    enum {
+        FORMAT_JSON,
+        FORMAT_TEXT,
+        FORMAT_URI
+    };
+    static const char *const formats[] = { "json", "text", "uri", NULL };
+    unsigned format = FORMAT_JSON;
+    if (!request_choice(request, "format", formats, &format))
+        return;
+    const char *key = request_parameter(request, "key"), *name;
+    if (key && !*key) {
+        reply_problem(request, ERROR_INVALID, "key: got \"\", expected the text to stick by");
+        return;
+    }
+    Selection *selection = select_for(request, agent, key != NULL, &name);
+    if (!selection)
+        return;
+
+    reply_staleness(request, catalog_staleness(agent->catalog, selection->service));
+    const Instance *instance = selection_pick(selection, key);
+    if (!instance) {
+        refuse_pick(request, name, selection->why_empty);
+    } else if (format == FORMAT_JSON) {
+        reply_line(request, MEDIA_JSON, instance_json(instance));
+    } else {
+        g_autofree char *text =
+            format == FORMAT_URI ? instance_uri(instance) : instance_endpoint(instance);
+        reply_line(request, MEDIA_TEXT, text);
+    }
+}
+
+static void get_list(Request *request, Agent *agent)
+{
+    enum {
+        ORDER_ROTATE,
+        ORDER_ID
+    };
+    static const char *const orders[] = { "rotate", "id", NULL };
+    unsigned order = ORDER_ROTATE;
+    if (!request_choice(request, "order", orders, &order))
+        return;
+    const char *name;
+    Selection *selection = select_for(request, agent, false, &name);
+    if (!selection ||
+        request_await_change(request, selection->index.text, catalog_changes(agent->catalog), name))
+        return;
+
+    int64_t staleness = catalog_staleness(agent->catalog, selection->service);
+    reply_staleness(request, staleness);
+    if (reply_if_unchanged(request, selection->index.text))
+        return;
+    g_autoptr(GString) head = g_string_sized_new(256);
+    lookup_append_list_head(head, name, selection, staleness >= 0);
+    size_t offset;
+    GBytes *instances =
+        selection_json(selection, order == ORDER_ID ? 0 : selection_rotate(selection), &offset);
+    reply_rotated(request, head, instances, offset, LOOKUP_LIST_TAIL);
+}
+
+/* Rendered once per state of the catalog, however many callers wait on it. */
+static struct {
+    uint64_t version;
+    GBytes *entries;
+    Index index;
+} overview;
+
+static bool render_overview(Catalog *catalog, GError **error)
+{
+    if (overview.entries && overview.version == catalog_version(catalog) &&
+        catalog_is_ready(catalog))
+        return true;
+    g_autoptr(GPtrArray) services = catalog_list(catalog, error);
+    if (!services)
+        return false;
+    GString *out = g_string_new(NULL);
+    for (unsigned i = 0; i < services->len; i++) {
+        const Service *service = services->pdata[i];
+        g_string_append(out, "{\"name\":");
+        json_append_quoted(out, service->name);
+        char counts[80] = ",\"instances\":null,\"healthy\":null},";
+        if (service->counted)
+            g_snprintf(counts, sizeof counts, ",\"instances\":%zu,\"healthy\":%zu},",
+                       service->count, service->healthy_count);
+        g_string_append(out, counts);
+    }
+    g_clear_pointer(&overview.entries, g_bytes_unref);
+    overview.version = catalog_version(catalog);
+    overview.index = index_from_bytes(out->str, out->len);
+    overview.entries = g_string_free_to_bytes(out);
+    return true;
+}
+
+static void get_services(Request *request, Agent *agent)
+{
+    g_autoptr(GError) error = NULL;
+    if (!render_overview(agent->catalog, &error)) {
+        reply_error(request, error);
+        return;
+    }
+    if (request_await_change(request, overview.index.text, catalog_changes(agent->catalog), NULL))
+        return;
+    int64_t staleness = catalog_staleness(agent->catalog, NULL);
+    reply_staleness(request, staleness);
+    if (reply_if_unchanged(request, overview.index.text))
+        return;
+    g_autoptr(GString) head = g_string_new(NULL);
+    g_string_printf(head, "{\"index\":\"%s\",\"stale\":%s,\"services\":[", overview.index.text,
+                    staleness >= 0 ? "true" : "false");
+    reply_rotated(request, head, overview.entries, 0, LOOKUP_LIST_TAIL);
+}
+
+const Route routes_lookup[] = {
+    { "GET", "/v1/pick/{name}", ACCESS_READ, LOOKUP_FILTERS " failed+ key format", get_pick },
+    { "GET", "/v1/services/{name}", ACCESS_READ, LOOKUP_FILTERS " failed+ all order index wait",
+      get_list },
+    { "GET", "/v1/services", ACCESS_READ, "index wait", get_services },
+    { 0 },
+};

@@ -1,0 +1,67 @@
+#include "lookup_query.h"
+
+#include "api/http/server/reply.h"
+#include "api/http/server/waiting.h"
+
+#include <string.h>
+
+const char *lookup_name(Request *request, const char *text)
+{
+    const char *name = text + (text[0] == '/');
+    g_autoptr(GError) error = NULL;
+    if (instance_check_lookup_name(name, &error))
+        return name;
+    reply_error(request, error);
+    return NULL;
+}
+
+GPtrArray *lookup_read_services(Request *request)
+{
+    g_autoptr(GPtrArray) names = g_ptr_array_new();
+    for (const char *const *text = request_parameters(request, "service"); text && *text; text++) {
+        const char *name = lookup_name(request, *text);
+        if (!name)
+            return NULL;
+        if (!g_ptr_array_find_with_equal_func(names, name, g_str_equal, NULL))
+            g_ptr_array_add(names, (char *)name);
+    }
+    return g_steal_pointer(&names);
+}
+
+bool lookup_read_filters(Request *request, Query *query)
+{
+    query->metadata = request_metadata(request);
+    query->zone = request_parameter(request, "zone");
+    query->excluded = request_parameters(request, "exclude");
+    if (query->zone && !*query->zone) {
+        reply_problem(request, ERROR_INVALID,
+                      "zone: got \"\", expected a zone's name, local or any");
+        return false;
+    }
+    return request_flag(request, "all", &query->all);
+}
+
+Selection *lookup_select(Request *request, Agent *agent, const Query *query)
+{
+    g_autoptr(GError) error = NULL;
+    Selection *selection = balancer_select(agent->balancer, query, &error);
+    bool worth_waiting =
+        selection ? selection->settling
+                  : error_code(error) == ERROR_NOT_READY && catalog_is_loading(agent->catalog);
+    if (worth_waiting &&
+        request_retry(request, catalog_changes(agent->catalog), query->name, CATALOG_LOAD_WAIT_MS))
+        return NULL;
+    if (!selection)
+        reply_error(request, error);
+    return selection;
+}
+
+void lookup_append_list_head(GString *out, const char *name, const Selection *selection, bool stale)
+{
+    g_string_append(out, "{\"name\":");
+    json_append_quoted(out, name);
+    g_string_append(out, ",\"index\":\"");
+    g_string_append(out, selection->index.text);
+    g_string_append(out, stale ? "\",\"stale\":true,\"instances\":["
+                               : "\",\"stale\":false,\"instances\":[");
+}

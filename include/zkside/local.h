@@ -1,0 +1,134 @@
+/* This host's services: what should be in ZooKeeper, and repairing the difference. */
+#pragma once
+
+#include <zkside/catalog.h>
+#include <zkside/health.h>
+
+#define LOCAL_HISTORY_LENGTH 10
+#define LOCAL_MAX_REASON_BYTES 512
+/* How long a restarted agent waits for the holder of an attached service to attach again. */
+#define LOCAL_ATTACH_GRACE_MS 5000
+
+typedef struct LocalServices LocalServices;
+
+/* Takes up the stored registrations, drains and session, starts the checks and connects in the
+ * background. Fails if stored registrations or drains cannot be read. */
+LocalServices *local_new(Config *config, Catalog *catalog, GError **error);
+/* Applies the differences; on failure nothing has changed. */
+bool local_reload(LocalServices *local, Config *config, GError **error);
+
+/* For a stopping agent: removes every node and registers no more. `done` is called once, on a
+ * later turn, when ZooKeeper has confirmed that or a short wait for it is over. */
+void local_withdraw_all(LocalServices *local, Callback done, void *data);
+/* Unless local_withdraw_all() came first, the session and its nodes are left for the next
+ * process. */
+void local_free(LocalServices *local);
+
+/* Enumerator and word. A service is in the first state that applies. */
+#define LOCAL_STATES(X)                                                                            \
+    X(LOCAL_READ_ONLY, "read_only")                                                                \
+    X(LOCAL_STOPPING, "stopping")                                                                  \
+    X(LOCAL_DRAINED, "drained")                                                                    \
+    X(LOCAL_NO_ADDRESS, "no_address")                                                              \
+    X(LOCAL_STARTING, "starting")                                                                  \
+    X(LOCAL_FAILING, "failing")                                                                    \
+    X(LOCAL_FLAPPING, "flapping")                                                                  \
+    X(LOCAL_DISCONNECTED, "disconnected")                                                          \
+    X(LOCAL_CONFLICT, "conflict")     /* another session, or another key, has its node */          \
+    X(LOCAL_NAME_CLASH, "name_clash") /* its name and another nest, which Java cannot read */      \
+    X(LOCAL_REFUSED, "refused")       /* by ZooKeeper: see `refusal` */                            \
+    X(LOCAL_DETACHED, "detached")     /* its holder has not come back since a restart */           \
+    X(LOCAL_REGISTERING, "registering")                                                            \
+    X(LOCAL_REGISTERED, "registered")
+
+typedef enum {
+#define X(state, word) state,
+    LOCAL_STATES(X)
+#undef X
+    LOCAL_STATE_COUNT
+} LocalState;
+
+const char *local_state_name(LocalState state);
+
+typedef struct {
+    int64_t at; /* milliseconds since the epoch */
+    const char *state;
+    char *reason; /* or NULL */
+} StateChange;
+
+typedef struct {
+    char *key;
+    char *name;    /* of the service that had the key when it was drained */
+    char *reason;  /* "" if none was given */
+    int64_t since; /* milliseconds since the epoch */
+} Drain;
+
+/* One service of this host. Valid until the loop's next turn. */
+typedef struct {
+    const ServiceSpec *spec;
+    const Instance *instance; /* what is or would be registered; NULL while there is no address */
+    const Health *health;     /* NULL while there is no address */
+    bool registered;          /* ZooKeeper has our node and the catalog shows it */
+    bool withdrawn;           /* ZooKeeper has confirmed that it has no node of ours */
+    bool attached;            /* it lasts as long as the connection that registered it */
+    LocalState code;
+    const char *state;          /* local_state_name(code) */
+    const char *reason;         /* why it is not registered, else NULL; safe for any caller */
+    const Drain *drain;         /* or NULL */
+    const char *path;           /* of its node, under the chroot; NULL while it has none */
+    int64_t node_owner;         /* the session that has that node; 0 if none, or it is persistent */
+    ZkResult refusal;           /* of the last call, else ZK_OK; ZK_NO_NODE is a missing chroot */
+    const StateChange *history; /* oldest first, ending with the present state */
+    size_t history_length;
+} LocalService;
+
+/* LocalService, sorted by key: those whose key or name is `word`, or for NULL all. The caller frees
+ * the array. */
+GArray *local_list(LocalServices *local, const char *word);
+/* Their keys, sorted, for a walk that spans turns. The caller frees the list. */
+char **local_keys(const LocalServices *local, const char *word);
+/* An unknown key is ERROR_UNKNOWN_SERVICE. */
+bool local_find(LocalServices *local, const char *key, LocalService *service, GError **error);
+/* Whether ZooKeeper has confirmed that no node is left of this key, which may be gone itself. */
+bool local_is_withdrawn(const LocalServices *local, const char *key);
+/* Drains (const Drain) whose service is gone for now, sorted by key. The caller frees the array. */
+GPtrArray *local_unused_drains(const LocalServices *local);
+
+/* Changes that last. They are made in the order of the calls, and each is on disk before it takes
+ * effect: one that fails has changed nothing. `done` is called once, on a later turn. */
+typedef struct LocalChange LocalChange;
+typedef void (*LocalDone)(const GError *error, void *data);
+
+LocalChange *local_register(LocalServices *local, ServiceSpec *spec, LocalDone done, void *data);
+LocalChange *local_deregister(LocalServices *local, const char *key, LocalDone done, void *data);
+/* `reason` may be NULL, which keeps that of an earlier drain. */
+LocalChange *local_drain(LocalServices *local, const char *key, const char *reason, LocalDone done,
+                         void *data);
+LocalChange *local_undrain(LocalServices *local, const char *key, LocalDone done, void *data);
+/* The change goes ahead, but `done` is not called. */
+void local_change_abandon(LocalChange *change);
+
+/* Feeds the service's `ttl` checks. `note` may be NULL. */
+bool local_heartbeat(LocalServices *local, const char *key, bool passed, const char *note,
+                     GError **error);
+
+/* Registers a service for as long as `holder`, any address that identifies the caller, stays. */
+bool local_attach(LocalServices *local, ServiceSpec *spec, const void *holder, GError **error);
+/* False once the service has been deregistered, or a file has taken its key. */
+bool local_is_attached_by(const LocalServices *local, const char *key, const void *holder);
+/* Removes the service at once, or with `keep` leaves it for the next process to attach again. */
+void local_detach(LocalServices *local, const char *key, const void *holder, bool keep);
+
+typedef struct {
+    const char *address; /* advertised; NULL while there is none */
+    const char *address_reason;
+    size_t services, registered;
+    uint64_t repairs;
+    const ZkStatus *connection; /* NULL while none is open */
+} LocalStatus;
+
+LocalStatus local_status(const LocalServices *local);
+/* The topic is a service's key. */
+Notifier *local_changes(LocalServices *local);
+/* Changes with every notice. It starts at random, so one process's does not pass for another's. */
+uint64_t local_version(const LocalServices *local);
