@@ -1,10 +1,7 @@
 #include <zkside/base/error.h>
 
-static const struct {
-    const char *name;
-    unsigned status;
-} codes[] = {
-#define X(code, name, status) [code] = { name, status },
+static const char *const names[] = {
+#define X(code, name) [code] = (name),
     ERROR_CODES(X)
 #undef X
 };
@@ -32,10 +29,5 @@ ErrorCode error_code(const GError *error)
 
 const char *error_code_name(ErrorCode code)
 {
-    return codes[code].name;
-}
-
-unsigned error_code_status(ErrorCode code)
-{
-    return codes[code].status;
+    return names[code];
 }

@@ -211,7 +211,7 @@ static void explain_stranger(const Exchange *exchange, GError **error)
 
 static ErrorCode code_named(const char *text)
 {
-#define X(code, name, status) code,
+#define X(code, name) code,
     static const ErrorCode codes[] = { ERROR_CODES(X) };
 #undef X
     for (size_t i = 0; i < G_N_ELEMENTS(codes); i++)

@@ -6,7 +6,6 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#define MEDIA_PROBLEM "application/problem+json"
 /* Up to here, copying into one buffer is cheaper than the extra send that scattered parts cost. */
 #define LARGEST_COPIED ((size_t)32 * 1024)
 
@@ -148,18 +147,6 @@ void reply_json(Request *request, unsigned status, const cJSON *json)
     reply_document(request, status, MEDIA_JSON, json);
 }
 
-cJSON *problem_new(ErrorCode code, const char *detail)
-{
-    unsigned status = error_code_status(code);
-    cJSON *problem = cJSON_CreateObject();
-    json_add_string(problem, "type", "about:blank");
-    json_add_string(problem, "title", MHD_get_reason_phrase_for(status));
-    cJSON_AddNumberToObject(problem, "status", status);
-    json_add_string(problem, "code", error_code_name(code));
-    json_add_string(problem, "detail", detail);
-    return problem;
-}
-
 void reply_problem_json(Request *request, const cJSON *problem)
 {
     unsigned status = (unsigned)json_get_integer(problem, "status", MHD_HTTP_INTERNAL_SERVER_ERROR);
@@ -183,7 +170,7 @@ void reply_error(Request *request, const GError *error)
 
 void reply_raw_problem(int fd, ErrorCode code, const char *detail)
 {
-    unsigned status = error_code_status(code);
+    unsigned status = problem_status(code);
     g_autoptr(cJSON) problem = problem_new(code, detail);
     g_autofree char *body = json_print(problem);
     g_autofree char *answer =

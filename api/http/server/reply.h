@@ -1,6 +1,7 @@
 /* Answers to a request. The first one counts; any later one is ignored. */
 #pragma once
 
+#include "api/http/render/problem.h"
 #include "request.h"
 
 #define MEDIA_JSON "application/json"
@@ -31,6 +32,5 @@ void reply_empty(Request *request, unsigned status);
 /* An RFC 9457 problem document. The detail names the cause and the fix. */
 void reply_problem(Request *request, ErrorCode code, const char *format, ...) G_GNUC_PRINTF(3, 4);
 void reply_error(Request *request, const GError *error);
-/* For a problem with more members: add them, then pass it to reply_problem_json(). */
-cJSON *problem_new(ErrorCode code, const char *detail);
+/* For a problem_new() with more members. */
 void reply_problem_json(Request *request, const cJSON *problem);

@@ -4,34 +4,34 @@
 #include <glib.h>
 #include <stdbool.h>
 
-/* Enumerator, stable name, HTTP status. */
+/* Enumerator and stable name. */
 #define ERROR_CODES(X)                                                                             \
-    X(ERROR_INVALID, "invalid_request", 400)                                                       \
-    X(ERROR_UNKNOWN_PARAMETER, "unknown_parameter", 400)                                           \
-    X(ERROR_UNAUTHENTICATED, "unauthenticated", 401)                                               \
-    X(ERROR_FORBIDDEN, "forbidden", 403)                                                           \
-    X(ERROR_READ_ONLY, "read_only", 403)                                                           \
-    X(ERROR_NOT_AUTHORISED, "not_authorised", 403)                                                 \
-    X(ERROR_NOT_FOUND, "not_found", 404)                                                           \
-    X(ERROR_UNKNOWN_SERVICE, "unknown_service", 404)                                               \
-    X(ERROR_METHOD_NOT_ALLOWED, "method_not_allowed", 405)                                         \
-    X(ERROR_TOO_SLOW, "request_timeout", 408)                                                      \
-    X(ERROR_CONFLICT, "conflict", 409)                                                             \
-    X(ERROR_BUSY, "busy", 409)                                                                     \
-    X(ERROR_LEASE_LOST, "lease_lost", 410)                                                         \
-    X(ERROR_VERSION_MISMATCH, "version_mismatch", 412)                                             \
-    X(ERROR_TOO_LARGE, "too_large", 413)                                                           \
-    X(ERROR_CONFIG, "invalid_config", 422)                                                         \
-    X(ERROR_LIMIT, "limit_reached", 429)                                                           \
-    X(ERROR_FAILED, "failed", 500)                                                                 \
-    X(ERROR_NOT_READY, "not_ready", 503)                                                           \
-    X(ERROR_NO_INSTANCE, "no_instance", 503)                                                       \
-    X(ERROR_UNAVAILABLE, "unavailable", 503)                                                       \
-    X(ERROR_OUTCOME_UNKNOWN, "outcome_unknown", 504)                                               \
-    X(ERROR_STORAGE, "storage_failed", 507)
+    X(ERROR_INVALID, "invalid_request")                                                            \
+    X(ERROR_UNKNOWN_PARAMETER, "unknown_parameter")                                                \
+    X(ERROR_UNAUTHENTICATED, "unauthenticated")                                                    \
+    X(ERROR_FORBIDDEN, "forbidden")                                                                \
+    X(ERROR_READ_ONLY, "read_only")                                                                \
+    X(ERROR_NOT_AUTHORISED, "not_authorised")                                                      \
+    X(ERROR_NOT_FOUND, "not_found")                                                                \
+    X(ERROR_UNKNOWN_SERVICE, "unknown_service")                                                    \
+    X(ERROR_METHOD_NOT_ALLOWED, "method_not_allowed")                                              \
+    X(ERROR_TOO_SLOW, "request_timeout")                                                           \
+    X(ERROR_CONFLICT, "conflict")                                                                  \
+    X(ERROR_BUSY, "busy")                                                                          \
+    X(ERROR_LEASE_LOST, "lease_lost")                                                              \
+    X(ERROR_VERSION_MISMATCH, "version_mismatch")                                                  \
+    X(ERROR_TOO_LARGE, "too_large")                                                                \
+    X(ERROR_CONFIG, "invalid_config")                                                              \
+    X(ERROR_LIMIT, "limit_reached")                                                                \
+    X(ERROR_FAILED, "failed")                                                                      \
+    X(ERROR_NOT_READY, "not_ready")                                                                \
+    X(ERROR_NO_INSTANCE, "no_instance")                                                            \
+    X(ERROR_UNAVAILABLE, "unavailable")                                                            \
+    X(ERROR_OUTCOME_UNKNOWN, "outcome_unknown")                                                    \
+    X(ERROR_STORAGE, "storage_failed")
 
 typedef enum {
-#define X(code, name, status) code,
+#define X(code, name) code,
     ERROR_CODES(X)
 #undef X
 } ErrorCode;
@@ -45,4 +45,3 @@ bool error_set(GError **error, ErrorCode code, const char *format, ...) G_GNUC_P
 /* An error of another domain, such as GLib's, counts as ERROR_FAILED. */
 ErrorCode error_code(const GError *error);
 const char *error_code_name(ErrorCode code);
-unsigned error_code_status(ErrorCode code);

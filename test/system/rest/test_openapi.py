@@ -26,7 +26,7 @@ def test_the_description_is_served(agent):
 
 
 def test_it_has_exactly_the_routes_of_the_table_with_their_access():
-    sources = "".join(path.read_text() for path in (REPOSITORY / "api/http").glob("routes_*.c"))
+    sources = "".join(path.read_text() for path in (REPOSITORY / "api/http").glob("routes/*.c"))
     table = {(verb, path, access == "TRUSTED") for verb, path, access in ROUTE_ROW.findall(sources)}
     assert {(verb, path, trusted) for verb, path, _, trusted in described()} == table
 
