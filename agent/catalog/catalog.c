@@ -10,12 +10,18 @@ static void forget_strangers(void *data)
     g_ptr_array_set_size(catalog->strangers, 0);
 }
 
-Catalog *catalog_new(const Config *config)
+static void on_freshness_changed(void *data)
+{
+    Catalog *catalog = data;
+    notifier_publish(catalog->notifier, NULL);
+}
+
+Catalog *catalog_new(const Config *config, Ensemble *ensemble)
 {
     Catalog *catalog = g_new(Catalog, 1);
     *catalog = (Catalog){
-        .zk = zk_new(&config->zookeeper,
-                     &(ZkOptions){ .purpose = "watching", .watches_are_many = true }),
+        .ensemble = ensemble,
+        .zk = ensemble_session(ensemble, PURPOSE_WATCHING),
         .notifier = notifier_new(),
         .root = g_strdup(config->zookeeper.root),
         .grace = config->catalog.grace,
@@ -23,8 +29,8 @@ Catalog *catalog_new(const Config *config)
         .refused = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
         .strangers = g_ptr_array_new_with_free_func((GDestroyNotify)entry_free),
         .next_turn = timer_new(forget_strangers, catalog),
-        .confirmed_at = loop_now(),
     };
+    catalog->freshness = freshness_new(catalog->zk, on_freshness_changed, catalog);
     catalog->keeper = keeper_new(catalog, config);
     /* Before the mirror starts listening, so that the names arrive before it is in sync. */
     if (config->catalog.watch == WATCH_ON_DEMAND)
@@ -41,7 +47,8 @@ void catalog_free(Catalog *catalog)
     if (!catalog)
         return;
     keeper_free(catalog->keeper);
-    zk_free(catalog->zk, ZK_CLOSE_SESSION);
+    ensemble_close(catalog->ensemble, PURPOSE_WATCHING, ZK_CLOSE_SESSION);
+    freshness_free(catalog->freshness);
     mirror_free(catalog->mirror);
     g_clear_pointer(&catalog->demand, demand_free);
     g_hash_table_unref(catalog->entries);
@@ -146,7 +153,7 @@ int64_t catalog_staleness(const Catalog *catalog, const Service *service)
 {
     if (service && service->held_count > 0)
         return (loop_now() - ((const Entry *)service)->roster.stale_since) / 1000;
-    return catalog->in_sync ? -1 : (loop_now() - catalog->confirmed_at) / 1000;
+    return freshness_stale_seconds(catalog->freshness);
 }
 
 Notifier *catalog_changes(Catalog *catalog)
@@ -220,9 +227,4 @@ CatalogStatus catalog_status(const Catalog *catalog)
     status.changes = catalog->changes;
     status.snapshot_problem = keeper_problem(catalog->keeper);
     return status;
-}
-
-Zk *catalog_connection(Catalog *catalog)
-{
-    return catalog->zk;
 }

@@ -13,7 +13,7 @@ Entry *entry_new(Catalog *catalog, const char *name)
     entry->catalog = catalog;
     roster_init(&entry->roster);
     if (!catalog->in_sync)
-        roster_begin_gap(&entry->roster, catalog->confirmed_at);
+        roster_begin_gap(&entry->roster, freshness_confirmed_at(catalog->freshness));
     return entry;
 }
 

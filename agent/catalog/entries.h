@@ -33,7 +33,9 @@ typedef struct {
 } Entry;
 
 struct Catalog {
+    Ensemble *ensemble;
     Zk *zk;
+    Freshness *freshness;
     Mirror *mirror;
     Demand *demand; /* NULL when everything is watched */
     Keeper *keeper;
@@ -48,9 +50,8 @@ struct Catalog {
     uint64_t last_version, changes;
     CatalogStatus totals; /* its counts only */
 
-    bool loaded;          /* the names are known, from ZooKeeper or the snapshot */
-    bool in_sync;         /* connected, and everything has been read */
-    int64_t confirmed_at; /* when it last was */
+    bool loaded;  /* the names are known, from ZooKeeper or the snapshot */
+    bool in_sync; /* connected, and everything has been read */
     bool last_put_was_instance;
     LogLimit fault_log, hold_log;
 };

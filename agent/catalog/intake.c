@@ -189,6 +189,7 @@ static void on_synced(void *data)
     if (catalog->in_sync)
         return;
     catalog->in_sync = true;
+    freshness_catch_up(catalog->freshness);
     catalog->loaded |= !catalog->demand;
     entries_each(catalog, end_gap, NULL);
     notifier_publish(catalog->notifier, NULL);
@@ -198,7 +199,7 @@ static void on_synced(void *data)
 
 static void begin_gap(Entry *entry, G_GNUC_UNUSED void *data)
 {
-    roster_begin_gap(&entry->roster, entry->catalog->confirmed_at);
+    roster_begin_gap(&entry->roster, freshness_confirmed_at(entry->catalog->freshness));
 }
 
 static void on_event(ZkEvent event, G_GNUC_UNUSED const char *path, void *data)
@@ -207,9 +208,7 @@ static void on_event(ZkEvent event, G_GNUC_UNUSED const char *path, void *data)
     if (event != ZK_EVENT_DISCONNECTED || !catalog->in_sync)
         return;
     catalog->in_sync = false;
-    catalog->confirmed_at = loop_now();
     entries_each(catalog, begin_gap, NULL);
-    notifier_publish(catalog->notifier, NULL);
     keeper_note_change(catalog->keeper);
 }
 

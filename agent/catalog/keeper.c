@@ -37,7 +37,7 @@ static void *capture(void *owner)
 {
     Keeper *keeper = owner;
     Catalog *catalog = keeper->catalog;
-    int64_t confirmed_at = catalog->in_sync ? loop_now() : catalog->confirmed_at;
+    int64_t confirmed_at = freshness_confirmed_at(catalog->freshness);
     Snapshot *snapshot = snapshot_new(keeper->source, MAX(confirmed_at + epoch_offset(), 0));
 
     size_t instances = 0;
@@ -146,7 +146,8 @@ static void restore_service(Catalog *catalog, const SnapshotService *service)
     if (service->instances &&
         (!catalog->demand || demand_ask(catalog->demand, service->name, NULL))) {
         entry->restored = true;
-        roster_restore(&entry->roster, service->instances, catalog->confirmed_at);
+        roster_restore(&entry->roster, service->instances,
+                       freshness_confirmed_at(catalog->freshness));
     }
     entry_show(entry, true);
 }
@@ -165,7 +166,7 @@ void keeper_restore(Keeper *keeper)
         return;
     }
     catalog->loaded = true;
-    catalog->confirmed_at = MIN(snapshot->confirmed_at - epoch_offset(), loop_now());
+    freshness_restore(catalog->freshness, MIN(snapshot->confirmed_at - epoch_offset(), loop_now()));
     keeper->restoring = true;
     for (unsigned i = 0; i < snapshot->services->len; i++)
         restore_service(catalog, &g_array_index(snapshot->services, SnapshotService, i));

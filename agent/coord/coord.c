@@ -5,13 +5,13 @@
 #define MAX_PATH_BYTES 255
 #define MAX_PATH_LEVELS 8
 
-Coord *coord_new(Config *config)
+Coord *coord_new(Config *config, Ensemble *ensemble)
 {
     Coord *coord = g_new(Coord, 1);
     *coord = (Coord){
         .config = config_ref(config),
-        .owner = session_new(&config->zookeeper, SESSION_OWNER, leases_notice, coord),
-        .observer = session_new(&config->zookeeper, SESSION_OBSERVER, elections_notice, coord),
+        .owner = session_new(ensemble, SESSION_OWNER, leases_notice, coord),
+        .observer = session_new(ensemble, SESSION_OBSERVER, elections_notice, coord),
         .leases = g_hash_table_new(g_str_hash, g_str_equal),
         .lines = g_hash_table_new(g_str_hash, g_str_equal),
         .queues = g_hash_table_new(g_str_hash, g_str_equal),
@@ -41,6 +41,7 @@ void coord_free(Coord *coord)
     g_hash_table_unref(coord->joined);
     g_hash_table_unref(coord->counters);
     g_hash_table_unref(coord->elections);
+    g_clear_pointer(&coord->election_freshness, freshness_free);
     notifier_free(coord->election_changes);
     session_free(coord->owner);
     session_free(coord->observer);

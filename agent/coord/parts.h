@@ -20,6 +20,7 @@ struct Coord {
     GHashTable *counters;       /* path to Counter */
     GHashTable *elections;      /* path to Election */
     Notifier *election_changes;
+    Freshness *election_freshness; /* NULL until first used */
     ConfigTree *config_tree;
 };
 

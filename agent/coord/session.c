@@ -2,12 +2,10 @@
 
 #include <zkside/base/loop.h>
 
-/* An eighth of what a server accepts in one packet. */
-#define MAX_WATCH_BYTES (128 * 1024)
 #define RECOVERY_DELAY 100
 
 struct Session {
-    const ZooKeeperConfig *config;
+    Ensemble *ensemble;
     SessionRole role;
     SessionListener listener;
     void *data;
@@ -24,8 +22,6 @@ struct Session {
     Timer *next_contact;
     int64_t horizon;       /* by the writes that were committed */
     int64_t hoped_horizon; /* by the latest proof that was sent */
-    GHashTable *watches;   /* paths */
-    size_t watch_bytes;
 };
 
 typedef struct {
@@ -40,6 +36,11 @@ typedef struct {
     Session *session;
     int64_t sent_at;
 } Sending;
+
+static Purpose purpose_of(const Session *session)
+{
+    return session->role == SESSION_OWNER ? PURPOSE_COORDINATION : PURPOSE_CONFIGURATION;
+}
 
 static void waiter_end(void *data)
 {
@@ -133,7 +134,7 @@ static void note_expiry(Session *session)
 
 static void start_afresh(Session *session)
 {
-    zk_free(session->zk, ZK_CLOSE_SESSION);
+    ensemble_close(session->ensemble, purpose_of(session), ZK_CLOSE_SESSION);
     session->zk = NULL;
     session->suspect = false;
     note_expiry(session);
@@ -159,7 +160,6 @@ static void on_event(ZkEvent event, const char *path, void *data)
 {
     Session *session = data;
     if (path) {
-        session_forget_watch(session, path);
         session->listener(SESSION_WOKEN, path, session->data);
         return;
     }
@@ -173,8 +173,6 @@ static void on_event(ZkEvent event, const char *path, void *data)
          * that we deleted have returned with it, and would block their lines for ever. */
         session->suspect = session->id && session->role == SESSION_OWNER;
         session->id = zk_session(session->zk).id;
-        g_hash_table_remove_all(session->watches);
-        session->watch_bytes = 0;
     }
     if (session->role == SESSION_OWNER)
         make_contact(session);
@@ -184,18 +182,16 @@ static void on_event(ZkEvent event, const char *path, void *data)
         recover(session);
 }
 
-Session *session_new(const ZooKeeperConfig *config, SessionRole role, SessionListener listener,
-                     void *data)
+Session *session_new(Ensemble *ensemble, SessionRole role, SessionListener listener, void *data)
 {
     Session *session = g_new(Session, 1);
     *session = (Session){
-        .config = config,
+        .ensemble = ensemble,
         .role = role,
         .listener = listener,
         .data = data,
         .recovery = timer_new(recover, session),
         .next_contact = timer_new(make_contact, session),
-        .watches = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
     };
     return session;
 }
@@ -204,8 +200,7 @@ void session_close(Session *session, ZkCloseMode close_mode)
 {
     session->closed = true;
     session->ready = false;
-    if (session->zk)
-        zk_free(session->zk, close_mode);
+    ensemble_close(session->ensemble, purpose_of(session), close_mode);
     session->zk = NULL;
     while (session->waiters.head)
         waiter_end(session->waiters.head->data);
@@ -215,7 +210,6 @@ void session_free(Session *session)
 {
     timer_free(session->recovery);
     timer_free(session->next_contact);
-    g_hash_table_unref(session->watches);
     g_free(session);
 }
 
@@ -223,12 +217,7 @@ Zk *session_zk(Session *session)
 {
     if (!session->zk && !session->closed) {
         /* Never resumed: a new process knows nothing of the promises that the old one made. */
-        bool owner = session->role == SESSION_OWNER;
-        ZkOptions options = {
-            .purpose = owner ? "coordination" : "configuration and elections",
-            .watches_are_many = !owner,
-        };
-        session->zk = zk_new(session->config, &options);
+        session->zk = ensemble_session(session->ensemble, purpose_of(session));
         session->unready_since = loop_now();
         zk_listen(session->zk, on_event, session);
     }
@@ -239,11 +228,6 @@ bool session_is_ready(Session *session)
 {
     session_zk(session);
     return session->ready;
-}
-
-int64_t session_stale_seconds(const Session *session)
-{
-    return session->ready ? -1 : (loop_now() - session->unready_since) / SECONDS(1);
 }
 
 int64_t session_deadline(Session *session)
@@ -317,31 +301,4 @@ void session_freshen(Session *session, int64_t ttl)
     terms.horizon = MAX(terms.horizon, session->hoped_horizon);
     if (!promise_is_fresh(terms))
         prove(session);
-}
-
-static size_t watch_size(const Session *session, const char *path)
-{
-    return sizeof(int32_t) + strlen(session->config->chroot) + strlen(path);
-}
-
-bool session_can_watch(const Session *session, const char *path)
-{
-    return session->watch_bytes + watch_size(session, path) <= MAX_WATCH_BYTES;
-}
-
-bool session_is_watching(const Session *session, const char *path)
-{
-    return g_hash_table_contains(session->watches, path);
-}
-
-void session_note_watch(Session *session, const char *path)
-{
-    if (g_hash_table_add(session->watches, g_strdup(path)))
-        session->watch_bytes += watch_size(session, path);
-}
-
-void session_forget_watch(Session *session, const char *path)
-{
-    if (g_hash_table_remove(session->watches, path))
-        session->watch_bytes -= watch_size(session, path);
 }

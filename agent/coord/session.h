@@ -1,5 +1,5 @@
 /* A ZooKeeper connection that is opened when it is first needed, and what is known of its session:
- * whether calls can be made now, how long it surely lives, and which watches it has set. */
+ * whether calls can be made now, and how long it surely lives. */
 #pragma once
 
 #include "agent/coord/lease/promise.h"
@@ -23,9 +23,7 @@ typedef enum {
 
 typedef void (*SessionListener)(SessionEvent event, const char *path, void *data);
 
-/* Borrows `config`. */
-Session *session_new(const ZooKeeperConfig *config, SessionRole role, SessionListener listener,
-                     void *data);
+Session *session_new(Ensemble *ensemble, SessionRole role, SessionListener listener, void *data);
 /* Ends every outstanding call and wait. The session is never ready again. */
 void session_close(Session *session, ZkCloseMode close_mode);
 void session_free(Session *session);
@@ -33,8 +31,6 @@ void session_free(Session *session);
 /* Starts connecting, if this is the first use. */
 Zk *session_zk(Session *session);
 bool session_is_ready(Session *session);
-/* How long it has not been ready; negative while it is. */
-int64_t session_stale_seconds(const Session *session);
 /* When a call that starts now should give up on ZooKeeper: at once, late in an outage. */
 int64_t session_deadline(Session *session);
 /* Why it is not ready. The caller frees it. */
@@ -53,10 +49,3 @@ void session_note_commit(Session *session, int64_t sent_at);
 PromiseTerms session_terms(const Session *session, int64_t ttl);
 /* Commits a write unless one is recent. It is done when the next call's reply arrives. */
 void session_freshen(Session *session, int64_t ttl);
-
-/* A handle sends all its watches in one packet when it reconnects. One that is too large is
- * refused for ever, while the attempts keep the session and its locks alive. */
-bool session_can_watch(const Session *session, const char *path);
-bool session_is_watching(const Session *session, const char *path);
-void session_note_watch(Session *session, const char *path);
-void session_forget_watch(Session *session, const char *path);

@@ -42,12 +42,13 @@ Agent *agent_new(const ConfigSources *sources, Config *config, GError **error)
         .askers = g_array_new(false, false, sizeof(Asker)),
     };
     g_autoptr(Agent) agent = &daemon->agent;
-    agent->catalog = catalog_new(config);
-    agent->local = local_new(config, agent->catalog, error);
+    agent->ensemble = ensemble_new(config);
+    agent->catalog = catalog_new(config, agent->ensemble);
+    agent->local = local_new(config, agent->ensemble, agent->catalog, error);
     if (!agent->local)
         return NULL;
     agent->balancer = balancer_new(agent->catalog, config);
-    agent->coord = coord_new(config);
+    agent->coord = coord_new(config, agent->ensemble);
     return g_steal_pointer(&agent);
 }
 
@@ -79,6 +80,7 @@ void agent_free(Agent *agent)
     g_clear_pointer(&agent->balancer, balancer_free);
     g_clear_pointer(&agent->local, local_free);
     catalog_free(agent->catalog);
+    ensemble_free(agent->ensemble);
     config_unref(agent->config);
     close(daemon->state_lock);
     g_free(daemon);

@@ -31,7 +31,7 @@ static void on_surveyed(const GError *error, void *data)
 
 DoctorJob *doctor_job_new(Agent *agent, DoctorDone done, void *data, GError **error)
 {
-    Zk *zk = catalog_connection(agent->catalog);
+    Zk *zk = ensemble_session(agent->ensemble, PURPOSE_WATCHING);
     const char *root = agent->config->zookeeper.root;
     DoctorJob *job = g_new(DoctorJob, 1);
     *job = (DoctorJob){ .doctor = doctor_new(root, has_remote_server(zk)),

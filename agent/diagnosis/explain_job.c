@@ -150,8 +150,8 @@ ExplainJob *explain_job_new(Agent *agent, const char *subject, Callback ready, v
     }
     const char *root = agent->config->zookeeper.root;
     job->doctor = doctor_new(root, false);
-    job->survey = survey_start(catalog_connection(agent->catalog), root, job->name, job->doctor,
-                               on_surveyed, job, &job->survey_error);
+    job->survey = survey_start(ensemble_session(agent->ensemble, PURPOSE_WATCHING), root, job->name,
+                               job->doctor, on_surveyed, job, &job->survey_error);
     job->pending += job->survey != NULL;
     return job;
 }
@@ -253,7 +253,7 @@ static size_t add_lookup(cJSON *steps, const ExplainJob *job, bool is_local)
     LookupFacts facts = {
         .name = job->name,
         .config = &agent->config->zookeeper,
-        .connection = zk_status(catalog_connection(agent->catalog)),
+        .connection = ensemble_status(agent->ensemble, PURPOSE_WATCHING),
         .staleness = catalog_staleness(agent->catalog, service),
         .service = service,
         .error = error,

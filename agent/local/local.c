@@ -103,7 +103,7 @@ static void start_members(LocalServices *local, const GPtrArray *stored)
     }
 }
 
-LocalServices *local_new(Config *config, Catalog *catalog, GError **error)
+LocalServices *local_new(Config *config, Ensemble *ensemble, Catalog *catalog, GError **error)
 {
     g_autoptr(GPtrArray) stored =
         g_ptr_array_new_with_free_func((GDestroyNotify)service_spec_unref);
@@ -133,10 +133,11 @@ LocalServices *local_new(Config *config, Catalog *catalog, GError **error)
         Drain *drain = g_ptr_array_steal_index_fast(drains, 0);
         g_hash_table_replace(local->drains, drain->key, drain);
     }
-    local->host = host_address_new(config, handover_address(local->handover),
-                                   catalog_connection(catalog), on_address_changed, local);
+    local->host =
+        host_address_new(config, handover_address(local->handover),
+                         ensemble_session(ensemble, PURPOSE_WATCHING), on_address_changed, local);
     local->writer =
-        writer_new(&config->zookeeper, catalog, local->handover, on_node_changed, local);
+        writer_new(&config->zookeeper, ensemble, catalog, local->handover, on_node_changed, local);
     start_members(local, stored);
     return local;
 }

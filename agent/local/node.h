@@ -8,6 +8,7 @@
 
 struct Writer {
     const ZooKeeperConfig *config;
+    Ensemble *ensemble;
     Catalog *catalog;
     Handover *handover;
     Zk *zk; /* NULL until there is a node */

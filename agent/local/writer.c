@@ -139,9 +139,8 @@ static void connect_once(Writer *writer)
 {
     if (writer->zk)
         return;
-    const ZkOptions options = { .purpose = "registration",
-                                .resume = handover_session(writer->handover) };
-    writer->zk = zk_new(writer->config, &options);
+    writer->zk =
+        ensemble_resume(writer->ensemble, PURPOSE_REGISTRATION, handover_session(writer->handover));
     writer->nesting = nesting_new(writer->zk, writer->config->root, on_name_surveyed, writer);
     zk_listen(writer->zk, on_event, writer);
 }
@@ -258,12 +257,13 @@ static void on_retired_found(const char *path, void *data)
     remove_unless_claimed(writer, id, name, id);
 }
 
-Writer *writer_new(const ZooKeeperConfig *config, Catalog *catalog, Handover *handover,
-                   WriterNotice notice, void *data)
+Writer *writer_new(const ZooKeeperConfig *config, Ensemble *ensemble, Catalog *catalog,
+                   Handover *handover, WriterNotice notice, void *data)
 {
     Writer *writer = g_new(Writer, 1);
     *writer = (Writer){
         .config = config,
+        .ensemble = ensemble,
         .catalog = catalog,
         .handover = handover,
         .nodes = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, node_free),
@@ -294,8 +294,7 @@ void writer_free(Writer *writer, ZkCloseMode close_mode)
 {
     if (!writer)
         return;
-    if (writer->zk)
-        zk_free(writer->zk, close_mode);
+    ensemble_close(writer->ensemble, PURPOSE_REGISTRATION, close_mode);
     if (close_mode == ZK_CLOSE_SESSION) {
         handover_set_session(writer->handover, (ZkSession){ 0 });
         retired_forget_all(writer->retired);
@@ -334,7 +333,7 @@ NodeStatus writer_node_status(const Node *node)
 
 const ZkStatus *writer_connection(const Writer *writer)
 {
-    return writer->zk ? zk_status(writer->zk) : NULL;
+    return ensemble_status(writer->ensemble, PURPOSE_REGISTRATION);
 }
 
 uint64_t writer_repairs(const Writer *writer)

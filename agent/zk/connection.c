@@ -18,6 +18,8 @@
 #define LONGEST_RETRY_MS SECONDS(3)
 /* Every host loses its server at the same moment, and each will read the whole tree again. */
 #define REREAD_SPREAD_MS SECONDS(1)
+/* An eighth of what a server accepts in one packet. */
+#define MAX_OWNER_WATCH_BYTES (128 * 1024)
 
 typedef struct {
     ZkListener call;
@@ -152,7 +154,7 @@ static void on_disconnected(Zk *zk)
     note_disconnected(zk);
     if (!zk->proven) {
         timer_ensure(zk->timer, patience(zk));
-    } else if (zk->watches_are_many && !calls_watches_fit(zk->calls)) {
+    } else if (zk->watches_are_many && calls_watch_bytes(zk->calls) > ZK_MAX_REQUEST_BYTES) {
         /* It would be dropped after every handshake, for ever (ZOOKEEPER-706). */
         log_info("ZooKeeper (%s): too many watches to send again; reading everything afresh",
                  zk->purpose);
@@ -219,7 +221,7 @@ static void on_state(HandleState state, void *data)
 static void on_watch(ZkEvent event, const char *path, void *data)
 {
     Zk *zk = data;
-    calls_note_fired_watch(zk->calls, path);
+    calls_note_fired_watch(zk->calls, event, path);
     if (zk->status.connected) {
         emit(zk, event, path);
         return;
@@ -354,6 +356,16 @@ ZkSession zk_session(const Zk *zk)
 const GArray *zk_server_addresses(const Zk *zk)
 {
     return servers_addresses(zk->servers);
+}
+
+bool zk_is_watching(const Zk *zk, const char *path)
+{
+    return calls_is_watching(zk->calls, path);
+}
+
+bool zk_can_watch(const Zk *zk, const char *path)
+{
+    return calls_watch_bytes(zk->calls) + strlen(path) <= MAX_OWNER_WATCH_BYTES;
 }
 
 Calls *zk_calls(Zk *zk)

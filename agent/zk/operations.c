@@ -114,9 +114,10 @@ static void on_parent_created(const ZkReply *reply, void *data)
 static void create_parents(Creation *creation)
 {
     const char *path = creation->request.path;
+    unsigned flags = creation->request.flags & ZK_WITH_PARENTS ? ZK_CONTAINER : ZK_PERSISTENT;
     for (const char *slash = path; (slash = strchr(slash + 1, '/'));) {
         g_autofree char *parent = g_strndup(path, (size_t)(slash - path));
-        zk_create(creation->zk, parent, NULL, 0, ZK_CONTAINER, on_parent_created, creation);
+        zk_create(creation->zk, parent, NULL, 0, flags, on_parent_created, creation);
     }
 }
 
@@ -145,7 +146,7 @@ void zk_create(Zk *zk, const char *path, const void *bytes, size_t length, unsig
     Request request = {
         .kind = REQUEST_CREATE, .path = path, .bytes = bytes, .length = length, .flags = flags
     };
-    if (!(flags & ZK_WITH_PARENTS)) {
+    if (!(flags & (ZK_WITH_PARENTS | ZK_WITH_PERSISTENT_PARENTS))) {
         calls_add(zk_calls(zk), &request, done, data);
         return;
     }

@@ -8,6 +8,7 @@
 
 typedef struct {
     Config *config; /* replaced by a reload */
+    Ensemble *ensemble;
     Catalog *catalog;
     LocalServices *local;
     Balancer *balancer;

@@ -3,8 +3,8 @@
 #pragma once
 
 #include <zkside/base/notifier.h>
+#include <zkside/ensemble.h>
 #include <zkside/instance.h>
-#include <zkside/zk.h>
 
 #define CATALOG_MAX_ON_DEMAND 1000
 #define CATALOG_LOAD_WAIT_MS 1000
@@ -25,7 +25,7 @@ typedef struct {
 } Service;
 
 /* Loads the snapshot, and connects in the background. */
-Catalog *catalog_new(const Config *config);
+Catalog *catalog_new(const Config *config, Ensemble *ensemble);
 void catalog_free(Catalog *catalog);
 
 /* Never an empty list for what is merely not loaded: that is ERROR_NOT_READY, or
@@ -77,5 +77,3 @@ typedef struct {
 /* As CatalogStatus.ready. */
 bool catalog_is_ready(const Catalog *catalog);
 CatalogStatus catalog_status(const Catalog *catalog);
-/* The watching connection, for its status and for one-off reads. */
-Zk *catalog_connection(Catalog *catalog);

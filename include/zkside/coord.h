@@ -6,7 +6,7 @@
 #include <zkside/base/duration.h>
 #include <zkside/base/notifier.h>
 #include <zkside/base/text.h>
-#include <zkside/config.h>
+#include <zkside/ensemble.h>
 
 #define COORD_MAX_LEASES 2000 /* held and waited for */
 #define COORD_MAX_ELECTIONS 256
@@ -24,7 +24,7 @@
 
 typedef struct Coord Coord;
 
-Coord *coord_new(Config *config);
+Coord *coord_new(Config *config, Ensemble *ensemble);
 /* Leaves its session open while a lease's promise runs. Open calls are answered with an error. */
 void coord_free(Coord *coord);
 

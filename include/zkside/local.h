@@ -13,7 +13,7 @@ typedef struct LocalServices LocalServices;
 
 /* Takes up the stored registrations, drains and session, starts the checks and connects in the
  * background. Fails if stored registrations or drains cannot be read. */
-LocalServices *local_new(Config *config, Catalog *catalog, GError **error);
+LocalServices *local_new(Config *config, Ensemble *ensemble, Catalog *catalog, GError **error);
 /* Applies the differences; on failure nothing has changed. */
 bool local_reload(LocalServices *local, Config *config, GError **error);
 

@@ -122,6 +122,9 @@ typedef enum {
     /* Missing parents are made as open containers, also when one is reaped on the way. The reply
      * may then come after those of later calls. ZK_NO_NODE means that the chroot is missing. */
     ZK_WITH_PARENTS = 1 << 4,
+    /* Likewise, but as persistent nodes. A container that is later given a value would lose it
+     * when its last child goes. */
+    ZK_WITH_PERSISTENT_PARENTS = 1 << 5,
 } ZkCreateFlags;
 
 #define ZK_ANY_VERSION (-1)
@@ -138,6 +141,11 @@ void zk_set(Zk *zk, const char *path, const void *bytes, size_t length, int32_t 
 void zk_delete(Zk *zk, const char *path, int32_t version, ZkDone done, void *data);
 /* Drops the watches on a path, for all of the connection's users. */
 void zk_unwatch(Zk *zk, const char *path);
+/* Whether a watch on the path has been set and has not fired. */
+bool zk_is_watching(const Zk *zk, const char *path);
+/* For a session that owns nodes, and so cannot be replaced to shed its watches: whether one more
+ * leaves them well within the one packet that they are sent in on a reconnect. */
+bool zk_can_watch(const Zk *zk, const char *path);
 void zk_sync(Zk *zk, ZkDone done, void *data);
 /* A transaction that the leader commits and that changes nothing: unlike a read, its success
  * proves that the session was alive after the call was made. */

@@ -28,7 +28,7 @@ struct ConfigTree {
     GHashTable *views;    /* context names, joined, to Properties; emptied by any change */
     Notifier *changes;
     Timer *notice;
-    int64_t gap_since; /* 0: the mirror is current */
+    Freshness *freshness; /* made with the mirror */
 };
 
 static void context_free(void *data)
@@ -104,20 +104,13 @@ static void on_put(const char *path, const ZkReply *reply, void *data)
 static void on_synced(void *data)
 {
     ConfigTree *tree = data;
-    tree->gap_since = 0;
+    freshness_catch_up(tree->freshness);
 }
 
 static void on_loaded(G_GNUC_UNUSED const char *path, void *data)
 {
     const ConfigTree *tree = data;
     notifier_publish(tree->changes, NULL);
-}
-
-static void on_zk_event(ZkEvent event, G_GNUC_UNUSED const char *path, void *data)
-{
-    ConfigTree *tree = data;
-    if ((event == ZK_EVENT_DISCONNECTED || event == ZK_EVENT_EXPIRED) && !tree->gap_since)
-        tree->gap_since = loop_now();
 }
 
 static void on_notice_due(void *data)
@@ -155,6 +148,7 @@ ConfigTree *config_tree_new(Coord *coord)
 void config_tree_free(ConfigTree *tree)
 {
     g_clear_pointer(&tree->mirror, mirror_free);
+    g_clear_pointer(&tree->freshness, freshness_free);
     g_hash_table_unref(tree->views);
     g_hash_table_unref(tree->contexts);
     notifier_free(tree->changes);
@@ -203,7 +197,7 @@ static Context *follow(ConfigTree *tree, const char *name, GError **error)
             .put = on_put, .removed = on_removed, .synced = on_synced, .loaded = on_loaded
         };
         Zk *zk = session_zk(tree->coord->observer);
-        zk_listen(zk, on_zk_event, tree);
+        tree->freshness = freshness_new(zk, NULL, NULL);
         tree->mirror = mirror_new(zk, tree->coord->config->zookeeper.config_root, &handlers, tree);
     }
     context = g_new(Context, 1);
@@ -261,7 +255,7 @@ const Properties *coord_properties(Coord *coord, const char *application, const 
             return NULL;
         layers[i] = contexts[i]->values;
     }
-    *stale_seconds = tree->gap_since ? (loop_now() - tree->gap_since) / SECONDS(1) : -1;
+    *stale_seconds = freshness_stale_seconds(tree->freshness);
 
     g_autofree char *key = g_strjoinv("/", names);
     Properties *properties = g_hash_table_lookup(tree->views, key);

@@ -19,7 +19,6 @@ struct Access {
     int32_t expected;
     int64_t deadline;
 
-    size_t parent_end; /* creating: the length of the ancestor that is being made */
     CoordReply result;
     int64_t zxid; /* of the write; 0 for a deletion */
 };
@@ -123,37 +122,6 @@ static void settle(Access *access)
 
 static void write_value(Access *access, bool create);
 
-static void on_parent_created(const ZkReply *reply, void *data);
-
-/* Parents are persistent, not containers: one may be given a value of its own later, which would be
- * lost when ZooKeeper reaps it. */
-static void create_parent(Access *access, size_t length)
-{
-    access->parent_end = length;
-    g_autofree char *parent = g_strndup(access->path, length);
-    zk_create(zk_of(access), parent, "", 0, ZK_PERSISTENT, on_parent_created, access);
-}
-
-static size_t parent_length(const char *path, size_t length)
-{
-    return (size_t)(g_strrstr_len(path, (gssize)length, "/") - path);
-}
-
-static void on_parent_created(const ZkReply *reply, void *data)
-{
-    Access *access = data;
-    size_t above = parent_length(access->path, access->parent_end);
-    const char *below = strchr(access->path + access->parent_end + 1, '/');
-    if (reply->result == ZK_NO_NODE && above > 0)
-        create_parent(access, above);
-    else if (reply->result != ZK_OK && reply->result != ZK_NODE_EXISTS)
-        handle_failure(access, reply, false);
-    else if (below)
-        create_parent(access, (size_t)(below - access->path));
-    else
-        write_value(access, true);
-}
-
 static void on_written(const ZkReply *reply, void *data)
 {
     Access *access = data;
@@ -162,9 +130,7 @@ static void on_written(const ZkReply *reply, void *data)
         access->result.version = reply->stat.version;
         access->zxid = reply->stat.modified_zxid;
         settle(access);
-    } else if (reply->result == ZK_NO_NODE && creating) {
-        create_parent(access, parent_length(access->path, strlen(access->path)));
-    } else if ((reply->result == ZK_NO_NODE || reply->result == ZK_NODE_EXISTS) &&
+    } else if (reply->result == (creating ? ZK_NODE_EXISTS : ZK_NO_NODE) &&
                access->expected == VALUE_WHATEVER) {
         write_value(access, !creating);
     } else {
@@ -184,7 +150,8 @@ static void write_value(Access *access, bool create)
     bytes = bytes ? bytes : "";
     access->result.created = create;
     if (create)
-        zk_create(zk_of(access), access->path, bytes, length, ZK_PERSISTENT, on_written, access);
+        zk_create(zk_of(access), access->path, bytes, length, ZK_WITH_PERSISTENT_PARENTS,
+                  on_written, access);
     else
         zk_set(zk_of(access), access->path, bytes, length, version_of(access), on_written, access);
 }

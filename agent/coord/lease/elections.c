@@ -56,6 +56,7 @@ static void publish(Election *election)
         hash = text_hash(name, strlen(name), hash);
     }
     election->index = index_from_hash(hash);
+    freshness_catch_up(election->coord->election_freshness);
     notifier_publish(election->coord->election_changes, election->path);
 }
 
@@ -182,6 +183,8 @@ static Election *follow(Coord *coord, const char *path, GError **error)
                   COORD_MAX_ELECTIONS);
         return NULL;
     }
+    if (!coord->election_freshness)
+        coord->election_freshness = freshness_new(session_zk(coord->observer), NULL, NULL);
     Election *election = g_new(Election, 1);
     *election = (Election){
         .coord = coord,
@@ -214,7 +217,7 @@ bool coord_election(Coord *coord, const char *path, ElectionView *view, GError *
     *view = (ElectionView){
         .candidates = election->candidates,
         .index = election->index,
-        .stale_seconds = session_stale_seconds(coord->observer),
+        .stale_seconds = freshness_stale_seconds(coord->election_freshness),
     };
     return true;
 }

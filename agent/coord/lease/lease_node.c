@@ -115,7 +115,7 @@ void lease_settle(Lease *lease)
         lease->calling = true;
         zk_delete(session_zk(session), lease->node, ZK_ANY_VERSION, on_deleted, lease_ref(lease));
         /* The next in line is ours too: look now, a round trip before the watch would fire. */
-        if (session_is_watching(session, lease->node))
+        if (zk_is_watching(session_zk(session), lease->node))
             site_advance(lease->site);
     }
 }

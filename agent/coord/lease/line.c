@@ -22,7 +22,6 @@ static void on_watch_set(const ZkReply *reply, void *data)
     Session *session = site->coord->owner;
     if (reply->result == ZK_OK)
         return;
-    session_forget_watch(session, reply->path);
     if (reply->result == ZK_NO_NODE)
         site_advance(site);
     else if (!session_interrupted(session, reply))
@@ -33,13 +32,12 @@ static void watch_blocker(Site *site, const char *name)
 {
     Session *session = site->coord->owner;
     g_autofree char *path = g_strconcat(site->path, "/", name, NULL);
-    if (session_is_watching(session, path))
+    if (zk_is_watching(session_zk(session), path))
         return;
-    if (!session_can_watch(session, path)) {
+    if (!zk_can_watch(session_zk(session), path)) {
         site_revisit(site);
         return;
     }
-    session_note_watch(session, path);
     /* Not zk_exists(), whose watch would stay for ever if the node has gone. */
     zk_get(session_zk(session), path, true, on_watch_set, site_ref(site));
 }

@@ -100,9 +100,7 @@ static void on_queue_awaited(const ZkReply *reply, void *data)
     g_autoptr(Site) site = data;
     if (session_interrupted(site->coord->owner, reply))
         return;
-    if (reply->result == ZK_NO_NODE)
-        session_note_watch(site->coord->owner, site->path);
-    else
+    if (reply->result != ZK_NO_NODE)
         site_advance(site);
 }
 
@@ -111,9 +109,9 @@ static void list(Site *site, bool watch);
 static void await_items(Site *site, const ZkReply *listing)
 {
     Session *session = site->coord->owner;
-    if (session_is_watching(session, site->path))
+    if (zk_is_watching(session_zk(session), site->path))
         return;
-    if (!session_can_watch(session, site->path))
+    if (!zk_can_watch(session_zk(session), site->path))
         site_revisit(site);
     else if (listing->result == ZK_NO_NODE)
         zk_exists(session_zk(session), site->path, true, on_queue_awaited, site_ref(site));
@@ -146,19 +144,10 @@ static void on_listed(const ZkReply *reply, void *data)
         await_items(site, reply);
 }
 
-static void on_listed_with_watch(const ZkReply *reply, void *data)
-{
-    const Site *site = data;
-    if (reply->result == ZK_OK)
-        session_note_watch(site->coord->owner, site->path);
-    on_listed(reply, data);
-}
-
 static void list(Site *site, bool watch)
 {
     site->listing = true;
-    zk_children(session_zk(site->coord->owner), site->path, watch,
-                watch ? on_listed_with_watch : on_listed, site_ref(site));
+    zk_children(session_zk(site->coord->owner), site->path, watch, on_listed, site_ref(site));
 }
 
 static void queue_advance(Site *site)

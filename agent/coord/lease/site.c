@@ -39,9 +39,8 @@ static void site_clear(void *data)
     Site *site = data;
     /* A watch on a queue that nobody adds to would otherwise count against the limit for ever. */
     Session *session = site->coord->owner;
-    if (site->kind == &queue_kind && session_is_watching(session, site->path) &&
-        session_is_ready(session)) {
-        session_forget_watch(session, site->path);
+    if (site->kind == &queue_kind && session_is_ready(session) &&
+        zk_is_watching(session_zk(session), site->path)) {
         zk_unwatch(session_zk(session), site->path);
     }
     g_hash_table_remove(table_of(site->coord, site->kind), site->path);

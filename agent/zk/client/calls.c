@@ -1,6 +1,7 @@
 #include "calls.h"
 
 #include <zkside/base/loop.h>
+#include <zkside/base/text.h>
 
 /* Reads are no faster with more. Unbounded, they fill the library's wake-up pipe, whereupon it
  * closes its socket and tells nobody. */
@@ -21,9 +22,43 @@ struct Calls {
     Timer *refuse;
     ZkStatus *status;
     size_t chroot_length;
-    /* An upper bound: a watch that is set twice counts twice. */
-    int64_t watch_bytes;
+    GHashTable *watches; /* a set of watch_key() */
+    size_t watch_bytes;
 };
+
+typedef enum {
+    WATCH_DATA,
+    WATCH_CHILDREN
+} WatchKind;
+
+/* A hash in place of the path, of which a large registry would need megabytes of copies. */
+static void *watch_key(WatchKind kind, const char *path)
+{
+    return GSIZE_TO_POINTER(text_hash(path, strlen(path), kind));
+}
+
+static size_t watch_size(const Calls *calls, const char *path)
+{
+    return sizeof(int32_t) + calls->chroot_length + strlen(path);
+}
+
+static void add_watch(Calls *calls, WatchKind kind, const char *path)
+{
+    if (g_hash_table_add(calls->watches, watch_key(kind, path)))
+        calls->watch_bytes += watch_size(calls, path);
+}
+
+static void remove_watch(Calls *calls, WatchKind kind, const char *path)
+{
+    if (g_hash_table_remove(calls->watches, watch_key(kind, path)))
+        calls->watch_bytes -= watch_size(calls, path);
+}
+
+static void remove_watches(Calls *calls, const char *path)
+{
+    remove_watch(calls, WATCH_DATA, path);
+    remove_watch(calls, WATCH_CHILDREN, path);
+}
 
 static Call *first_call(const GQueue *queue)
 {
@@ -80,6 +115,7 @@ Calls *calls_new(ZkStatus *status, const char *chroot)
 {
     Calls *calls = g_new0(Calls, 1);
     calls->refuse = timer_new(deliver_refusals, calls);
+    calls->watches = g_hash_table_new(NULL, NULL);
     calls->status = status;
     calls->chroot_length = strlen(chroot);
     return calls;
@@ -93,6 +129,7 @@ void calls_free(Calls *calls)
     while (calls->waiting.head)
         fail_first(&calls->waiting, ZK_CLOSED);
     timer_free(calls->refuse);
+    g_hash_table_unref(calls->watches);
     g_free(calls);
 }
 
@@ -113,6 +150,9 @@ void calls_add(Calls *calls, const Request *request, ZkDone done, void *data)
         call->refusal = ZK_FAILED;
     else if (!calls->handle)
         call->refusal = ZK_DISCONNECTED;
+    /* At once, so that nobody relies on a watch that is about to go. */
+    if (request->kind == REQUEST_UNWATCH)
+        remove_watches(calls, request->path);
 
     g_queue_push_tail_link(&calls->waiting, &call->link);
     send_waiting(calls);
@@ -129,26 +169,23 @@ void calls_use(Calls *calls, Handle *handle)
     send_waiting(calls);
 }
 
-static int64_t watch_size(const Calls *calls, const char *path)
-{
-    return (int64_t)(sizeof(int32_t) + calls->chroot_length + strlen(path));
-}
-
 void calls_answer(Calls *calls, ZkReply *reply)
 {
     const Request *request = &first_call(&calls->sent)->request;
     bool found = reply->result == ZK_OK;
     if (request->watch &&
         (found || (request->kind == REQUEST_EXISTS && reply->result == ZK_NO_NODE)))
-        calls->watch_bytes += watch_size(calls, request->path);
+        add_watch(calls, request->kind == REQUEST_CHILDREN ? WATCH_CHILDREN : WATCH_DATA,
+                  request->path);
     else if (request->kind == REQUEST_UNWATCH && found)
-        calls_note_fired_watch(calls, request->path);
+        remove_watches(calls, request->path);
     complete_first(&calls->sent, reply);
     send_waiting(calls);
 }
 
 void calls_abandon(Calls *calls)
 {
+    g_hash_table_remove_all(calls->watches);
     calls->watch_bytes = 0;
     calls_use(calls, NULL);
     while (calls->sent.head)
@@ -156,12 +193,21 @@ void calls_abandon(Calls *calls)
     send_waiting(calls);
 }
 
-void calls_note_fired_watch(Calls *calls, const char *path)
+void calls_note_fired_watch(Calls *calls, ZkEvent event, const char *path)
 {
-    calls->watch_bytes -= watch_size(calls, path);
+    if (event == ZK_EVENT_DELETED)
+        remove_watches(calls, path);
+    else
+        remove_watch(calls, event == ZK_EVENT_CHILDREN ? WATCH_CHILDREN : WATCH_DATA, path);
 }
 
-bool calls_watches_fit(const Calls *calls)
+bool calls_is_watching(const Calls *calls, const char *path)
 {
-    return calls->watch_bytes <= ZK_MAX_REQUEST_BYTES;
+    return g_hash_table_contains(calls->watches, watch_key(WATCH_DATA, path)) ||
+           g_hash_table_contains(calls->watches, watch_key(WATCH_CHILDREN, path));
+}
+
+size_t calls_watch_bytes(const Calls *calls)
+{
+    return calls->watch_bytes;
 }

@@ -20,6 +20,7 @@ void calls_answer(Calls *calls, ZkReply *reply);
 /* The handle is gone, with its watches and the replies that it owed. */
 void calls_abandon(Calls *calls);
 
-void calls_note_fired_watch(Calls *calls, const char *path);
-/* Whether the watches fit in the one packet that the library sends them in on a reconnect. */
-bool calls_watches_fit(const Calls *calls);
+void calls_note_fired_watch(Calls *calls, ZkEvent event, const char *path);
+bool calls_is_watching(const Calls *calls, const char *path);
+/* The size of the one packet that the library sends all watches in on a reconnect. */
+size_t calls_watch_bytes(const Calls *calls);

@@ -22,13 +22,6 @@ static void write_process(MetricsText *text, const Agent *agent)
 
 static void write_connections(MetricsText *text, Agent *agent)
 {
-    const struct {
-        const char *purpose;
-        const ZkStatus *status; /* NULL while it is not in use */
-    } connections[] = {
-        { "watching", zk_status(catalog_connection(agent->catalog)) },
-        { "registration", local_status(agent->local).connection },
-    };
     static const struct {
         const char *name, *help;
         size_t offset;
@@ -41,17 +34,19 @@ static void write_connections(MetricsText *text, Agent *agent)
     };
 
     metrics_family(text, "zkside_zookeeper_connected", "gauge", "Whether the connection is up.");
-    for (size_t i = 0; i < G_N_ELEMENTS(connections); i++)
-        if (connections[i].status)
-            metrics_sample(text, LABELS("connection", connections[i].purpose),
-                           connections[i].status->connected);
+    for (Purpose purpose = 0; purpose < PURPOSE_COUNT; purpose++) {
+        const ZkStatus *status = ensemble_status(agent->ensemble, purpose);
+        if (status)
+            metrics_sample(text, LABELS("connection", purpose_name(purpose)), status->connected);
+    }
     for (size_t row = 0; row < G_N_ELEMENTS(counters); row++) {
         metrics_family(text, counters[row].name, "counter", counters[row].help);
-        for (size_t i = 0; i < G_N_ELEMENTS(connections); i++)
-            if (connections[i].status)
-                metrics_sample(
-                    text, LABELS("connection", connections[i].purpose),
-                    (double)G_STRUCT_MEMBER(uint64_t, connections[i].status, counters[row].offset));
+        for (Purpose purpose = 0; purpose < PURPOSE_COUNT; purpose++) {
+            const ZkStatus *status = ensemble_status(agent->ensemble, purpose);
+            if (status)
+                metrics_sample(text, LABELS("connection", purpose_name(purpose)),
+                               (double)G_STRUCT_MEMBER(uint64_t, status, counters[row].offset));
+        }
     }
 }
 

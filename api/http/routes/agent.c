@@ -30,7 +30,7 @@ static void describe_zookeeper(cJSON *object, Agent *agent)
     g_autofree char *connect = g_strconcat(config->connect, config->chroot, NULL);
     json_add_string(object, "connect", connect);
     json_add_string(object, "root", config->root);
-    describe_connection(object, zk_status(catalog_connection(agent->catalog)));
+    describe_connection(object, ensemble_status(agent->ensemble, PURPOSE_WATCHING));
 }
 
 static void describe_catalog(cJSON *object, Agent *agent)
