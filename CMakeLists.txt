@@ -26,9 +26,10 @@ zkside_module(agent/coord USES zk)
 zkside_module(agent/balance USES catalog health)
 zkside_module(agent/daemon USES balance local coord)
 zkside_module(agent/diagnosis USES daemon)
-zkside_module(api/http USES diagnosis PkgConfig::microhttpd)
+zkside_module(api/json USES instance)
+zkside_module(api/http USES diagnosis json PkgConfig::microhttpd)
 zkside_module(api/dns USES daemon PkgConfig::ldns)
-zkside_module(api/cli USES config)
+zkside_module(api/cli USES config json)
 
 zkside_embed(http embedded_files.inc
   api/openapi.yaml api/ui/*.html api/ui/*.css api/ui/*.js api/ui/*.svg)

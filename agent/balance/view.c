@@ -49,8 +49,8 @@ void view_unload(View *view)
     g_free((void *)view->selection.instances);
     view->selection = (Selection){ 0 };
     picker_unload(&view->picker);
-    g_clear_pointer(&view->json, g_bytes_unref);
-    g_clear_pointer(&view->json_offsets, g_free);
+    g_clear_pointer(&view->joined, g_bytes_unref);
+    g_clear_pointer(&view->offsets, g_free);
     *view->pool_bytes -= view->bytes;
     view->bytes = 0;
     view->loaded = false;
@@ -76,27 +76,27 @@ const Instance *selection_pick(Selection *selection, const char *key)
     return key ? picker_for_key(&view->picker, key) : picker_next(&view->picker);
 }
 
-static void join_json(View *view)
+static void join(View *view, InstanceText text)
 {
     const Selection *selection = &view->selection;
-    size_t *offsets = view->json_offsets = g_new(size_t, selection->count + 1);
+    size_t *offsets = view->offsets = g_new(size_t, selection->count + 1);
     offsets[0] = 0;
     for (size_t i = 0; i < selection->count; i++)
-        offsets[i + 1] = offsets[i] + strlen(instance_json(selection->instances[i])) + 1;
+        offsets[i + 1] = offsets[i] + strlen(text(selection->instances[i])) + 1;
 
     size_t length = offsets[selection->count];
     char *joined = g_malloc(length + 1);
     for (size_t i = 0; i < selection->count; i++)
-        *g_stpcpy(joined + offsets[i], instance_json(selection->instances[i])) = ',';
-    view->json = g_bytes_new_take(joined, length);
+        *g_stpcpy(joined + offsets[i], text(selection->instances[i])) = ',';
+    view->joined = g_bytes_new_take(joined, length);
     count_bytes(view, length + selection->count * sizeof *offsets);
 }
 
-GBytes *selection_json(Selection *selection, size_t position, size_t *offset)
+GBytes *selection_join(Selection *selection, InstanceText text, size_t position, size_t *offset)
 {
     View *view = (View *)selection;
-    if (!view->json)
-        join_json(view);
-    *offset = view->json_offsets[position];
-    return view->json;
+    if (!view->joined)
+        join(view, text);
+    *offset = view->offsets[position];
+    return view->joined;
 }

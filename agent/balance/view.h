@@ -20,8 +20,8 @@ typedef struct {
 
     Cursor list_cursor;
     Picker picker;
-    GBytes *json; /* made for the first list */
-    size_t *json_offsets;
+    GBytes *joined; /* made for the first list */
+    size_t *offsets;
 } View;
 
 View *view_new(const char *key, size_t *pool_bytes);

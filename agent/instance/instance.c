@@ -2,7 +2,6 @@
 
 #include <math.h>
 #include <string.h>
-#include <zkside/base/json.h>
 #include <zkside/base/net.h>
 #include <zkside/base/text.h>
 
@@ -23,41 +22,6 @@ static uint16_t weight_from_text(const char *text)
 static const char *scheme_prefix(bool secure)
 {
     return secure ? "https://" : "http://";
-}
-
-static void append_member(GString *json, const char *lead, const char *text)
-{
-    g_string_append(json, lead);
-    json_append_quoted(json, text);
-}
-
-static char *render(const Instance *instance)
-{
-    g_autofree char *uri = instance_uri(instance);
-    g_autoptr(GString) json = g_string_sized_new(500);
-    append_member(json, "{\"id\":", instance->id);
-    append_member(json, ",\"name\":", instance->name);
-    append_member(json, ",\"host\":", instance->host);
-    g_string_append(json, ",\"port\"");
-    g_string_append(json, strrchr(uri, ':'));
-    g_string_append(json, instance->secure ? ",\"secure\":true" : ",\"secure\":false");
-    append_member(json, ",\"uri\":", uri);
-    g_string_append(json, instance->healthy ? ",\"healthy\":true" : ",\"healthy\":false");
-    g_string_append(json, ",\"metadata\":{");
-    const char *lead = "";
-    for (const char *key = NULL, *value; instance_next_metadata(instance, &key, &value);
-         lead = ",") {
-        append_member(json, lead, key);
-        append_member(json, ":", value);
-    }
-    return g_strconcat(json->str, "}}", NULL);
-}
-
-const char *instance_json(const Instance *instance)
-{
-    if (!instance->rendered)
-        ((Instance *)instance)->rendered = render(instance);
-    return instance->rendered;
 }
 
 uint64_t instance_endpoint_hash(const Instance *instance)

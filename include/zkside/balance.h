@@ -47,8 +47,10 @@ Selection *balancer_select(Balancer *balancer, const Query *query, GError **erro
 size_t selection_rotate(Selection *selection);
 /* The next instance by weight, or with a `key` always the same one. NULL when empty. */
 const Instance *selection_pick(Selection *selection, const char *key);
-/* Every instance's JSON, each followed by a comma. `*offset` is where `position` starts. */
-GBytes *selection_json(Selection *selection, size_t position, size_t *offset);
+/* The text of every instance, each followed by a comma. It is kept until the selection changes, so
+ * all callers must pass the same `text`. `*offset` is where `position` starts. */
+typedef const char *(*InstanceText)(const Instance *instance);
+GBytes *selection_join(Selection *selection, InstanceText text, size_t position, size_t *offset);
 
 /* A caller could not reach `instance`, an id or "host:port" of this service: probes it, and avoids
  * it until it answers. Anything that is not registered is ignored. */

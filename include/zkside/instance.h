@@ -19,7 +19,7 @@ typedef struct {
     const char *name;      /* the service: the node's parent, relative to the root */
     const char *host;      /* IPv6 without brackets */
     Metadata *metadata;    /* see instance_metadata() */
-    char *rendered;        /* see instance_json() */
+    char *rendered;        /* left to the APIs, which keep its JSON here; freed with it */
     uint64_t content_hash; /* of all that its JSON shows */
     grefcount references;
     /* Metadata "weight", rounded and at most INSTANCE_MAX_WEIGHT; 0 only if it says 0, and 1 if it
@@ -47,9 +47,6 @@ Instance *instance_ref(Instance *instance);
 void instance_unref(Instance *instance);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Instance, instance_unref)
 
-/* As the API shows it, on one line. Rendered when first asked for, and then kept: a host calls few
- * of the services that it knows. */
-const char *instance_json(const Instance *instance);
 /* Of host and port. Sticky picks depend on it, so it is the same on every host and in every
  * version. */
 uint64_t instance_endpoint_hash(const Instance *instance);

@@ -2,6 +2,7 @@
 #include <string.h>
 #include <zkside/base/json.h>
 #include <zkside/instance.h>
+#include <zkside/instance_json.h>
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -4,6 +4,7 @@
 
 #include <zkside/base/json.h>
 #include <zkside/base/state_file.h>
+#include <zkside/instance_json.h>
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -1,6 +1,7 @@
 #include <string.h>
 #include <zkside/base/json.h>
 #include <zkside/instance.h>
+#include <zkside/instance_json.h>
 
 #define SPRING_CLASS "org.springframework.cloud.zookeeper.discovery.ZookeeperInstance"
 #define PAIRS(...) ((const char *const[]){ __VA_ARGS__, NULL })

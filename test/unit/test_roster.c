@@ -1,5 +1,7 @@
 #include "agent/catalog/roster.h"
 
+#include <zkside/instance_json.h>
+
 #define GRACE 60000
 
 static Instance *instance(const char *id, uint16_t port)

@@ -1,6 +1,7 @@
 #include "agent/catalog/snapshot.h"
 
 #include <zkside/base/error.h>
+#include <zkside/instance_json.h>
 
 static void add(GPtrArray *instances, const char *id, uint16_t port, const char *const *metadata)
 {

@@ -1,5 +1,7 @@
 #include "watched_service.h"
 
+#include <zkside/instance_json.h>
+
 WatchedService *watched_service_new(const char *name)
 {
     WatchedService *service = g_new0(WatchedService, 1);

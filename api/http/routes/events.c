@@ -5,6 +5,8 @@
 #include "lookup_query.h"
 #include "routes.h"
 
+#include <zkside/instance_json.h>
+
 #include <string.h>
 
 /* The most of a list that one stream copies at a time; the rest stays shared. */
@@ -131,7 +133,7 @@ static void begin_event(EventStream *events, char *name, GString *out)
 
     g_string_append(out, "event: service\ndata: ");
     lookup_append_list_head(out, name, selection, stale);
-    events->instances = g_bytes_ref(selection_json(selection, 0, &events->offset));
+    events->instances = g_bytes_ref(selection_join(selection, instance_json, 0, &events->offset));
 }
 
 static void continue_event(EventStream *events, GString *out)

@@ -4,6 +4,8 @@
 #include "lookup_query.h"
 #include "routes.h"
 
+#include <zkside/instance_json.h>
+
 #include <string.h>
 
 /* `failed` excludes as `exclude` does, and has the instance probed. */
@@ -112,8 +114,8 @@ static void get_list(Request *request, Agent *agent)
     g_autoptr(GString) head = g_string_sized_new(256);
     lookup_append_list_head(head, name, selection, staleness >= 0);
     size_t offset;
-    GBytes *instances =
-        selection_json(selection, order == ORDER_ID ? 0 : selection_rotate(selection), &offset);
+    GBytes *instances = selection_join(
+        selection, instance_json, order == ORDER_ID ? 0 : selection_rotate(selection), &offset);
     reply_rotated(request, head, instances, offset, LOOKUP_LIST_TAIL);
 }
 
