@@ -15,13 +15,19 @@ typedef struct {
     /* `live` is false when it went missing while nobody was watching. Children that were
      * still there follow their parent, over later turns and before `synced`. */
     void (*removed)(const char *path, bool live, void *data);
-    /* Everything followed has been read, at first and after each gap. */
+    /* Optional: everything followed has been read, at first and after each gap. */
     void (*synced)(void *data);
     /* Optional: one followed subtree has been read whole for the first time. */
     void (*loaded)(const char *path, void *data);
     /* Optional, asked after the `put` of a persistent node with no children: true saves the list
      * and the watch that would notice its first child. */
     bool (*is_leaf)(const char *path, void *data);
+    /* Optional: the names of a node's children, after its `put` and whenever they change. An
+     * ephemeral node is never listed. */
+    void (*listed)(const char *path, const ZkReply *reply, void *data);
+    /* Optional, asked after `listed` about each child that the mirror does not have yet. False
+     * leaves the child unread and unwatched, until the next list asks again. */
+    bool (*wants)(const char *parent, const char *child, void *data);
 } MirrorHandlers;
 
 /* Follows nothing until told to. Free `zk` before the mirror. Handlers may not follow or unfollow,

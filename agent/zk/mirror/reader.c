@@ -99,11 +99,15 @@ static bool compare_slice(Listing *listing)
     Node *node = listing->node;
     int64_t end = loop_slice_end();
     while (listing->compared < listing->count && node_has(node, NODE_PRESENT)) {
-        Node *child = node_child(node, listing->names[listing->compared++]);
-        remove_if_wanted(listing->mirror, child); /* it has gone and come back */
+        Mirror *mirror = listing->mirror;
+        const char *name = listing->names[listing->compared++];
+        if (mirror->handlers.wants && !tree_find(node, name) &&
+            !mirror->handlers.wants(mirror_owner_path(mirror, node), name, mirror->data))
+            continue;
+        Node *child = node_child(node, name);
+        remove_if_wanted(mirror, child); /* it has gone and come back */
         if (!node_has(child, NODE_PRESENT | NODE_READING))
-            agenda_want(&listing->mirror->agenda, child, NODE_WANTS_READ,
-                        node_has(node, NODE_BEHIND));
+            agenda_want(&mirror->agenda, child, NODE_WANTS_READ, node_has(node, NODE_BEHIND));
         if (listing->compared % 64 == 0 && loop_slice_is_over(end))
             return false;
     }
@@ -217,6 +221,8 @@ static void on_list(const ZkReply *reply, void *data)
     if (!node)
         return;
     node_branch(node)->children_zxid = reply->stat.children_zxid;
+    if (mirror->handlers.listed)
+        mirror->handlers.listed(mirror_relative_path(mirror, reply->path), reply, mirror->data);
     if (reply->child_count > 0) {
         start_listing(mirror, node, reply);
         return;
@@ -289,7 +295,8 @@ void reader_advance(void *data)
     }
     if (mirror->agenda.fell_behind && !mirror->in_gap && node_is_settled(mirror->root)) {
         mirror->agenda.fell_behind = false;
-        mirror->handlers.synced(mirror->data);
+        if (mirror->handlers.synced)
+            mirror->handlers.synced(mirror->data);
     }
 }
 
