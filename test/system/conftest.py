@@ -18,6 +18,7 @@ import pytest
 from harness.agent import Agent, Program
 from harness.backend import Backend
 from harness.curator import Curator
+from harness.disk import Disk
 from harness.faults import Host
 from harness.java import java_command
 from harness.process import Process
@@ -184,6 +185,12 @@ def make_backend(owner):
 @pytest.fixture
 def backend(make_backend):
     return make_backend()
+
+
+@pytest.fixture
+def make_disk(owner):
+    """`make_disk(agent.state_dir)`, before the agent's first start: a `Disk` for that folder."""
+    return lambda folder: owner.own(Disk(folder))
 
 
 @pytest.fixture
