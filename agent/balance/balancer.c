@@ -169,11 +169,11 @@ Selection *balancer_select(Balancer *balancer, const Query *query, GError **erro
         view_load(view, service, &resolved, suspects_avoided_count(suspects) ? is_avoided : NULL,
                   suspects);
         view->suspects_version = suspects_version(suspects);
-        suspects_watch_held(suspects, service);
+        suspects_watch_retained(suspects, service);
     }
     view->selection.service = service;
     view->selection.settling =
-        service->held_count > 0 && suspects_are_settling(suspects, service->name);
+        service->retained_count > 0 && suspects_are_settling(suspects, service->name);
     return &view->selection;
 }
 

@@ -13,14 +13,14 @@
 #define PROBE_BURST 100
 #define SHORTEST_INTERVAL 250
 #define LONGEST_INTERVAL SECONDS(5)
-#define HELD_INTERVAL SECONDS(1)
+#define RETAINED_INTERVAL SECONDS(1)
 
 /* Probes that are due wait in lanes, each with a rate limit of its own. So a stream of false
- * reports cannot keep a recovered instance out, nor one held service delay the verdicts on the
+ * reports cannot keep a recovered instance out, nor one retained service delay the verdicts on the
  * next. */
 typedef enum {
     LANE_REPORTED,
-    LANE_NEWLY_HELD,
+    LANE_NEWLY_RETAINED,
     LANE_REPEATED,
     LANE_COUNT
 } LaneKind;
@@ -36,7 +36,7 @@ typedef struct {
     Suspects *suspects;
     Instance *instance;
     bool reported; /* since the last probe started */
-    bool held;
+    bool retained;
     bool judged; /* a probe has ended */
     bool avoided;
     unsigned failures;
@@ -95,7 +95,7 @@ static void dequeue(Suspect *suspect)
 
 static void enqueue(Suspect *suspect)
 {
-    LaneKind kind = suspect->judged ? LANE_REPEATED : LANE_NEWLY_HELD;
+    LaneKind kind = suspect->judged ? LANE_REPEATED : LANE_NEWLY_RETAINED;
     Lane *lane = &suspect->suspects->lanes[suspect->reported ? LANE_REPORTED : kind];
     dequeue(suspect);
     suspect->queue = &lane->due;
@@ -124,7 +124,7 @@ static bool is_still_suspect(Suspect *suspect)
     Catalog *catalog = suspect->suspects->catalog;
     const Instance *instance = suspect->instance;
     const Instance *listed = catalog_find_instance(catalog, instance->name, instance->id);
-    suspect->held = !listed;
+    suspect->retained = !listed;
     if (listed)
         return is_same_instance(listed, instance) && (suspect->reported || suspect->avoided);
 
@@ -152,7 +152,7 @@ static void on_verdict(const ProbeResult *result, void *data)
     suspect->judged = true;
     set_avoided(suspect, dead);
 
-    int64_t pause = suspect->held ? HELD_INTERVAL : SHORTEST_INTERVAL;
+    int64_t pause = suspect->retained ? RETAINED_INTERVAL : SHORTEST_INTERVAL;
     if (dead)
         pause = duration_backoff((int64_t)SHORTEST_INTERVAL * 2, LONGEST_INTERVAL,
                                  suspect->failures, g_random_double());
@@ -237,8 +237,8 @@ static void presume_verdicts(Suspects *suspects, const Service *service)
 {
     g_autoptr(GPtrArray) undecided = g_ptr_array_new();
     size_t answered = 0, silent = 0;
-    for (size_t i = 0; i < service->held_count; i++) {
-        Suspect *suspect = g_hash_table_lookup(suspects->by_instance, service->held[i]);
+    for (size_t i = 0; i < service->retained_count; i++) {
+        Suspect *suspect = g_hash_table_lookup(suspects->by_instance, service->retained[i]);
         if (!suspect)
             continue;
         answered += suspect->judged && !suspect->avoided;
@@ -263,11 +263,11 @@ static void on_settled(void *data)
     g_hash_table_remove(settling->suspects->settling, settling->name);
 }
 
-void suspects_watch_held(Suspects *suspects, const Service *service)
+void suspects_watch_retained(Suspects *suspects, const Service *service)
 {
     bool added = false;
-    for (size_t i = 0; i < service->held_count; i++) {
-        Instance *instance = service->held[i];
+    for (size_t i = 0; i < service->retained_count; i++) {
+        Instance *instance = service->retained[i];
         if (instance->healthy && !g_hash_table_contains(suspects->by_instance, instance))
             added |= add_suspect(suspects, instance) != NULL;
     }

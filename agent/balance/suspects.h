@@ -1,4 +1,4 @@
-/* Instances that may be dead although they are listed: reported by a caller, or held through an
+/* Instances that may be dead although they are listed: reported by a caller, or retained through an
  * outage. Each is probed, and avoided for as long as it does not answer. */
 #pragma once
 
@@ -10,9 +10,9 @@ Suspects *suspects_new(Catalog *catalog);
 void suspects_free(Suspects *suspects);
 
 void suspects_report(Suspects *suspects, Instance *instance);
-/* Keeps probing the service's held instances for as long as they are held. */
-void suspects_watch_held(Suspects *suspects, const Service *service);
-/* Whether first verdicts on this service's held instances are about to come. */
+/* Keeps probing the service's retained instances for as long as they are retained. */
+void suspects_watch_retained(Suspects *suspects, const Service *service);
+/* Whether first verdicts on this service's retained instances are about to come. */
 bool suspects_are_settling(const Suspects *suspects, const char *name);
 
 bool suspects_avoid(const Suspects *suspects, const Instance *instance);

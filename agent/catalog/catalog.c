@@ -151,7 +151,7 @@ uint64_t catalog_version(const Catalog *catalog)
 
 int64_t catalog_staleness(const Catalog *catalog, const Service *service)
 {
-    if (service && service->held_count > 0)
+    if (service && service->retained_count > 0)
         return (loop_now() - ((const Entry *)service)->roster.stale_since) / 1000;
     return freshness_stale_seconds(catalog->freshness);
 }

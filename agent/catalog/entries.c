@@ -25,7 +25,7 @@ static void tally(const Entry *entry, int sign)
     totals->services += factor * entry->service.known;
     totals->instances += factor * entry->service.count;
     totals->healthy += factor * entry->service.healthy_count;
-    totals->held += factor * entry->service.held_count;
+    totals->retained += factor * entry->service.retained_count;
     totals->unreadable += factor * entry->unreadable_count;
 }
 
@@ -128,8 +128,8 @@ void entry_show(Entry *entry, bool changed)
     service->instances = (Instance *const *)roster->instances->pdata;
     service->count = counted ? roster->instances->len : 0;
     service->healthy_count = counted ? roster->healthy : 0;
-    service->held = (Instance *const *)roster->missing->pdata;
-    service->held_count = counted && roster->holding ? roster->missing->len : 0;
+    service->retained = (Instance *const *)roster->missing->pdata;
+    service->retained_count = counted && roster->holding ? roster->missing->len : 0;
     entry->unreadable_count = entry->unreadable ? g_hash_table_size(entry->unreadable) : 0;
     tally(entry, 1);
     schedule(entry);

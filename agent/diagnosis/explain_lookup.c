@@ -133,12 +133,12 @@ static void explain_exceptions(cJSON *steps, const LookupFacts *facts)
     add_mentions(steps, "avoided", STEP_WARNING, "Each returns once it accepts a connection.",
                  "avoided, since a caller and then this agent could not connect", &avoided);
 
-    g_auto(Mentions) held = { 0 };
-    for (size_t i = 0; i < facts->service->held_count; i++)
-        mention_instance(&held, facts->service->held[i], NULL);
+    g_auto(Mentions) retained = { 0 };
+    for (size_t i = 0; i < facts->service->retained_count; i++)
+        mention_instance(&retained, facts->service->retained[i], NULL);
     add_mentions(steps, "held", STEP_WARNING,
                  "Each goes when catalog.grace has passed, unless it registers again.",
-                 "missing from ZooKeeper since an outage, and still listed", &held);
+                 "missing from ZooKeeper since an outage, and still listed", &retained);
 }
 
 static void explain_java(cJSON *steps, const LookupFacts *facts)

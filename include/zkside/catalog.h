@@ -1,4 +1,4 @@
-/* Everyone's services, from memory: the mirror of the registry, what is held through an outage,
+/* Everyone's services, from memory: the mirror of the registry, what is retained through an outage,
  * and the snapshot on disk. */
 #pragma once
 
@@ -14,14 +14,14 @@ typedef struct Catalog Catalog;
 /* A service as callers see it. Valid until the loop's next turn. */
 typedef struct {
     const char *name;
-    bool known;   /* the registry has a node of this name, or instances are held for it */
+    bool known;   /* the registry has a node of this name, or instances are retained for it */
     bool counted; /* false for a name that is not watched: it then shows no instances */
     /* Unique among all services and all their states, so that equal versions mean equal content. */
     uint64_t version;
-    Instance *const *instances; /* sorted by id with strcmp(); those that are held included */
+    Instance *const *instances; /* sorted by id with strcmp(); those that are retained included */
     size_t count, healthy_count;
-    Instance *const *held; /* the ones that are missing from ZooKeeper */
-    size_t held_count;
+    Instance *const *retained; /* the ones that are missing from ZooKeeper */
+    size_t retained_count;
 } Service;
 
 /* Loads the snapshot, and connects in the background. */
@@ -51,7 +51,8 @@ int64_t catalog_staleness(const Catalog *catalog, const Service *service);
 Notifier *catalog_changes(Catalog *catalog);
 
 /* A host sees its own writes. What it withdraws is hidden at once, connected or not, and is never
- * held, until it is offered again. Offering also keeps the service watched. Both may be repeated.
+ * retained, until it is offered again. Offering also keeps the service watched. Both may be
+ * repeated.
  */
 void catalog_withdraw(Catalog *catalog, const char *name, const char *id);
 void catalog_offer(Catalog *catalog, const char *name, const char *id);
@@ -69,7 +70,7 @@ GArray *catalog_unreadable(Catalog *catalog, const char *name);
 
 typedef struct {
     bool ready; /* able to answer look-ups, stale ones included */
-    size_t services, instances, healthy, held, unreadable;
+    size_t services, instances, healthy, retained, unreadable;
     uint64_t changes;
     const char *snapshot_problem; /* why it could not be read or written, else NULL */
 } CatalogStatus;

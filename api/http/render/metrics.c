@@ -67,10 +67,10 @@ static void write_catalog(MetricsText *text, const Agent *agent)
     metrics_sample(text, LABELS("healthy", "true"), (double)status.healthy);
     metrics_sample(text, LABELS("healthy", "false"), (double)(status.instances - status.healthy));
     metrics_single(text, "zkside_catalog_held_instances", "gauge",
-                   "Instances kept through an outage though ZooKeeper lacks them.",
-                   (double)status.held);
+                   "Instances retained after an outage though ZooKeeper lacks them.",
+                   (double)status.retained);
     metrics_single(text, "zkside_catalog_avoided_instances", "gauge",
-                   "Reported or held instances that are avoided until they answer.",
+                   "Reported or retained instances that are avoided until they answer.",
                    (double)balancer_avoided_count(agent->balancer));
     metrics_single(text, "zkside_catalog_unreadable_nodes", "gauge",
                    "Nodes under a service that are no instance.", (double)status.unreadable);

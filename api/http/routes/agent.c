@@ -40,7 +40,7 @@ static void describe_catalog(cJSON *object, Agent *agent)
     json_add_count(object, "services", status.services);
     json_add_count(object, "instances", status.instances);
     json_add_count(object, "healthy", status.healthy);
-    json_add_count(object, "held", status.held);
+    json_add_count(object, "held", status.retained);
     json_add_count(object, "avoided", balancer_avoided_count(agent->balancer));
     json_add_count(object, "unreadable", status.unreadable);
     json_add_string(object, "snapshot_problem", status.snapshot_problem);
