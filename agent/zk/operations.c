@@ -92,6 +92,25 @@ void zk_delete(Zk *zk, const char *path, int32_t version, ZkDone done, void *dat
     calls_add(zk_calls(zk), &request, done, data);
 }
 
+void zk_delete_pair(Zk *zk, const char *path, int32_t version, const char *other_path,
+                    int32_t other_version, ZkDone done, void *data)
+{
+    Request request = {
+        .kind = REQUEST_DELETE_PAIR,
+        .path = path,
+        .version = version,
+        .bytes = other_path,
+        .length = strlen(other_path) + 1,
+        .other_version = other_version,
+    };
+    calls_add(zk_calls(zk), &request, done, data);
+}
+
+void zk_get_acl(Zk *zk, const char *path, ZkDone done, void *data)
+{
+    call_on_path(zk, REQUEST_ACL, path, false, done, data);
+}
+
 /* A create with ZK_WITH_PARENTS. */
 typedef struct {
     Zk *zk;

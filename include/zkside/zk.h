@@ -50,6 +50,7 @@ typedef struct {
     const char *const *children; /* zk_children(): unsorted names */
     size_t child_count;
     GBytes *storage; /* zk_children(): a reference to this keeps `children` valid */
+    bool is_public;  /* zk_get_acl(): a client with no credentials may read the node */
 } ZkReply;
 
 /* Called exactly once per call, never from inside it, in the order of the calls. May be NULL. */
@@ -139,6 +140,10 @@ void zk_create(Zk *zk, const char *path, const void *bytes, size_t length, unsig
 void zk_set(Zk *zk, const char *path, const void *bytes, size_t length, int32_t version,
             ZkDone done, void *data);
 void zk_delete(Zk *zk, const char *path, int32_t version, ZkDone done, void *data);
+/* Deletes both nodes in one transaction, or neither. The result is that of the first to fail. */
+void zk_delete_pair(Zk *zk, const char *path, int32_t version, const char *other_path,
+                    int32_t other_version, ZkDone done, void *data);
+void zk_get_acl(Zk *zk, const char *path, ZkDone done, void *data);
 /* Drops the watches on a path, for all of the connection's users. */
 void zk_unwatch(Zk *zk, const char *path);
 /* Whether a watch on the path has been set and has not fired. */

@@ -45,11 +45,13 @@ typedef enum {
     REQUEST_GET,
     REQUEST_CHILDREN,
     REQUEST_EXISTS,
+    REQUEST_ACL,
     REQUEST_UNWATCH,
     REQUEST_SYNC,
     REQUEST_CREATE,
     REQUEST_SET,
     REQUEST_DELETE,
+    REQUEST_DELETE_PAIR, /* the other path is in `bytes`, with its NUL */
     REQUEST_PROVE,
 } RequestKind;
 
@@ -57,7 +59,7 @@ typedef struct {
     RequestKind kind;
     bool watch;
     unsigned flags; /* ZkCreateFlags */
-    int32_t version;
+    int32_t version, other_version;
     const char *path;
     const void *bytes;
     size_t length;

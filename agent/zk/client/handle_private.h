@@ -12,7 +12,7 @@
 struct Handle {
     /* Shared with the library's threads. */
     Inbox *inbox;
-    zoo_op_result_t proof;
+    zoo_op_result_t multi_results[2]; /* the library writes them; nobody reads them */
 
     /* The opening worker's, until `opened`. */
     char *connect;

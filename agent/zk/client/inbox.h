@@ -20,6 +20,7 @@ typedef struct {
     MessageKind kind;
     int code; /* a result, an event type or a state */
     ZkStat stat;
+    bool is_public;
     size_t length, name_count;
     char text[]; /* terminated; or `name_count` pointers, then the names */
 } Message;

@@ -93,6 +93,15 @@ static void on_children(int code, const struct String_vector *names, const struc
     post_reply(context, message_new_names(code, names ? names->data : NULL, count), stat);
 }
 
+static void on_acl(int code, struct ACL_vector *acl, struct Stat *stat, const void *context)
+{
+    Message *message = message_new(MESSAGE_REPLY, code, NULL, 0);
+    for (int i = 0; acl && i < acl->count; i++)
+        if ((acl->data[i].perms & ZOO_PERM_READ) && g_strcmp0(acl->data[i].id.scheme, "world") == 0)
+            message->is_public = true;
+    post_reply(context, message, stat);
+}
+
 /* On the loop */
 
 ZkReply requests_read_reply(const Message *message, GBytes *storage)
@@ -107,6 +116,7 @@ ZkReply requests_read_reply(const Message *message, GBytes *storage)
         .children = message->name_count > 0 ? (const char *const *)message->text : NULL,
         .child_count = message->name_count,
         .storage = storage,
+        .is_public = message->is_public,
     };
 }
 
@@ -135,7 +145,7 @@ static int send_request(Handle *handle, const Request *request)
     const char *path = request->path;
     /* NULL would be stored as null data, on which Curator's recipes throw. */
     const char *bytes = request->bytes ? request->bytes : "";
-    zoo_op_t check;
+    zoo_op_t operations[2];
 
     switch (request->kind) {
     case REQUEST_GET:
@@ -144,6 +154,8 @@ static int send_request(Handle *handle, const Request *request)
         return zoo_aget_children2(library, path, request->watch, on_children, inbox);
     case REQUEST_EXISTS:
         return zoo_aexists(library, path, request->watch, on_stat, inbox);
+    case REQUEST_ACL:
+        return zoo_aget_acl(library, path, on_acl, inbox);
     case REQUEST_UNWATCH:
         /* Never `local`, which crashes. The header's callback type has one star too many. */
         return zoo_aremove_all_watches(library, path, ZWATCHTYPE_ANY, 0,
@@ -157,9 +169,13 @@ static int send_request(Handle *handle, const Request *request)
                         inbox);
     case REQUEST_DELETE:
         return zoo_adelete(library, path, request->version, on_done, inbox);
+    case REQUEST_DELETE_PAIR:
+        zoo_delete_op_init(&operations[0], path, request->version);
+        zoo_delete_op_init(&operations[1], bytes, request->other_version);
+        return zoo_amulti(library, 2, operations, handle->multi_results, on_done, inbox);
     case REQUEST_PROVE:
-        zoo_check_op_init(&check, path, ZK_ANY_VERSION);
-        return zoo_amulti(library, 1, &check, &handle->proof, on_proof, inbox);
+        zoo_check_op_init(&operations[0], path, ZK_ANY_VERSION);
+        return zoo_amulti(library, 1, operations, handle->multi_results, on_proof, inbox);
     }
     g_assert_not_reached();
 }
