@@ -63,7 +63,8 @@ GBytes *state_file_unwrap(GBytes *contents, const StateFormat *format, GError **
         error_set(error, ERROR_STORAGE, "it is not a zkside %s file", format->kind);
         return NULL;
     }
-    if (version != format->version) {
+    unsigned oldest = format->oldest_version ? format->oldest_version : format->version;
+    if (version < oldest || version > format->version) {
         error_set(error, ERROR_STORAGE,
                   "%s zkside wrote it, in format %s; this one reads format %u",
                   version > format->version ? "a newer" : "an older", fields[2], format->version);

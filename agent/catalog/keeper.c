@@ -64,6 +64,7 @@ static GBytes *render(const void *snapshot)
 static const StateFormat format = {
     .kind = "catalog",
     .version = SNAPSHOT_VERSION,
+    .oldest_version = 1,
     .min_interval = SAVE_RETRY_MS,
     .capture = capture,
     .render = render,

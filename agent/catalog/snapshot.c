@@ -4,9 +4,10 @@
  *   N name          a service of which only the name is known
  *   S name          a service; its instances follow
  *   P key, value    a pair of metadata; they are numbered from 0
+ *   U format uri    more of the next instance: its InstanceFormat as a digit, and any custom URI
  *   0-3 port pairs, id, host    an instance: its flags, then numbers separated by spaces
  *
- * Instances mostly share their pairs, so each is written once. */
+ * Instances mostly share their pairs, so each is written once. Version 1 has no U records. */
 #include "snapshot.h"
 
 #include <zkside/base/error.h>
@@ -87,6 +88,9 @@ static void append_instance(GString *out, const Instance *instance, GHashTable *
         }
         g_string_append_printf(head, " %u", GPOINTER_TO_UINT(g_hash_table_lookup(pairs, key)));
     }
+    const char *uri = instance_custom_uri(instance);
+    if (uri || instance->format != INSTANCE_FORMAT_CURATOR)
+        g_string_append_printf(out, "U%d%s%c", instance->format, uri ? uri : "", '\0');
     append_field(out, "", head->str);
     append_field(out, "", instance->id);
     append_field(out, "", instance->host);
@@ -114,6 +118,8 @@ typedef struct {
     GHashTable *names;
     GPtrArray *pairs;    /* their keys */
     GPtrArray *metadata; /* of the instance in hand */
+    InstanceFormat format;
+    const char *uri;
 } Reader;
 
 /* NULL at the end, or at bytes that are no field. */
@@ -140,6 +146,15 @@ static bool read_pair(Reader *reader, const char *key)
 {
     g_ptr_array_add(reader->pairs, (char *)key);
     return read_field(reader) != NULL;
+}
+
+static bool read_format(Reader *reader, const char *text)
+{
+    if (*text < '0' || *text >= '0' + INSTANCE_FORMAT_COUNT)
+        return false;
+    reader->format = (InstanceFormat)(*text - '0');
+    reader->uri = text + 1;
+    return true;
 }
 
 /* Returns the port, or 0 if the numbers make no sense, and fills the reader's metadata. */
@@ -180,7 +195,10 @@ static bool read_instance(Reader *reader, unsigned flags, const char *numbers)
         .secure = flags & FLAG_SECURE,
         .healthy = flags & FLAG_HEALTHY,
         .metadata = (const char *const *)reader->metadata->pdata,
+        .format = reader->format,
+        .uri = g_steal_pointer(&reader->uri),
     };
+    reader->format = INSTANCE_FORMAT_CURATOR;
     g_ptr_array_add(instances, instance_new(&fields));
     return true;
 }
@@ -192,6 +210,8 @@ static bool read_record(Reader *reader)
         return false;
     if (*record == 'N' || *record == 'S')
         return read_service(reader, record + 1, *record == 'S');
+    if (*record == 'U')
+        return read_format(reader, record + 1);
     if (*record == 'P')
         return read_pair(reader, record + 1);
     return *record >= '0' && *record <= '3' &&

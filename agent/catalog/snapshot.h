@@ -3,7 +3,7 @@
 
 #include <zkside/instance.h>
 
-#define SNAPSHOT_VERSION 1
+#define SNAPSHOT_VERSION 2
 
 typedef struct {
     char *name;

@@ -1,9 +1,67 @@
-#include "metadata.h"
+#include <zkside/instance.h>
 
 #include <math.h>
 #include <string.h>
 #include <zkside/base/net.h>
 #include <zkside/base/text.h>
+
+#include "uri.h"
+
+/* The instances of a service mostly have the same metadata, so equal ones are one object. Only the
+ * loop makes and releases them. */
+struct Metadata {
+    uint64_t hash; /* of `text` */
+    unsigned users;
+    uint32_t length;
+    char text[]; /* key, NUL, value, NUL, and so on */
+};
+
+static GHashTable *shared_metadata;
+
+static unsigned hash_metadata(const void *metadata)
+{
+    return (unsigned)((const Metadata *)metadata)->hash;
+}
+
+static gboolean same_metadata(const void *left, const void *right)
+{
+    const Metadata *a = left, *b = right;
+    return a->length == b->length && memcmp(a->text, b->text, a->length) == 0;
+}
+
+static Metadata *metadata_new(const char *const *pairs)
+{
+    size_t length = 0;
+    for (const char *const *text = pairs; text && *text; text++)
+        length += strlen(*text) + 1;
+    Metadata *metadata = g_malloc0(sizeof(Metadata) + length);
+    char *end = metadata->text;
+    for (const char *const *text = pairs; text && *text; text++)
+        end = g_stpcpy(end, *text) + 1;
+    metadata->length = (uint32_t)length;
+    metadata->hash = text_hash(metadata->text, length, 0);
+    return metadata;
+}
+
+static Metadata *metadata_obtain(const char *const *pairs)
+{
+    if (!shared_metadata)
+        shared_metadata = g_hash_table_new_full(hash_metadata, same_metadata, g_free, NULL);
+    g_autofree Metadata *wanted = metadata_new(pairs);
+    Metadata *metadata = g_hash_table_lookup(shared_metadata, wanted);
+    if (!metadata) {
+        metadata = g_steal_pointer(&wanted);
+        g_hash_table_add(shared_metadata, metadata);
+    }
+    metadata->users++;
+    return metadata;
+}
+
+static void metadata_release(Metadata *metadata)
+{
+    if (--metadata->users == 0)
+        g_hash_table_remove(shared_metadata, metadata);
+}
 
 /* A fraction is rounded, but never down to 0: whoever writes 0.1 wants little traffic, not none. */
 static uint16_t weight_from_text(const char *text)
@@ -19,9 +77,10 @@ static uint16_t weight_from_text(const char *text)
     return (uint16_t)lround(CLAMP(weight, 1, INSTANCE_MAX_WEIGHT));
 }
 
-static const char *scheme_prefix(bool secure)
+static char *plain_uri(const char *host, uint16_t port, bool secure)
 {
-    return secure ? "https://" : "http://";
+    g_autofree char *endpoint = net_join(host, port);
+    return g_strconcat(secure ? "https://" : "http://", endpoint, NULL);
 }
 
 uint64_t instance_endpoint_hash(const Instance *instance)
@@ -36,23 +95,43 @@ static uint64_t hash_content(const Instance *instance)
         GUINT64_TO_LE(text_hash(instance->name, strlen(instance->name), instance->secure)),
         GUINT64_TO_LE(instance_endpoint_hash(instance)),
     };
-    return text_hash(parts, sizeof parts, instance->metadata->hash);
+    uint64_t hash = text_hash(parts, sizeof parts, instance->metadata->hash + instance->format);
+    const char *uri = instance_custom_uri(instance);
+    return uri ? text_hash(uri, strlen(uri), hash) : hash;
+}
+
+/* Returns the URI if it has to be stored, which for most instances it has not. */
+static const char *accept_uri(const InstanceFields *fields, bool *secure)
+{
+    Uri uri;
+    if (!fields->uri || !uri_split_for_host(fields->uri, fields->host, &uri))
+        return NULL;
+    *secure = uri.secure;
+    g_autofree char *plain = plain_uri(fields->host, fields->port, uri.secure);
+    return g_str_equal(fields->uri, plain) ? NULL : fields->uri;
 }
 
 Instance *instance_new(const InstanceFields *fields)
 {
-    size_t size = offsetof(Instance, id) + strlen(fields->id) + 1 + strlen(fields->host) + 1;
+    bool secure = fields->secure;
+    const char *uri = accept_uri(fields, &secure);
+    size_t size = offsetof(Instance, id) + strlen(fields->id) + 1 + strlen(fields->host) + 1 +
+                  (uri ? strlen(uri) + 1 : 0);
     Instance *instance = g_malloc(MAX(size, sizeof(Instance)));
     *instance = (Instance){
         .name = g_ref_string_new_intern(fields->name),
         .metadata = metadata_obtain(fields->metadata),
         .port = fields->port,
-        .secure = fields->secure,
+        .secure = secure,
         .healthy = fields->healthy,
+        .format = fields->format,
+        .has_custom_uri = uri != NULL,
     };
     g_ref_count_init(&instance->references);
     char *host = g_stpcpy(instance->id, fields->id) + 1;
-    g_stpcpy(host, fields->host);
+    char *after_host = g_stpcpy(host, fields->host) + 1;
+    if (uri)
+        g_stpcpy(after_host, uri);
     instance->host = host;
     instance->content_hash = hash_content(instance);
     instance->weight = weight_from_text(instance_metadata(instance, "weight"));
@@ -101,8 +180,25 @@ char *instance_endpoint(const Instance *instance)
     return net_join(instance->host, instance->port);
 }
 
+const char *instance_custom_uri(const Instance *instance)
+{
+    return instance->has_custom_uri ? instance->host + strlen(instance->host) + 1 : NULL;
+}
+
 char *instance_uri(const Instance *instance)
 {
-    g_autofree char *endpoint = instance_endpoint(instance);
-    return g_strconcat(scheme_prefix(instance->secure), endpoint, NULL);
+    const char *custom = instance_custom_uri(instance);
+    return custom ? g_strdup(custom) : plain_uri(instance->host, instance->port, instance->secure);
+}
+
+InstanceHttp instance_http(const Instance *instance)
+{
+    const char *custom = instance_custom_uri(instance);
+    Uri uri;
+    if (!custom || !uri_split(custom, &uri))
+        return (InstanceHttp){ .port = instance->port, .prefix = "" };
+    size_t length = strlen(uri.path);
+    while (length > 0 && uri.path[length - 1] == '/')
+        length--;
+    return (InstanceHttp){ uri.speaks_http ? uri.port : 0, uri.path, length };
 }

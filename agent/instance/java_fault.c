@@ -7,7 +7,7 @@
 #include <zkside/base/error.h>
 #include <zkside/base/json_literals.h>
 
-#include "spring.h"
+#include "formats.h"
 
 #define fault(error, ...) error_set(error, ERROR_INVALID, __VA_ARGS__)
 
@@ -159,18 +159,6 @@ static bool check_payload(const cJSON *payload, GError **error)
     return true;
 }
 
-/* Only the variables that hold a producer's own text can spoil a URI. */
-static const char *variable_value(const cJSON *root, const char *name)
-{
-    static const char *const free_text[] = { "address", "name", "id", NULL };
-    if (g_str_equal(name, "[") || g_str_equal(name, "]"))
-        return "{";
-    if (!g_strv_contains(free_text, name))
-        return g_str_equal(name, "scheme") ? "http" : "0";
-    const char *value = json_literal(json_get(root, name));
-    return value ? value : "";
-}
-
 /* Whether java.net.URI takes every character of `text`. */
 static bool fits_in_uri(const char *text)
 {
@@ -187,62 +175,19 @@ static bool fits_in_uri(const char *text)
     return true;
 }
 
-/* Appends one part of the URI. Past the limit of a node's size the rest is taken on trust. */
-static void append_part(GString *uri, const cJSON *root, const char *value, bool variable)
+static bool check_uri(const cJSON *root, GError **error)
 {
-    if (value && uri->len < INSTANCE_MAX_DATA)
-        g_string_append(uri, variable ? variable_value(root, value) : value);
-}
-
-static bool build_from_parts(GString *uri, const cJSON *root, const cJSON *spec, GError **error)
-{
-    const cJSON *parts = json_get(spec, "parts");
-    if (!cJSON_IsObject(spec) || (parts && !cJSON_IsArray(parts)))
-        return fault(error, "\"uriSpec\" is neither null, a template nor a list of \"parts\"");
-    const cJSON *part = NULL;
+    const cJSON *parts = json_get(json_get(root, "uriSpec"), "parts"), *part = NULL;
     cJSON_ArrayForEach(part, parts) {
-        if (!cJSON_IsObject(part))
-            return fault(error, "a part of \"uriSpec\" is not an object");
         if (!check_text(json_get(part, "value"), error) ||
             !check_boolean(json_get(part, "variable"), error))
             return false;
-        append_part(uri, root, json_literal(json_get(part, "value")),
-                    g_strcmp0(json_literal(json_get(part, "variable")), "true") == 0);
     }
-    return true;
-}
-
-static bool build_from_template(GString *uri, const cJSON *root, const char *template,
-                                GError **error)
-{
-    for (bool variable = false;; variable = !variable) {
-        size_t length = strcspn(template, "{}");
-        g_autofree char *value = g_strndup(template, length);
-        append_part(uri, root, variable ? g_strstrip(value) : value, variable);
-        if (!template[length] && !variable)
-            return true;
-        if (template[length] != (variable ? '}' : '{'))
-            return fault(error, "the braces of \"uriSpec\" do not pair up");
-        template += length + 1;
-    }
-}
-
-static bool check_uri(const cJSON *root, GError **error)
-{
-    const cJSON *spec = json_get(root, "uriSpec");
-    if (is_absent(spec))
-        return true;
-    /* Each variable is looked up many times, so not among the members of a large node. */
-    g_autoptr(cJSON) variables = cJSON_CreateObject();
-    json_add_string(variables, "address", json_literal(json_get(root, "address")));
-    json_add_string(variables, "name", json_literal(json_get(root, "name")));
-    json_add_string(variables, "id", json_literal(json_get(root, "id")));
-
-    g_autoptr(GString) uri = g_string_new(NULL);
-    if (!(cJSON_IsString(spec) ? build_from_template(uri, variables, spec->valuestring, error)
-                               : build_from_parts(uri, variables, spec, error)))
+    g_autofree char *uri = curator_build_uri(root, json_literal(json_get(root, "address")),
+                                             json_get_integer(root, "port", -1), error);
+    if (!uri)
         return false;
-    return fits_in_uri(uri->str) ||
+    return fits_in_uri(uri) ||
            fault(error, "its address or \"uriSpec\" holds a character that no URI may have");
 }
 

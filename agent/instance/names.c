@@ -63,20 +63,31 @@ char *instance_read_host(const char *text)
     return is_name ? g_strdup(text) : NULL;
 }
 
-/* java.net.URI finds no host in a name that breaks the rules of RFC 2396. */
-static bool java_reads_host_name(const char *name)
+/* java.net.URI finds no host in a name that breaks the rules of RFC 2396. `name` is from
+ * instance_read_host(), so no label is empty. */
+static bool java_reads_host_name(const char *name, size_t max_label)
 {
     for (const char *label = name;;) {
         size_t length = strcspn(label, ".");
-        if (length > LABEL_MAX_BYTES || label[0] == '-' || label[length - 1] == '-')
+        if (length > max_label || label[0] == '-' || label[length - 1] == '-')
             return false;
         if (label[length] && label[length + 1]) {
             label += length + 1;
             continue;
         }
         /* A lone label may start with a digit, as a container's id does. */
-        return label == name ? strspn(label, "0123456789") < length : g_ascii_isalpha(label[0]);
+        return label == name || g_ascii_isalpha(label[0]);
     }
+}
+
+const char *instance_name_warning(const char *name)
+{
+    Address address;
+    g_autofree char *host = strpbrk(name, "_:") ? NULL : instance_read_host(name);
+    if (host && (address_parse(host, 0, &address) || java_reads_host_name(host, SIZE_MAX)))
+        return NULL;
+    return "Spring's RestTemplate and Gateway cannot call this name, since it is not valid as the "
+           "host of a URI; use only a-z, digits and \"-\"";
 }
 
 bool instance_check_host(const char *host, GError **error)
@@ -90,7 +101,8 @@ bool instance_check_host(const char *host, GError **error)
     if (plain && strchr(plain, '_'))
         return error_set(error, ERROR_INVALID,
                          "Java cannot call a host with \"_\" in its name; give its IP address");
-    if (!plain || !java_reads_host_name(plain))
+    if (!plain || !java_reads_host_name(plain, LABEL_MAX_BYTES) ||
+        !plain[strspn(plain, G_CSET_DIGITS ".")])
         return error_set(error, ERROR_INVALID,
                          "an address is an IP address or a host name, with no scheme, port or "
                          "%%interface");

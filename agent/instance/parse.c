@@ -6,9 +6,30 @@
 #include <zkside/base/json_literals.h>
 #include <zkside/base/net.h>
 
-#include "spring.h"
+#include "formats.h"
 
 #define MAX_ENDPOINT_BYTES 300
+
+/* The formats whose data is a JSON object. The first that recognises a node reads it. */
+typedef struct {
+    InstanceFormat format;
+    bool (*recognises)(const cJSON *node); /* NULL in the last row, which takes the rest */
+    char *(*uri)(const cJSON *node, const InstanceFields *fields);
+} JsonFormat;
+
+static const JsonFormat json_formats[] = {
+    { INSTANCE_FORMAT_DUBBO, dubbo_wrote, dubbo_uri },
+    { INSTANCE_FORMAT_CUSTOM_PAYLOAD, curator_has_custom_payload, curator_uri },
+    { INSTANCE_FORMAT_CURATOR, NULL, curator_uri },
+};
+
+static const JsonFormat *find_format(const cJSON *node)
+{
+    const JsonFormat *format = json_formats;
+    while (format->recognises && !format->recognises(node))
+        format++;
+    return format;
+}
 
 /* 0 unless the member is a usable port; Druid writes -1 for one that it does not use. */
 static uint16_t usable_port(const cJSON *root, const char *name)
@@ -69,28 +90,27 @@ static const char **collect_metadata(const cJSON *object)
     return pairs;
 }
 
-static Instance *make_instance(InstanceFields fields, GError **error)
+static char *read_address(const char *text, GError **error)
 {
-    g_autofree char *host = instance_read_host(fields.host);
-    if (!host) {
+    char *host = instance_read_host(text);
+    if (!host)
         error_set(error, ERROR_INVALID, "its address is neither a host name nor an IP address");
-        return NULL;
-    }
-    fields.host = host;
-    return instance_new(&fields);
+    return host;
 }
 
 static Instance *parse_endpoint(InstanceFields fields, const char *data, size_t length,
                                 GError **error)
 {
     g_autofree char *text = g_strndup(data, MIN(length, MAX_ENDPOINT_BYTES));
-    g_autofree char *host = NULL;
-    if (length > MAX_ENDPOINT_BYTES || !net_split(g_strstrip(text), 0, &host, &fields.port)) {
+    g_autofree char *address = NULL;
+    if (length > MAX_ENDPOINT_BYTES || !net_split(g_strstrip(text), 0, &address, &fields.port)) {
         error_set(error, ERROR_INVALID, "its data is neither a JSON object nor host:port");
         return NULL;
     }
+    g_autofree char *host = read_address(address, error);
     fields.host = host;
-    return make_instance(fields, error);
+    fields.format = INSTANCE_FORMAT_HOST_PORT;
+    return host ? instance_new(&fields) : NULL;
 }
 
 static Instance *parse_object(InstanceFields fields, const char *data, size_t length,
@@ -111,6 +131,11 @@ static Instance *parse_object(InstanceFields fields, const char *data, size_t le
         return NULL;
     }
 
+    g_autofree char *host = read_address(fields.host, error);
+    if (!host)
+        return NULL;
+    fields.host = host;
+
     const cJSON *metadata = json_get(json_get(root, "payload"), "metadata");
     g_autofree const char **pairs = NULL;
     if (cJSON_IsObject(metadata)) {
@@ -121,7 +146,12 @@ static Instance *parse_object(InstanceFields fields, const char *data, size_t le
     fields.metadata = pairs;
     fields.healthy = is_enabled(json_get(root, "enabled")) &&
                      status_is_up(json_literal(json_get(metadata, SPRING_STATUS_KEY)));
-    return make_instance(fields, error);
+
+    const JsonFormat *format = find_format(root);
+    g_autofree char *uri = format->uri(root, &fields);
+    fields.format = format->format;
+    fields.uri = uri;
+    return instance_new(&fields);
 }
 
 Instance *instance_parse(const char *name, const char *id, const char *data, size_t length,

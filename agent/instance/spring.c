@@ -5,7 +5,7 @@
 #include <string.h>
 #include <zkside/base/json.h>
 
-#include "spring.h"
+#include "formats.h"
 
 #define URI_SPEC                                                                                   \
     "{\"parts\":[{\"value\":\"scheme\",\"variable\":true},"                                        \

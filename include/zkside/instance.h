@@ -12,6 +12,15 @@
 
 typedef struct Metadata Metadata;
 
+/* Whose node data it is. Snapshots store these numbers. */
+typedef enum {
+    INSTANCE_FORMAT_CURATOR, /* Spring's and ours too */
+    INSTANCE_FORMAT_DUBBO,
+    INSTANCE_FORMAT_HOST_PORT,
+    INSTANCE_FORMAT_CUSTOM_PAYLOAD, /* Curator's, with a payload of some application's own class */
+    INSTANCE_FORMAT_COUNT
+} InstanceFormat;
+
 /* Immutable, and small, since a catalog holds 100,000 of them: with a UUID and an IPv4 address it
  * fills a 112-byte chunk of the heap. Any thread that is kept a reference may read one; only the
  * loop counts references and asks for its JSON. */
@@ -25,10 +34,12 @@ typedef struct {
     /* Metadata "weight", rounded and at most INSTANCE_MAX_WEIGHT; 0 only if it says 0, and 1 if it
      * is absent, negative or no number. */
     uint16_t weight;
-    uint16_t port;
+    uint16_t port; /* the node's; see instance_http() for the one that answers HTTP */
     bool secure;
     bool healthy;
-    char id[]; /* the node's name */
+    uint8_t format : 7;      /* InstanceFormat */
+    bool has_custom_uri : 1; /* it is stored after `host` */
+    char id[];               /* the node's name */
 } Instance;
 
 /* What an instance is made from. */
@@ -40,6 +51,9 @@ typedef struct {
     bool secure;
     bool healthy;
     const char *const *metadata; /* key, value, key, value, NULL; or NULL */
+    InstanceFormat format;
+    /* Or NULL. Its scheme outranks `secure`. Ignored unless it is a safe URI for `host`. */
+    const char *uri;
 } InstanceFields;
 
 Instance *instance_new(const InstanceFields *fields);
@@ -55,9 +69,20 @@ uint64_t instance_endpoint_hash(const Instance *instance);
 const char *instance_metadata(const Instance *instance, const char *key);
 /* Steps through the metadata: start with `*key` NULL; false after the last pair. */
 bool instance_next_metadata(const Instance *instance, const char **key, const char **value);
-/* "host:port" and "http[s]://host:port", bracketing IPv6. The caller frees them. */
+/* "host:port", bracketing IPv6. The caller frees it. */
 char *instance_endpoint(const Instance *instance);
+/* Where callers should send requests. The caller frees it. */
 char *instance_uri(const Instance *instance);
+/* The same if it is anything but "http[s]://host:port"; else NULL. */
+const char *instance_custom_uri(const Instance *instance);
+
+/* The URI in parts, for making an HTTP request. */
+typedef struct {
+    uint16_t port;      /* 0: the instance speaks no HTTP */
+    const char *prefix; /* goes before each request's path; no trailing slash, and not terminated */
+    size_t prefix_length;
+} InstanceHttp;
+InstanceHttp instance_http(const Instance *instance);
 
 /* Reads any producer's node data. The error says why it is no instance. */
 Instance *instance_parse(const char *name, const char *id, const char *data, size_t length,
@@ -81,3 +106,6 @@ bool instance_check_name(const char *name, GError **error);
 bool instance_check_host(const char *host, GError **error);
 /* The looser test for a look-up: whether a service of this name can exist in the tree. */
 bool instance_check_lookup_name(const char *name, GError **error);
+/* Why Spring's clients cannot call a service of this name, as a clause about "this name"; NULL if
+ * they can. */
+const char *instance_name_warning(const char *name);

@@ -20,6 +20,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         json_parse(instance_json(instance), strlen(instance_json(instance)), NULL, NULL);
     g_assert(shown && !strpbrk(instance_json(instance), "\r\n"));
     g_assert(instance->port && !strpbrk(instance->host, " \t\r\n/;{}\"'$#@%[]\\"));
+    g_autofree char *uri = instance_uri(instance);
+    g_assert(!strpbrk(uri, " \t\r\n;{}\"'$#?&`\\<>|"));
 
     g_autofree char *written = instance_to_spring(instance, 1);
     g_assert(!instance_java_fault(written, strlen(written)));

@@ -10,7 +10,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const StateFormat format = { .kind = "catalog", .version = SNAPSHOT_VERSION };
+    static const StateFormat format = { .kind = "catalog",
+                                        .version = SNAPSHOT_VERSION,
+                                        .oldest_version = 1 };
     g_autoptr(GBytes) input = g_bytes_new(data, size);
     g_autoptr(GBytes) payload = state_file_unwrap(input, &format, NULL);
 

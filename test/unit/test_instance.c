@@ -55,7 +55,7 @@ static void test_every_producer_is_read_as_expected(void)
 static void test_json_is_one_escaped_line(void)
 {
     g_autoptr(Instance) instance = instance_new(&(InstanceFields){
-        "i\"d", "a/b", "2001:db8::1", 443, true, true, PAIRS("", "", "note", "x\ny") });
+        "i\"d", "a/b", "2001:db8::1", 443, true, true, .metadata = PAIRS("", "", "note", "x\ny") });
     g_assert_cmpstr(instance_json(instance), ==,
                     "{\"id\":\"i\\\"d\",\"name\":\"a/b\",\"host\":\"2001:db8::1\",\"port\":443,"
                     "\"secure\":true,\"uri\":\"https://[2001:db8::1]:443\",\"healthy\":true,"
@@ -83,17 +83,20 @@ static void test_hashes_follow_content_and_endpoint(void)
 static void test_every_field_counts_as_content(void)
 {
     const InstanceFields variants[] = {
-        { "i", "n", "h", 1, false, false, PAIRS("a", "bc") },
-        { "j", "n", "h", 1, false, false, PAIRS("a", "bc") },
-        { "i", "m", "h", 1, false, false, PAIRS("a", "bc") },
-        { "n", "i", "h", 1, false, false, PAIRS("a", "bc") },
-        { "i", "n", "g", 1, false, false, PAIRS("a", "bc") },
-        { "i", "n", "h", 2, false, false, PAIRS("a", "bc") },
-        { "i", "n", "h", 1, true, false, PAIRS("a", "bc") },
-        { "i", "n", "h", 1, false, true, PAIRS("a", "bc") },
-        { "i", "n", "h", 1, false, false, PAIRS("ab", "c") },
-        { "i", "n", "h", 1, false, false, PAIRS("", "") },
-        { "i", "n", "h", 1, false, false, NULL },
+        { "i", "n", "h", 1, false, false, .metadata = PAIRS("a", "bc") },
+        { "j", "n", "h", 1, false, false, .metadata = PAIRS("a", "bc") },
+        { "i", "m", "h", 1, false, false, .metadata = PAIRS("a", "bc") },
+        { "n", "i", "h", 1, false, false, .metadata = PAIRS("a", "bc") },
+        { "i", "n", "g", 1, false, false, .metadata = PAIRS("a", "bc") },
+        { "i", "n", "h", 2, false, false, .metadata = PAIRS("a", "bc") },
+        { "i", "n", "h", 1, true, false, .metadata = PAIRS("a", "bc") },
+        { "i", "n", "h", 1, false, true, .metadata = PAIRS("a", "bc") },
+        { "i", "n", "h", 1, false, false, .metadata = PAIRS("ab", "c") },
+        { "i", "n", "h", 1, false, false, .metadata = PAIRS("", "") },
+        { "i", "n", "h", 1, false, false, .metadata = NULL },
+        { "i", "n", "h", 1, .format = INSTANCE_FORMAT_DUBBO },
+        { "i", "n", "h", 1, .uri = "http://h:1/a" },
+        { "i", "n", "h", 1, .uri = "http://h:1/b" },
     };
     for (size_t i = 0; i < G_N_ELEMENTS(variants); i++) {
         for (size_t j = 0; j < G_N_ELEMENTS(variants); j++) {
@@ -206,8 +209,8 @@ static void test_we_write_what_spring_writes(void)
 
 static void test_a_secure_ipv6_instance_suits_every_java_caller(void)
 {
-    g_autoptr(Instance) instance = instance_new(
-        &(InstanceFields){ "id", "a", "2001:db8::1", 8443, true, true, PAIRS("zone", "z") });
+    g_autoptr(Instance) instance = instance_new(&(InstanceFields){
+        "id", "a", "2001:db8::1", 8443, true, true, .metadata = PAIRS("zone", "z") });
     g_autofree char *data = instance_to_spring(instance, 1);
     g_assert_nonnull(strstr(data, "\"address\":\"[2001:db8::1]\",\"port\":8443,\"sslPort\":8443,"));
     g_assert_nonnull(strstr(data, "\"metadata\":{\"instance_status\":\"UP\",\"zone\":\"z\"}"));
@@ -297,6 +300,99 @@ static void test_hosts_that_may_be_advertised(void)
                     false);
 }
 
+static void test_uri_spec_counts_only_if_safe_for_that_host_and_port(void)
+{
+    static const struct {
+        const char *spec, *uri; /* NULL: the plain one */
+    } cases[] = {
+        { "{scheme}://{address}:{port}/shop/", "http://h:80/shop/" },
+        { "https://{address}:{port}", "https://h:80" },
+        { "http://H/a%20b", "http://H/a%20b" },
+        { "redis://{address}:{port}/0", "redis://h:80/0" },
+        { "https://{address}", NULL },
+        { "https://{address}:81", NULL },
+        { "https://{address}:65616", NULL },
+        { "https://{address}:+80", NULL },
+        { "https://other:{port}", NULL },
+        { "https://{address}:{port}@other", NULL },
+        { "https://user:80@{address}:{port}", NULL },
+        { "https://[{address}]:{port}", NULL },
+        { "file://{address}:{port}/etc/passwd", NULL },
+        { "javascript://{address}:{port}/%0aalert", NULL },
+        { "{address}:{port}", NULL },
+        { "http://{address}:{port}/a b", NULL },
+        { "http://{address}:{port}/a;b", NULL },
+        { "http://{address}:{port}/$(id)", NULL },
+        { "http://{address}:{port}/a\\nb", NULL },
+        { "http://{address}:{port}/a?b", NULL },
+        { "http://{address}:{port}/%zz", NULL },
+        { "http://{address}:{port}/a/..", NULL },
+        { "http://{address}:{port}/{", NULL },
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_autofree char *data =
+            g_strdup_printf("{\"address\":\"h\",\"port\":80,\"uriSpec\":\"%s\"}", cases[i].spec);
+        g_autoptr(Instance) instance = parse(data);
+        g_autofree char *uri = instance_uri(instance);
+        g_assert_cmpstr(uri, ==, cases[i].uri ? cases[i].uri : "http://h:80");
+        g_assert_cmpint(instance->secure, ==, g_str_has_prefix(uri, "https"));
+    }
+}
+
+static void test_with_two_ports_the_path_goes_on_the_tls_port(void)
+{
+    g_autoptr(Instance) instance = parse("{\"address\":\"::1\",\"port\":80,\"sslPort\":8443,"
+                                         "\"uriSpec\":\"{scheme}://{address}:{port}/shop/\"}");
+    g_assert_cmpstr(instance_custom_uri(instance), ==, "https://[::1]:8443/shop/");
+    InstanceHttp http = instance_http(instance);
+    g_assert_cmpuint(http.port, ==, 8443);
+    g_assert_cmpmem(http.prefix, http.prefix_length, "/shop", strlen("/shop"));
+}
+
+static void test_dubbo_uri_is_its_http_endpoint_if_it_has_one(void)
+{
+    static const struct {
+        const char *endpoints, *uri;
+        uint16_t http_port;
+    } cases[] = {
+        { "[{'port':80,'protocol':'dubbo'},{'port':81,'protocol':'tri'}]", "http://h:81", 81 },
+        { "[{'port':81,'protocol':'rest'},{'port':80,'protocol':'tri'}]", "http://h:80", 80 },
+        { "[{'port':80,'protocol':'dubbo'}]", "dubbo://h:80", 0 },
+        { "[{'port':-1,'protocol':'tri'},{'port':81},7]", "dubbo://h:80", 0 },
+        { "broken", "dubbo://h:80", 0 },
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_autoptr(GString) members = g_string_new(NULL);
+        g_string_printf(members, "\"dubbo.endpoints\":\"%s\"", cases[i].endpoints);
+        g_string_replace(members, "'", "\\\"", 0);
+        g_autoptr(Instance) instance = parse_with_metadata(members->str);
+        g_autofree char *uri = instance_uri(instance);
+        g_assert_cmpstr(uri, ==, cases[i].uri);
+        g_assert_cmpuint(instance->port, ==, 80);
+        g_assert_cmpuint(instance_http(instance).port, ==, cases[i].http_port);
+    }
+}
+
+static void test_the_payloads_class_decides_the_format(void)
+{
+    static const struct {
+        const char *class;
+        InstanceFormat format;
+    } cases[] = {
+        { SPRING_CLASS, INSTANCE_FORMAT_CURATOR },
+        { "org.apache.dubbo.registry.zookeeper.ZookeeperInstance", INSTANCE_FORMAT_DUBBO },
+        { "com.example.Details", INSTANCE_FORMAT_CUSTOM_PAYLOAD },
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_autofree char *data =
+            g_strdup_printf("{\"address\":\"h\",\"port\":80,\"payload\":{\"@class\":\"%s\","
+                            "\"metadata\":{\"dubbo.endpoints\":\"[]\"}}}",
+                            cases[i].class);
+        g_autoptr(Instance) instance = parse(data);
+        g_assert_cmpint(instance->format, ==, cases[i].format);
+    }
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -328,5 +424,9 @@ int main(int argc, char **argv)
     g_test_add_func("/instance/hosts-that-may-be-advertised", test_hosts_that_may_be_advertised);
     g_test_add_func("/instance/content", test_every_field_counts_as_content);
     g_test_add_func("/instance/sharing", test_equal_metadata_is_shared_and_outlives_its_first_user);
+    g_test_add_func("/instance/uri-spec", test_uri_spec_counts_only_if_safe_for_that_host_and_port);
+    g_test_add_func("/instance/two-ports", test_with_two_ports_the_path_goes_on_the_tls_port);
+    g_test_add_func("/instance/dubbo-uri", test_dubbo_uri_is_its_http_endpoint_if_it_has_one);
+    g_test_add_func("/instance/format", test_the_payloads_class_decides_the_format);
     return g_test_run();
 }

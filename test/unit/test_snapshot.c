@@ -5,7 +5,9 @@
 
 static void add(GPtrArray *instances, const char *id, uint16_t port, const char *const *metadata)
 {
-    InstanceFields fields = { id, "a/b", "::1", port, port % 2, port / 2 % 2, metadata };
+    InstanceFields fields = {
+        id, "a/b", "::1", port, port % 2, port / 2 % 2, .metadata = metadata
+    };
     g_ptr_array_add(instances, instance_new(&fields));
 }
 
@@ -15,6 +17,10 @@ static void test_round_trip(void)
     add(instances, "a", 1, (const char *[]){ "zone", "zürich", "", "", NULL });
     add(instances, "b", 2, (const char *[]){ "zone", "zürich", "", "", NULL });
     add(instances, "c", 65535, (const char *[]){ "zone", "bern", "", "", NULL });
+    InstanceFields dubbo = {
+        "cd", "a/b", "::1", 20880, .format = INSTANCE_FORMAT_DUBBO, .uri = "http://[::1]:50051"
+    };
+    g_ptr_array_add(instances, instance_new(&dubbo));
     add(instances, "d", 4, NULL);
     g_autoptr(Snapshot) written = snapshot_new("source", 1750000000000);
     snapshot_add(written, "unwatched", NULL);
@@ -28,8 +34,11 @@ static void test_round_trip(void)
     g_assert_null(g_array_index(read->services, SnapshotService, 0).instances);
     GPtrArray *again = g_array_index(read->services, SnapshotService, 1).instances;
     g_assert_cmpuint(again->len, ==, instances->len);
-    for (unsigned i = 0; i < again->len; i++)
-        g_assert_cmpstr(instance_json(again->pdata[i]), ==, instance_json(instances->pdata[i]));
+    for (unsigned i = 0; i < again->len; i++) {
+        const Instance *before = instances->pdata[i], *after = again->pdata[i];
+        g_assert_cmpstr(instance_json(after), ==, instance_json(before));
+        g_assert_cmpint(after->format, ==, before->format);
+    }
 }
 
 /* A bar stands for NUL. */
@@ -51,6 +60,8 @@ static void test_malformed(void)
         "s|1|S\xff|",
         "s|1|Sx|Sx|",
         "s|1|?|",
+        "s|1|Sx|U|280|a|h|",
+        "s|1|Sx|U9|280|a|h|",
         "s|1|280|a|h|",
         "s|1|Nx|280|a|h|",
         "s|1|Sx|20|a|h|",

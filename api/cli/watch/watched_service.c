@@ -35,6 +35,7 @@ static Instance *parse_instance(const char *name, const cJSON *json)
                               .port = (uint16_t)port,
                               .secure = json_get_bool(json, "secure"),
                               .healthy = json_get_bool(json, "healthy"),
+                              .uri = json_get_string(json, "uri"),
                               .metadata = (const char *const *)metadata->pdata };
     return fields.id && fields.host && port > 0 && port <= UINT16_MAX ? instance_new(&fields)
                                                                       : NULL;

@@ -9,7 +9,8 @@
 typedef struct {
     const char *kind; /* also the file's name */
     unsigned version;
-    int64_t min_interval; /* between writes that nobody waits for */
+    unsigned oldest_version; /* that the same parser reads; 0: only `version` */
+    int64_t min_interval;    /* between writes that nobody waits for */
     /* On the loop, when a write starts: what to save. Without `render` it returns the payload as
      * GBytes. With it, anything cheap to take and safe to read from a worker. */
     void *(*capture)(void *owner);

@@ -85,7 +85,7 @@ public final class Discovery {
                 request.hasNonNull("metadata") ? payload(name, request.get("metadata")) : null,
                 System.currentTimeMillis(),
                 ServiceType.valueOf(request.path("serviceType").asText("DYNAMIC")),
-                new UriSpec("{scheme}://{address}:{port}"));
+                new UriSpec(request.path("uriSpec").asText("{scheme}://{address}:{port}")));
         discovery.registerService(instance);
         registered.put(instance.getId(), instance);
         return instance.getId();

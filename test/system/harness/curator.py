@@ -38,7 +38,7 @@ class Curator:
     ) -> Any:
         """Register an instance and return its id. With no metadata its payload is null.
 
-        `fields` may be id, address, sslPort and serviceType.
+        `fields` may be id, address, sslPort, serviceType and uriSpec.
         """
         return self._call(call="register", name=name, port=port, metadata=metadata, **fields)
 

@@ -66,3 +66,24 @@ def test_we_read_curators_instances(agent, curator):
     wait_for_value(lambda: agent.ids("orders"), sorted([labelled, static]))
     curator.process.close_input()  # It closes its session and exits.
     wait_for_value(lambda: agent.ids("orders", "all=true"), [static])
+
+
+def test_uri_is_the_one_that_curator_builds(agent, curator):
+    cases = [
+        {"uriSpec": "{scheme}://{address}:{port}/shop"},
+        {"uriSpec": "https://{address}:{port}"},
+        {"uriSpec": "http://{address}:{port}/", "sslPort": 80},
+        {"uriSpec": "{scheme}://{address}:{ssl-port}/shop", "sslPort": 8443},
+        {"uriSpec": "{scheme}://{ address }/{name}/{id}/{service-type}{unknown}"},
+        {"uriSpec": "{scheme}://{address}:{port}/{registration-time-utc}", "address": "[::1]"},
+        {"uriSpec": "grpcs://{address}:{port}"},
+    ]
+    for case in cases:
+        curator.register("orders", 80, **case)
+    wait_until(lambda: len(agent.ids("orders")) == len(cases))
+
+    ours = agent.get("/v1/services/orders").json["instances"]
+    assert {each["id"]: (each["uri"], each["secure"]) for each in ours} == {
+        each["id"]: (each["uri"], each["uri"].startswith(("https:", "grpcs:")))
+        for each in curator.query("orders")
+    }

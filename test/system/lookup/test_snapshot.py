@@ -23,6 +23,7 @@ def test_a_restart_during_an_outage_gives_the_same_answers(zk, relay, make_agent
     zk.client.ensure_path("/services/empty")
     zk.put_instance("a/b", "down", status="OUT_OF_SERVICE")
     zk.put_instance("a/b", "secure", sslPort=8443, metadata={"zone": 'zü"rich\n', "": ""})
+    zk.put_instance("a/b", "shop", uriSpec="https://{address}:{port}/shop")
     zk.put_instance("orders", "the-last-one", address="::1")
     wait_until(lambda: snapshot(agent).exists() and b"the-last-one" in snapshot(agent).read_bytes())
     before = counts(agent), listing(agent, "a/b"), listing(agent, "orders")
@@ -56,7 +57,7 @@ def test_zookeeper_corrects_the_snapshot_as_after_any_outage(zk, make_agent):
         (lambda data: data[:-5], "damaged"),
         (lambda data: b"", "not a zkside catalog file"),
         (lambda data: b"\x89PNG\r\n" + data, "not a zkside catalog file"),
-        (lambda data: data.replace(b"catalog 1 ", b"catalog 99 "), "newer"),
+        (lambda data: data.replace(b"catalog 2 ", b"catalog 99 "), "newer"),
     ],
     ids=["torn", "empty", "foreign", "newer"],
 )
