@@ -542,6 +542,28 @@ paths:
               schema: {$ref: "#/components/schemas/Status"}
         default: *problem
 
+  /v1/status/{name}:
+    get:
+      operationId: serviceStatus
+      tags: [agent]
+      summary: Which of a service's instances this agent retains, avoids or gives no weight
+      parameters:
+        - $ref: "#/components/parameters/name"
+      responses:
+        "200":
+          description: Whether the registry has the name, and the ids in each condition
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [known, retained, avoided, zero_weight]
+                properties:
+                  known: {type: boolean}
+                  retained: {type: array, items: {type: string}}
+                  avoided: {type: array, items: {type: string}}
+                  zero_weight: {type: array, items: {type: string}}
+        default: *problem
+
   /v1/reload:
     post:
       operationId: reload
