@@ -1,14 +1,15 @@
-"""Real ZooKeeper servers, from Debian's jar, on loopback."""
+"""Real ZooKeeper servers, on loopback: Debian's, or a release that Maven fetches."""
 
 import functools
 import shutil
 import signal
 import socket
+import subprocess
 import tempfile
 from pathlib import Path
 from typing import Sequence
 
-from .cache import built_once
+from .cache import REPOSITORY, built_once
 from .java import JARS, JAVA, java_release_file
 from .pipe import Pipe
 from .ports import free_port
@@ -16,6 +17,7 @@ from .process import Process
 from .tree import Tree
 from .waiting import wait_until
 
+RELEASES = {"3.4": "3.4.14", "3.9": "3.9.6"}
 _START_TIMEOUT = 60
 _SETTINGS = [
     "clientPortAddress=127.0.0.1",
@@ -53,6 +55,18 @@ def _class_archive() -> Path:
     return built_once("zookeeper", inputs, build) / "zookeeper.jsa"
 
 
+@functools.cache
+def _release_jars(version: str) -> Path:
+    pom = REPOSITORY / "test/interop/server/pom.xml"
+
+    def build(folder: Path) -> None:
+        options = [f"-Dzookeeper.version={RELEASES[version]}", f"-DoutputDirectory={folder}"]
+        command = ["mvn", "-B", "-q", "dependency:copy-dependencies", *options]
+        subprocess.run(command, cwd=pom.parent, check=True)
+
+    return built_once(f"zookeeper-{RELEASES[version]}", [pom], build)
+
+
 class _TreeSource:
     def __init__(self, ports: Sequence[int]) -> None:
         self.ports = ports
@@ -74,18 +88,24 @@ class ZooKeeper(_TreeSource):
 
     `config` is extra lines for zoo.cfg, which win over the usual ones. Sessions may be as short
     as 400 ms, and empty containers are reaped twice a second.
+    `version` is a key of RELEASES, in place of Debian's server; mark such a test `spring`.
     """
 
     process: Process
 
     def __init__(
-        self, folder: Path, config: Sequence[str] = (), jvm_flags: Sequence[str] = ()
+        self,
+        folder: Path,
+        config: Sequence[str] = (),
+        jvm_flags: Sequence[str] = (),
+        version: str | None = None,
     ) -> None:
         self.port = free_port()
         super().__init__([self.port])
         self.folder = folder
         self.config = list(config)
         self.jvm_flags = list(jvm_flags)
+        self.version = version
         self.data = folder / "data"
         self.data.mkdir(parents=True)
 
@@ -100,13 +120,17 @@ class ZooKeeper(_TreeSource):
         (self.folder / "zoo.cfg").write_text("\n".join(lines) + "\n")
         in_ensemble = (self.data / "myid").exists()
         main = "quorum.QuorumPeerMain" if in_ensemble else "ZooKeeperServerMain"
+        classes: list[object]
+        if self.version:
+            classes = ["-cp", _release_jars(self.version) / "*"]
+        else:
+            archive_flag = archive_flag or f"-XX:SharedArchiveFile={_class_archive()}"
+            classes = [archive_flag, "-cp", JARS / "zookeeper.jar"]
         command = [
             *JAVA,
             *_JVM_FLAGS,
             *self.jvm_flags,
-            archive_flag or f"-XX:SharedArchiveFile={_class_archive()}",
-            "-cp",
-            JARS / "zookeeper.jar",
+            *classes,
             f"org.apache.zookeeper.server.{main}",
             self.folder / "zoo.cfg",
         ]
@@ -233,3 +257,8 @@ class Ensemble(_TreeSource):
 
     def _in_mode(self, mode: str) -> list[ZooKeeper]:
         return [server for server in self.servers if server.mode() == mode]
+
+
+if __name__ == "__main__":
+    for each in RELEASES:
+        _release_jars(each)
