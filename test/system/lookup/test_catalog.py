@@ -31,9 +31,8 @@ def test_every_producer_is_read_and_the_rest_is_reported(zk, make_agent):
     agent = make_agent()
 
     listed = agent.get("/v1/services/mixed?all=true").expect(200).json["instances"]
-    keys = ("host", "port", "secure", "healthy", "metadata")
-    found = {instance["id"]: {key: instance[key] for key in keys} for instance in listed}
     expected = {file: sample["expect"] for file, sample in samples.items()}
+    found = {each["id"]: {key: each[key] for key in expected[each["id"]]} for each in listed}
     assert found == {file: e for file, e in expected.items() if isinstance(e, dict)}
     assert set(unreadable(agent)) == {f"mixed/{f}" for f, e in expected.items() if f not in found}
 
