@@ -1,59 +1,115 @@
-/* A child stays unreaped until its Process is freed, so that its id, which is also its group's,
- * cannot pass to a stranger while we may still signal it. */
+/* Our side of a job; process_watchdog.c has the other. The watchdog's end of the socket closes when
+ * it exits, which it does only once the job is dead. */
 #include <zkside/base/error.h>
-#include <zkside/base/loop.h>
 #include <zkside/base/process.h>
 
-#include "process_guardian.h"
-#include "process_terminal.h"
-#include "process_tether.h"
+#include "process_job.h"
+#include "process_watchdog.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
-#include <spawn.h>
-#include <sys/pidfd.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#define WAKE_MS 100
+#define STATUS_OF_SIGNAL(number) (128 + (number))
+
 struct Process {
-    pid_t pid;
-    pid_t group;
-    int pidfd;
-    Poller *poller; /* NULL once it has exited */
-    Guardian guardian;
-    Tether tether;
-    Terminal *terminal; /* or NULL */
-    bool abandoned;     /* freed by its owner, and waiting to be reaped */
+    ProcessJob job; /* `watchdog` is 0 once the job is dead */
+    int socket;
+    Poller *poller;
+    SignalWatch *child_changes; /* or NULL */
+    bool only_job, spares_none;
+    bool program_runs;
+    int status;
+    bool abandoned; /* freed by its owner, and waiting for the watchdog to exit */
+    void (*stopped)(int number, void *data);
+    Callback interrupted;
     ProcessExited exited;
     void *data;
 };
 
-static void reap(Process *process)
+/* A SIGSTOP for the program's group stops the watchdog too, which then reports nothing. */
+static void on_child_change(G_GNUC_UNUSED int number, void *data)
 {
-    if (process->pid > 0)
-        waitpid(process->pid, NULL, 0);
-    if (process->pidfd >= 0)
-        close(process->pidfd);
-    g_free(process);
+    const Process *process = data;
+    kill(process->job.watchdog, SIGCONT);
 }
 
-static void on_exit_of_child(G_GNUC_UNUSED unsigned events, void *data)
+/* With no more to come from us, the watchdog kills the job. */
+static void end_job(const Process *process)
+{
+    shutdown(process->socket, SHUT_WR);
+    kill(process->job.watchdog, SIGCONT);
+}
+
+static void reap_watchdog(Process *process)
+{
+    g_clear_pointer(&process->poller, poller_free);
+    g_clear_pointer(&process->child_changes, signal_watch_free);
+    close(process->socket);
+    siginfo_t info = { 0 };
+    TEMP_FAILURE_RETRY(waitid(P_PID, (id_t)process->job.watchdog, &info, WEXITED | WNOWAIT));
+    if (process->only_job && info.si_code != CLD_EXITED)
+        job_kill(&process->job, PROCESS_JOB);
+    waitpid(process->job.watchdog, NULL, WNOHANG);
+    process->job.watchdog = 0;
+    process->program_runs = false;
+}
+
+static void on_program_exit(Process *process, int status)
+{
+    process->program_runs = false;
+    process->status = status;
+    /* A shell passes on a child's death by a signal as such an exit code. */
+    bool by_signal = status > STATUS_OF_SIGNAL(0) && status <= STATUS_OF_SIGNAL(SIGRTMAX);
+    if (!by_signal && !process->spares_none) {
+        /* The daemons are to become init's children, not ours. */
+        prctl(PR_SET_CHILD_SUBREAPER, 0);
+        watchdog_send(process->socket, WATCHDOG_SPARE_DAEMONS, 0);
+    }
+    end_job(process);
+}
+
+static void on_message(G_GNUC_UNUSED unsigned events, void *data)
 {
     Process *process = data;
-    siginfo_t info = { 0 };
-    waitid(P_PID, (id_t)process->pid, &info, WEXITED | WNOWAIT);
-    g_clear_pointer(&process->poller, poller_free);
-    g_clear_pointer(&process->terminal, terminal_free);
-    if (process->abandoned)
-        reap(process);
-    else if (process->exited)
-        process->exited(info.si_status + (info.si_code == CLD_EXITED ? 0 : 128), process->data);
+    WatchdogMessage message;
+    ssize_t length = recv(process->socket, &message, sizeof message, 0);
+    /* A reset says that our last message went unread. The watchdog's own are still to come. */
+    if (length < 0)
+        return;
+    if (length == 0) {
+        reap_watchdog(process);
+        if (process->abandoned)
+            g_free(process);
+        else if (process->exited)
+            process->exited(process->status, process->data);
+    } else if (process->abandoned) {
+        return;
+    } else if (message.kind == WATCHDOG_EXITED) {
+        on_program_exit(process, (int)message.value);
+    } else if (message.kind == WATCHDOG_STOPPED && process->stopped) {
+        process->stopped((int)message.value, process->data);
+    } else if (message.kind == WATCHDOG_INTERRUPTED && process->interrupted) {
+        process->interrupted(process->data);
+    }
 }
 
-/* ZooKeeper's client and libcurl open their descriptors without close-on-exec. */
-static void close_all_but(posix_spawn_file_actions_t *actions, const GArray *kept)
+static void arrange_descriptors(posix_spawn_file_actions_t *actions, const ProcessOptions *options)
 {
+    posix_spawn_file_actions_init(actions);
+    if (options->output_fd > 0) {
+        posix_spawn_file_actions_addopen(actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+        posix_spawn_file_actions_adddup2(actions, options->output_fd, STDOUT_FILENO);
+        posix_spawn_file_actions_adddup2(actions, options->output_fd, STDERR_FILENO);
+    }
+    /* ZooKeeper's client and libcurl open their descriptors without close-on-exec. */
+    const GArray *kept = options->descriptors;
     int fd = STDERR_FILENO + 1;
     for (unsigned i = 0; kept && i < kept->len; i++, fd++) {
         for (; fd < g_array_index(kept, int, i); fd++)
@@ -62,107 +118,141 @@ static void close_all_but(posix_spawn_file_actions_t *actions, const GArray *kep
     posix_spawn_file_actions_addclosefrom_np(actions, fd);
 }
 
-/* Returns an errno value, or 0. */
-static int spawn(Process *process, const ProcessOptions *options)
+/* These two return an errno value, or 0. */
+static int fork_watchdog(Process *process, const ProcessOptions *options)
 {
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+        return errno;
     posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    if (options->output_fd > 0) {
-        posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-        posix_spawn_file_actions_adddup2(&actions, options->output_fd, STDOUT_FILENO);
-        posix_spawn_file_actions_adddup2(&actions, options->output_fd, STDERR_FILENO);
-    }
-    close_all_but(&actions, options->descriptors);
-
-    sigset_t none, all;
-    sigemptyset(&none);
+    arrange_descriptors(&actions, options);
+    sigset_t all, before;
     sigfillset(&all);
-    posix_spawnattr_t attributes;
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setsigdefault(&attributes, &all);
-    posix_spawnattr_setpgroup(&attributes, process->group);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF |
-                                              POSIX_SPAWN_SETPGROUP);
-
-    pid_t pid;
-    int cause = posix_spawnp(&pid, options->argv[0], &actions, &attributes, options->argv,
-                             options->envp ? options->envp : environ);
-    posix_spawnattr_destroy(&attributes);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pid_t pid = fork();
+    if (pid == 0) {
+        close(ends[0]);
+        watchdog_main(ends[1], options, &actions);
+    }
+    int cause = errno;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
     posix_spawn_file_actions_destroy(&actions);
-    if (cause != 0)
+    close(ends[1]);
+    if (pid < 0) {
+        close(ends[0]);
         return cause;
+    }
+    process->socket = ends[0];
+    process->job =
+        (ProcessJob){ .watchdog = pid, .group = options->in_our_group ? getpgrp() : pid };
+    setpgid(pid, process->job.group);
+    return 0;
+}
 
-    process->pid = pid;
-    if (!options->guarded)
-        process->group = pid;
-    tether_tie(&process->tether, process->group);
-    process->pidfd = pidfd_open(pid, 0);
-    return process->pidfd < 0 ? errno : 0;
+static int start_program(Process *process, const ProcessOptions *options)
+{
+    if (options->only_job) {
+        prctl(PR_SET_CHILD_SUBREAPER, 1);
+        process->child_changes = signal_watch_new(SIGCHLD, on_child_change, process);
+    }
+    if (options->starting)
+        options->starting(process->job.group, process->data);
+    watchdog_send(process->socket, WATCHDOG_START, options->deadline);
+    /* If the program kills or stops its group at once, the watchdog may not get to answer. */
+    WatchdogMessage started = { 0 };
+    while (poll(&(struct pollfd){ .fd = process->socket, .events = POLLIN }, 1, WAKE_MS) <= 0)
+        kill(process->job.watchdog, SIGCONT);
+    recv(process->socket, &started, sizeof started, 0);
+    if (started.value < 0)
+        return (int)-started.value;
+    process->job.program = (pid_t)started.value;
+    process->program_runs = started.value > 0;
+    process->poller = poller_new(process->socket, POLLER_READ, on_message, process);
+    return 0;
 }
 
 Process *process_spawn(const ProcessOptions *options, ProcessExited exited, void *data,
                        GError **error)
 {
-    g_autoptr(Process) process = g_new(Process, 1);
-    *process = (Process){ .pidfd = -1, .exited = exited, .data = data };
-    int cause = options->tethered ? tether_open(&process->tether) : 0;
-    if (cause == 0 && options->guarded) {
-        cause = guardian_start(&process->guardian, options->deadline);
-        process->group = process->guardian.pid;
-    }
-    if (cause == 0 && options->foreground)
-        process->terminal = terminal_share(process, &process->guardian);
+    Process *process = g_new(Process, 1);
+    *process = (Process){
+        .only_job = options->only_job,
+        .status = STATUS_OF_SIGNAL(SIGKILL),
+        .stopped = options->stopped,
+        .interrupted = options->interrupted,
+        .exited = exited,
+        .data = data,
+    };
+    int cause = fork_watchdog(process, options);
     if (cause == 0)
-        cause = spawn(process, options);
-    if (cause != 0) {
-        bool exhausted = cause == EMFILE || cause == ENFILE || cause == EAGAIN || cause == ENOMEM;
-        ErrorCode code = cause == ENOENT ? ERROR_NOT_FOUND : exhausted ? ERROR_LIMIT : ERROR_FAILED;
-        error_set(error, code, "cannot run %s: %s", options->argv[0], g_strerror(cause));
-        return NULL;
+        cause = start_program(process, options);
+    if (cause == 0)
+        return process;
+
+    process_free_and_wait(process);
+    bool exhausted = cause == EMFILE || cause == ENFILE || cause == EAGAIN || cause == ENOMEM;
+    ErrorCode code = cause == ENOENT ? ERROR_NOT_FOUND : exhausted ? ERROR_LIMIT : ERROR_FAILED;
+    error_set(error, code, "cannot run %s: %s", options->argv[0], g_strerror(cause));
+    return NULL;
+}
+
+pid_t process_group(const Process *process)
+{
+    pid_t group = process->program_runs ? getpgid(process->job.program) : -1;
+    return group > 0 ? group : process->job.group;
+}
+
+static bool collect(const JobMember *member, void *members)
+{
+    g_array_append_vals(members, member, 1);
+    return true;
+}
+
+void process_signal(Process *process, ProcessScope scope, int number)
+{
+    if (!process->program_runs)
+        return;
+    if (scope == PROCESS_PROGRAM) {
+        kill(process->job.program, number);
+        return;
     }
-    process->poller = poller_new(process->pidfd, POLLER_READ, on_exit_of_child, process);
-    if (process->terminal)
-        terminal_set_child(process->terminal, process->pid);
-    return g_steal_pointer(&process);
+    /* All are listed first, so that what a handler starts in order to clean up is left alone. */
+    g_autoptr(GArray) members = g_array_new(false, false, sizeof(JobMember));
+    job_visit(&process->job, scope, collect, members);
+    kill(-process->job.watchdog, number);
+    for (unsigned i = 0; i < members->len; i++) {
+        const JobMember *member = &g_array_index(members, JobMember, i);
+        if (member->group != process->job.watchdog)
+            kill(member->pid, number);
+    }
 }
 
-void process_signal(Process *process, int number)
+void process_spare_none(Process *process)
 {
-    if (process->group > 0)
-        kill(-process->group, number);
-    /* A child may leave the group, as an interactive shell does. */
-    if (process->pid > 0 && getpgid(process->pid) != process->group)
-        kill(getpgid(process->pid) == process->pid ? -process->pid : process->pid, number);
-}
-
-void process_signal_child(Process *process, int number)
-{
-    kill(process->pid, number);
-}
-
-void process_watch_terminal(Process *process, const TerminalEvents *events, void *data)
-{
-    if (process->terminal)
-        terminal_set_events(process->terminal, events, data);
+    process->spares_none = true;
 }
 
 void process_set_deadline(Process *process, int64_t deadline)
 {
-    guardian_set_deadline(&process->guardian, deadline);
+    if (process->program_runs)
+        watchdog_send(process->socket, WATCHDOG_DEADLINE, deadline);
 }
 
 void process_free(Process *process)
 {
-    if (!process)
-        return;
-    g_clear_pointer(&process->terminal, terminal_free);
-    process_signal(process, SIGKILL);
-    guardian_stop(&process->guardian);
-    tether_close(&process->tether);
-    /* One that is stuck in the kernel dies late, and the loop must not wait for it. */
-    if (process->poller)
+    if (process && process->job.watchdog) {
+        end_job(process);
         process->abandoned = true;
-    else
-        reap(process);
+    } else {
+        g_free(process);
+    }
+}
+
+void process_free_and_wait(Process *process)
+{
+    if (process->job.watchdog) {
+        end_job(process);
+        reap_watchdog(process);
+    }
+    g_free(process);
 }

@@ -75,7 +75,7 @@ static bool spawn_server(DevZooKeeper *server, const char *dir, int output_fd, G
                      "org.apache.zookeeper.server.ZooKeeperServerMain",
                      file,
                      NULL };
-    ProcessOptions options = { .argv = argv, .output_fd = output_fd, .guarded = true };
+    ProcessOptions options = { .argv = argv, .output_fd = output_fd };
     server->process = process_spawn(&options, on_server_exit, NULL, error);
     return server->process != NULL;
 }
@@ -150,7 +150,7 @@ void dev_zookeeper_free(DevZooKeeper *server)
 {
     if (!server)
         return;
-    g_clear_pointer(&server->process, process_free);
+    g_clear_pointer(&server->process, process_free_and_wait);
     g_free(server->connect_string);
     g_free(server);
 }

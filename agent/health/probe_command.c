@@ -1,5 +1,5 @@
-/* The command check: passes when the program exits with 0. Whatever is left of its process group is
- * killed when it exits or times out, or the agent dies. */
+/* The command check: passes when the program exits with 0. It is killed with all its descendants
+ * when it times out or the agent dies. */
 #include "probe.h"
 
 #include <errno.h>
@@ -72,8 +72,7 @@ static void start(Attempt *attempt)
     g_auto(GStrv) environment = environment_for(attempt->target);
     ProcessOptions options = { .argv = attempt->target->check->command,
                                .envp = environment,
-                               .output_fd = ends[1],
-                               .tethered = true };
+                               .output_fd = ends[1] };
     g_autoptr(GError) error = NULL;
     command->process = process_spawn(&options, on_exited, attempt, &error);
     if (g_error_matches(error, ERROR_DOMAIN, ERROR_LIMIT))

@@ -16,7 +16,7 @@ typedef struct {
     const Invocation *invocation;
     const ServiceSpec *spec;
     Attachment *attachment; /* NULL once the service is given up */
-    Process *child;         /* NULL before it starts and after it ends */
+    Child *child;
     Hold *hold;
     bool stopping;
     int code;
@@ -32,7 +32,6 @@ static void detach(Run *run)
 static void end(Run *run, int code)
 {
     detach(run);
-    g_clear_pointer(&run->child, process_free);
     run->code = code;
     loop_stop();
 }
@@ -50,13 +49,6 @@ static void on_suspend(void *data)
         attachment_interrupt(run->attachment);
 }
 
-static void on_interrupt(void *data)
-{
-    Run *run = data;
-    run->stopping = true;
-    detach(run);
-}
-
 static void on_attached(const GError *error, void *data)
 {
     Run *run = data;
@@ -70,19 +62,14 @@ static void on_attached(const GError *error, void *data)
     g_autofree char *agent =
         place_is_url(place) ? g_strdup(place) : g_canonicalize_filename(place, NULL);
     const char *variables[] = { "ZKSIDE_KEY", run->spec->key, "ZKSIDE_AGENT", agent, NULL };
-    run->child = child_spawn(run->invocation->child, variables, 0, on_child_exit, run, run->error);
-    if (run->child)
-        process_watch_terminal(run->child, &(TerminalEvents){ on_suspend, on_interrupt }, run);
-    else
+    if (!child_start(run->child, run->invocation->child, variables, 0, run->error))
         end(run, child_spawn_failure_code(*run->error));
 }
 
 static void stop_child(Run *run, int number)
 {
     detach(run);
-    process_signal(run->child, number);
-    /* A program that someone has stopped would never act on it. */
-    process_signal(run->child, SIGCONT);
+    child_ask_to_stop(run->child, PROCESS_GROUP, number);
 }
 
 static void on_held(void *data)
@@ -99,12 +86,12 @@ static void on_withdrawn(void *data)
 static void on_signal(int number, void *data)
 {
     Run *run = data;
-    if (!run->child) {
+    if (!child_process(run->child)) {
         if (run->attachment)
             end(run, child_signal_code(number));
     } else if (number == SIGHUP || number == SIGQUIT) {
         /* Servers take these to mean reload, or dump your threads. */
-        process_signal_child(run->child, number);
+        child_pass_on(run->child, number);
     } else if (number == SIGTERM && !run->stopping) {
         run->stopping = true;
         attachment_withdraw(run->attachment, on_withdrawn, run);
@@ -123,7 +110,9 @@ static int run_program(const Invocation *invocation, GError **error)
         return cli_wrong_call(error, "the file holds %u services, and run takes one", specs->len);
 
     Run run = { .invocation = invocation, .spec = specs->pdata[0], .error = error };
-    g_autoptr(ChildSignals) signals = child_signals_new(&run.child, on_signal, &run);
+    g_autoptr(Child) child =
+        child_new(&(ChildEvents){ on_signal, on_child_exit, on_suspend }, &run);
+    run.child = child;
     run.attachment = attachment_new(invocation->client, run.spec, flags.timeout, on_attached, &run);
     loop_run();
     return run.code;

@@ -4,7 +4,6 @@
 #include "api/cli/wrap/child.h"
 #include "watch_pace.h"
 
-#include <signal.h>
 #include <stdlib.h>
 #include <zkside/base/duration.h>
 #include <zkside/base/error.h>
@@ -72,14 +71,14 @@ static void on_command_overdue(void *data)
     g_autofree char *timeout = duration_format(rounds->settings.timeout);
     output_warning("killing %s, which has run for %s (see --timeout)", rounds->settings.command[0],
                    timeout);
-    process_signal(rounds->process, SIGKILL);
+    process_set_deadline(rounds->process, loop_now());
 }
 
 static void run_command(WatchRounds *rounds)
 {
     const RoundSettings *settings = &rounds->settings;
     g_autoptr(GError) error = NULL;
-    ProcessOptions options = { .argv = settings->command };
+    ProcessOptions options = { .argv = settings->command, .only_job = true };
     rounds->process = process_spawn(&options, on_command_exit, rounds, &error);
     if (rounds->process) {
         rounds->has_spawned = true;
@@ -144,7 +143,7 @@ WatchRounds *watch_rounds_new(const RoundSettings *settings)
 
 void watch_rounds_free(WatchRounds *rounds)
 {
-    g_clear_pointer(&rounds->process, process_free);
+    g_clear_pointer(&rounds->process, process_free_and_wait);
     timer_free(rounds->next);
     timer_free(rounds->address_check);
     timer_free(rounds->deadline);

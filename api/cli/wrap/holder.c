@@ -18,7 +18,6 @@
 
 struct Holder {
     Client *client;
-    ChildSignals *signals;
     int stop_signal;
 
     Timer *next_call, *last_chance;
@@ -33,7 +32,7 @@ struct Holder {
     int64_t granted_at, promised_until, promise_length;
     bool lost;
 
-    Process *child;
+    Child *child;
     int status;
 };
 
@@ -48,8 +47,8 @@ static void on_stop_signal(int number, void *data)
     Holder *holder = data;
     holder->stop_signal = number;
     /* The lease is renewed for as long as the program takes to finish. */
-    if (holder->child)
-        process_signal(holder->child, number);
+    if (child_process(holder->child))
+        child_ask_to_stop(holder->child, PROCESS_GROUP, number);
     else
         loop_stop();
 }
@@ -97,9 +96,10 @@ static void lose(Holder *holder, const char *cause)
     holder->lost = true;
     stop_calling(holder);
     timer_stop(holder->last_chance);
-    process_signal(holder->child, SIGTERM);
+    child_ask_to_stop(holder->child, PROCESS_JOB, SIGTERM);
     int64_t grace = time_to_kill(holder) - time_to_ask(holder);
-    process_set_deadline(holder->child, MIN(time_to_kill(holder), loop_now() + grace));
+    process_set_deadline(child_process(holder->child),
+                         MIN(time_to_kill(holder), loop_now() + grace));
 }
 
 static void on_last_chance(void *data)
@@ -112,11 +112,11 @@ static void on_renewed(const Answer *answer, const GError *error, void *data)
     Holder *holder = data;
     holder->exchange = NULL;
     if (loop_now() >= time_to_kill(holder)) {
-        /* We were paused, and the guardian has acted. */
+        /* We were paused, and the watchdog has acted. */
         on_last_chance(holder);
     } else if (answer) {
         note_promise(holder, answer->json);
-        process_set_deadline(holder->child, time_to_kill(holder));
+        process_set_deadline(child_process(holder->child), time_to_kill(holder));
         schedule(holder);
     } else if (error_code(error) == ERROR_LEASE_LOST) {
         lose(holder, "the lease is lost");
@@ -182,11 +182,26 @@ static void call_agent(void *data)
     holder->exchange = client_start(holder->client, &call, on_acquired, holder);
 }
 
+static void on_exited(int status, void *data)
+{
+    Holder *holder = data;
+    holder->status = status;
+    if (!holder->lost && status == child_signal_code(SIGKILL) &&
+        loop_now() >= time_to_kill(holder)) {
+        output_warning("the lease could not be renewed in time, so the command was killed");
+        holder->lost = true;
+    }
+    stop_calling(holder);
+    timer_stop(holder->last_chance);
+    loop_stop();
+}
+
 Holder *holder_new(Client *client)
 {
     Holder *holder = g_new0(Holder, 1);
     holder->client = client;
-    holder->signals = child_signals_new(&holder->child, on_stop_signal, holder);
+    holder->child =
+        child_new(&(ChildEvents){ .signalled = on_stop_signal, .exited = on_exited }, holder);
     holder->next_call = timer_new(call_agent, holder);
     holder->last_chance = timer_new(on_last_chance, holder);
     return holder;
@@ -194,7 +209,7 @@ Holder *holder_new(Client *client)
 
 void holder_free(Holder *holder)
 {
-    child_signals_free(holder->signals);
+    child_free(holder->child);
     timer_free(holder->next_call);
     timer_free(holder->last_chance);
     g_clear_error(&holder->refusal);
@@ -244,18 +259,6 @@ const cJSON *holder_grant(const Holder *holder)
     return holder->grant;
 }
 
-static void on_exited(int status, void *data)
-{
-    Holder *holder = data;
-    holder->status = status;
-    if (!holder->lost && status == child_signal_code(SIGKILL) &&
-        loop_now() >= time_to_kill(holder)) {
-        output_warning("the lease could not be renewed in time, so the command was killed");
-        holder->lost = true;
-    }
-    loop_stop();
-}
-
 int holder_run(Holder *holder, char *const *argv, GError **error)
 {
     const char *item = json_get_string(holder->grant, "item");
@@ -268,14 +271,10 @@ int holder_run(Holder *holder, char *const *argv, GError **error)
         item,
         NULL,
     };
-    holder->child = child_spawn(argv, variables, time_to_kill(holder), on_exited, holder, error);
-    if (!holder->child)
+    if (!child_start(holder->child, argv, variables, time_to_kill(holder), error))
         return child_spawn_failure_code(*error);
     schedule(holder);
     loop_run();
-    stop_calling(holder);
-    timer_stop(holder->last_chance);
-    g_clear_pointer(&holder->child, process_free);
     return holder->lost && holder->status == EXIT_SUCCESS ? EXIT_FAILURE : holder->status;
 }
 

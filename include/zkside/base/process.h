@@ -1,51 +1,60 @@
-/* Child processes. Each runs in a process group of its own, with no shell, default signal handling
- * and, unless it is given more, none of our descriptors beyond the standard three. */
+/* Runs a program, with no shell, default signal handling and, unless it is given more, none of our
+ * descriptors beyond the standard three.
+ *
+ * The program and all its descendants are a *job*. A watchdog process kills the whole job if we
+ * die, if we free it, or if its deadline passes, even while we are paused. Only when the program
+ * exits by itself are some spared: those that have left its process group, which are daemons. */
 #pragma once
 
 #include <zkside/base/loop.h>
 
+#include <sys/types.h>
+
 typedef struct Process Process;
 
-/* `status` is as a shell gives it: the exit code, or 128 plus the signal. */
+/* Called once the job is dead. `status` is the program's, as a shell gives it: the exit code, or
+ * 128 plus the signal. */
 typedef void (*ProcessExited)(int status, void *data);
 
 typedef struct {
     char *const *argv; /* argv[0] is looked up in PATH */
     char *const *envp; /* NULL: ours */
-    /* Above 0: takes the child's output and errors, and its input is /dev/null. Otherwise the
-     * child shares our standard streams. */
+    /* Above 0: takes the program's output and errors, and its input is /dev/null. Otherwise the
+     * program shares our standard streams. */
     int output_fd;
     const GArray *descriptors; /* int, ascending: more that it shares with us; or NULL */
-    /* The kernel kills the whole group if we die, however we die. It takes no extra process, so it
-     * suits a program that is run often. */
-    bool tethered;
-    /* A guardian process kills the whole group if we die, however we die, or when the deadline
-     * passes, even while we are paused. */
-    bool guarded;
-    int64_t deadline; /* on loop_now()'s clock; 0: none. Needs `guarded` */
-    /* On a terminal it is part of our job, and Ctrl-Z suspends both. It gets the terminal at once,
-     * or in a script or a pipeline when it first reads it or sets its modes; until then Ctrl-C
-     * comes to us alone. Needs `guarded` */
-    bool foreground;
+    int64_t deadline;          /* on loop_now()'s clock; 0: none */
+    bool in_our_group;         /* otherwise it gets a new process group */
+    /* We run no other job meanwhile, so any orphan is this job's. That lets us kill them ourselves
+     * if someone kills the watchdog. */
+    bool only_job;
+
+    /* Each of these may be NULL. */
+    void (*starting)(pid_t group, void *data); /* its group exists, and the program does not yet */
+    void (*stopped)(int number, void *data);   /* this signal has stopped the program */
+    Callback interrupted;                      /* the kernel has sent SIGINT to its new group */
 } ProcessOptions;
 
-/* What the keyboard does to a `foreground` child. Either may be NULL. */
-typedef struct {
-    Callback suspending;  /* just before we suspend ourselves along with it */
-    Callback interrupted; /* it has the terminal, and has got a Ctrl-C that we did not */
-} TerminalEvents;
+typedef enum {
+    PROCESS_PROGRAM,
+    PROCESS_GROUP, /* the job's part of the group that the program began in, and of one it made */
+    PROCESS_JOB,
+} ProcessScope;
 
 /* A program that is missing is ERROR_NOT_FOUND; a want of descriptors or memory is ERROR_LIMIT.
  * `exited` may be NULL. */
 Process *process_spawn(const ProcessOptions *options, ProcessExited exited, void *data,
                        GError **error);
-/* Signals the whole group. */
-void process_signal(Process *process, int number);
-/* Signals the child alone, as for a server that passes a reload on to its own workers. */
-void process_signal_child(Process *process, int number);
-void process_watch_terminal(Process *process, const TerminalEvents *events, void *data);
+/* The group that the program is in at present. */
+pid_t process_group(const Process *process);
+/* Not for SIGKILL, which a deadline sends. */
+void process_signal(Process *process, ProcessScope scope, int number);
+/* Call it when the program is asked to stop. Its exit then spares no daemon. */
+void process_spare_none(Process *process);
 void process_set_deadline(Process *process, int64_t deadline);
-/* Kills what is left of the group. `exited` is not called afterwards. */
+/* Has the job killed, and does not wait for that. No callback is called afterwards. */
 void process_free(Process *process);
+/* Likewise, but blocks until the job is dead. */
+void process_free_and_wait(Process *process);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Process, process_free)

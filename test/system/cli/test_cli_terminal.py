@@ -53,6 +53,25 @@ def test_ctrl_c_withdraws_a_program_that_is_slow_to_stop(zk, terminal, has_termi
     assert terminal.expect_prompt() == 5
 
 
+def test_ctrl_c_reaches_a_program_in_a_pipeline_once(zk, terminal):
+    counter = (
+        "import signal as s; s.pthread_sigmask(s.SIG_BLOCK, {2}); print('up', 1 + 1, flush=True);"
+        "s.sigwait({2}); print('again:', s.sigtimedwait({2}, 0.5))"
+    )
+    terminal.type(f"{RUN} -- python3 -c \"{counter}\" | (trap '' INT; cat)\n")
+    terminal.expect("up 2")
+    terminal.type(CTRL_C)
+    terminal.expect("again: None")
+
+
+def test_a_program_that_stops_its_whole_group_returns_the_prompt(terminal):
+    terminal.type(f"{RUN} -- sh -c 'kill -STOP 0; echo back$((1+1))'\n")
+    terminal.expect("Stopped")
+    terminal.type("fg\n")
+    terminal.expect("back2")
+    assert terminal.expect_prompt() == 0
+
+
 def test_ctrl_c_also_ends_the_script_around_the_wrapper(terminal):
     terminal.type(f"bash -c 'while true; do {RUN} -- sleep 60; done'\n")
     terminal.expect("orders-1: registered")
@@ -71,9 +90,11 @@ def test_a_program_reads_the_terminal_and_gives_it_back(terminal):
     assert terminal.expect_prompt() == 0
 
 
+@pytest.mark.parametrize("pipe", ["", "| cat >/dev/null"])
 @pytest.mark.parametrize("reads", [False, True])
-def test_ctrl_z_suspends_and_withdraws_until_fg(zk, terminal, reads):
-    terminal.type(f"{RUN} -- {'tr a-z A-Z' if reads else 'sleep 60'}\n")
+def test_ctrl_z_suspends_and_withdraws_until_fg(zk, terminal, reads, pipe):
+    program = "sh -c 'exec tr a-z A-Z >&2'" if reads else "sleep 60"
+    terminal.type(f"{RUN} -- {program} {pipe}\n")
     for word in ["one", "two"]:
         terminal.expect("orders-1: registered")
         if reads:
@@ -89,9 +110,9 @@ def test_ctrl_z_suspends_and_withdraws_until_fg(zk, terminal, reads):
     assert terminal.expect_prompt() == 130
 
 
-@pytest.mark.parametrize("line", [f"{RUN} -- top", f"sh -c 'cd .; exec {RUN} -- top'"])
-def test_a_full_screen_program_has_the_terminal_from_its_start(zk, terminal, line):
-    terminal.type(line + "\n")
+@pytest.mark.parametrize("around", ["{}", "sh -c 'exec {}'", "sh -c '{}; exit'", "{} | cat"])
+def test_a_full_screen_program_has_the_terminal_from_its_start(zk, terminal, around):
+    terminal.type(around.format(f"{RUN} -- top") + "\n")
     terminal.expect("load average")
     wait_until(lambda: zk.ids("orders"))
     terminal.type("q")
@@ -109,8 +130,8 @@ def test_a_background_program_that_reads_waits_for_fg(terminal):
 
 
 def test_a_program_that_stops_itself_for_the_terminal_gets_it(terminal):
-    script = "trap 'kill -STOP \\$\\$' TTIN; kill -TTIN 0; read a; echo got-\\$a"
-    terminal.type(f'{RUN} -- sh -c "{script}" | cat\n')
+    script = "trap 'kill -STOP \\$\\$' TTIN; kill -TTIN 0; read a </dev/tty; echo got-\\$a"
+    terminal.type(f'{RUN} -- sh -c "{script}" </dev/null\n')
     terminal.expect("orders-1: registered")
     terminal.type("one\n")
     terminal.expect("got-one")

@@ -1,0 +1,30 @@
+/* The watchdog process, and the messages on the socket between it and its parent. */
+#pragma once
+
+#include <zkside/base/process.h>
+
+#include <spawn.h>
+
+typedef enum {
+    /* To the watchdog. */
+    WATCHDOG_START,         /* the program; `value` is the first deadline */
+    WATCHDOG_DEADLINE,      /* 0: none */
+    WATCHDOG_SPARE_DAEMONS, /* and end */
+    /* From the watchdog. */
+    WATCHDOG_STARTED, /* the program's id, or minus an errno value */
+    WATCHDOG_STOPPED, /* the signal */
+    WATCHDOG_INTERRUPTED,
+    WATCHDOG_EXITED, /* the program's status, as for ProcessExited */
+} WatchdogMessageKind;
+
+typedef struct {
+    WatchdogMessageKind kind;
+    int64_t value;
+} WatchdogMessage;
+
+/* Never blocks. */
+void watchdog_send(int socket, WatchdogMessageKind kind, int64_t value);
+
+/* Becomes the watchdog. Call it in a fresh fork, with every signal blocked. */
+G_GNUC_NORETURN void watchdog_main(int socket, const ProcessOptions *options,
+                                   const posix_spawn_file_actions_t *actions);
