@@ -5,28 +5,17 @@
 
 #include <string.h>
 
-/* Each kind of query has a pool of its own, so that no flood of filters or retries can cost an
- * ordinary look-up its place in the rotation. */
-typedef enum {
-    POOL_PLAIN,
-    POOL_FILTERED,
-    POOL_EXCLUDING,
-    POOL_LOOKING,
-    POOL_UNKNOWN,
-    POOL_COUNT
-} PoolKind;
-
-static const size_t pool_sizes[POOL_COUNT] = {
-    [POOL_PLAIN] = 16384,  [POOL_FILTERED] = 4096, [POOL_EXCLUDING] = 256,
-    [POOL_LOOKING] = 4096, [POOL_UNKNOWN] = 1,
-};
+#define MAX_PLAIN_VIEWS 16384
+#define MAX_FILTERED_VIEWS 4096
+#define MAX_KEY_BYTES 512
 
 struct Balancer {
     Catalog *catalog;
     Suspects *suspects;
     char *zone;
     bool prefer_zone;
-    ViewPool pools[POOL_COUNT];
+    /* Apart, so that no flood of filters can cost an ordinary look-up its place in the rotation. */
+    ViewPool plain, filtered;
     GString *key;
 };
 
@@ -36,8 +25,8 @@ Balancer *balancer_new(Catalog *catalog, const Config *config)
     balancer->catalog = catalog;
     balancer->suspects = suspects_new(catalog);
     balancer->key = g_string_new(NULL);
-    for (size_t i = 0; i < POOL_COUNT; i++)
-        view_pool_init(&balancer->pools[i], pool_sizes[i]);
+    view_pool_init(&balancer->plain, MAX_PLAIN_VIEWS);
+    view_pool_init(&balancer->filtered, MAX_FILTERED_VIEWS);
     balancer_reload(balancer, config);
     return balancer;
 }
@@ -47,7 +36,7 @@ void balancer_reload(Balancer *balancer, const Config *config)
     g_free(balancer->zone);
     balancer->zone = g_strdup(config->zone);
     balancer->prefer_zone = config->prefer_zone;
-    view_pool_unload(&balancer->pools[POOL_PLAIN]);
+    view_pool_unload(&balancer->plain);
     notifier_publish(catalog_changes(balancer->catalog), NULL);
 }
 
@@ -55,8 +44,8 @@ void balancer_free(Balancer *balancer)
 {
     if (!balancer)
         return;
-    for (size_t i = 0; i < POOL_COUNT; i++)
-        view_pool_clear(&balancer->pools[i]);
+    view_pool_clear(&balancer->plain);
+    view_pool_clear(&balancer->filtered);
     suspects_free(balancer->suspects);
     g_string_free(balancer->key, true);
     g_free(balancer->zone);
@@ -111,16 +100,15 @@ static void append_metadata(GString *key, const char *const *metadata)
 
 static bool is_of_departed_service(const char *key, void *catalog)
 {
-    g_autofree char *name = g_strndup(key, strcspn(key, "\xf8\xf9\xfa\xfb"));
+    g_autofree char *name = g_strndup(key, strcspn(key, "\xf8\xf9\xfa\xfb\xfc"));
     return !catalog_knows(catalog, name);
 }
 
 /* Where names come and go, the pools would otherwise fill up with views that nobody can ask for. */
-static View *use_view(Balancer *balancer, PoolKind kind, const char *key)
+static View *use_view(Balancer *balancer, ViewPool *pool, const char *key, ViewUse use)
 {
-    ViewPool *pool = &balancer->pools[kind];
     unsigned before = pool->by_age.length;
-    View *view = view_pool_use(pool, key);
+    View *view = view_pool_use(pool, key, use);
     if (pool->by_age.length > before)
         view_pool_weed(pool, is_of_departed_service, balancer->catalog);
     return view;
@@ -129,11 +117,11 @@ static View *use_view(Balancer *balancer, PoolKind kind, const char *key)
 static View *find_view(Balancer *balancer, const Service *service, const Query *query)
 {
     if (!service->known)
-        return view_pool_use(&balancer->pools[POOL_UNKNOWN], "");
+        return view_pool_use(&balancer->filtered, "", VIEW_PASSING);
     bool excludes = query->excluded && *query->excluded;
     if (!excludes && !query->metadata && !query->all &&
         g_strcmp0(query->zone, default_zone(balancer)) == 0)
-        return use_view(balancer, POOL_PLAIN, service->name);
+        return use_view(balancer, &balancer->plain, service->name, VIEW_LASTING);
 
     GString *key = g_string_assign(balancer->key, service->name);
     if (query->metadata)
@@ -144,8 +132,13 @@ static View *find_view(Balancer *balancer, const Service *service, const Query *
         append_part(key, '\xfa', "");
     for (const char *const *text = query->excluded; text && *text; text++)
         append_part(key, '\xfb', *text);
-    PoolKind kind = excludes ? POOL_EXCLUDING : POOL_FILTERED;
-    return use_view(balancer, query->only_looks ? POOL_LOOKING : kind, key->str);
+    /* A caller chooses the filters, so their length must not decide what the pool costs. */
+    if (key->len > MAX_KEY_BYTES) {
+        g_autofree char *digest = g_compute_checksum_for_string(G_CHECKSUM_SHA256, key->str, -1);
+        append_part(g_string_assign(key, service->name), '\xfc', digest);
+    }
+    return use_view(balancer, &balancer->filtered, key->str,
+                    excludes || query->only_looks ? VIEW_PASSING : VIEW_LASTING);
 }
 
 static bool is_avoided(const Instance *instance, const void *suspects)

@@ -64,8 +64,10 @@ static void inherit_rotations(GArray *classes, GArray *earlier)
             class->cursor = old->cursor;
             old->cursor.last = NULL;
         }
-        i += class->weight <= old->weight;
-        j += old->weight <= class->weight;
+        if (class->weight <= old->weight)
+            i++;
+        if (old->weight <= class->weight)
+            j++;
     }
 }
 

@@ -1,51 +1,33 @@
 #include "suspects.h"
 
+#include "suspicion.h"
+
 #include <zkside/balance.h>
 #include <zkside/base/duration.h>
-#include <zkside/health.h>
 
 #include <string.h>
 
 #define MAX_SUSPECTS 10000
 #define PROBE_TIMEOUT SECONDS(1)
-/* Of each lane, however many reports come. The burst also bounds the sockets in use. */
-#define PROBES_PER_SECOND 100
-#define PROBE_BURST 100
-#define SHORTEST_INTERVAL 250
-#define LONGEST_INTERVAL SECONDS(5)
-#define RETAINED_INTERVAL SECONDS(1)
-
-/* Probes that are due wait in lanes, each with a rate limit of its own. So a stream of false
- * reports cannot keep a recovered instance out, nor one retained service delay the verdicts on the
- * next. */
-typedef enum {
-    LANE_REPORTED,
-    LANE_NEWLY_RETAINED,
-    LANE_REPEATED,
-    LANE_COUNT
-} LaneKind;
 
 typedef struct {
     Suspects *suspects;
-    GQueue due;                 /* Suspect */
-    int64_t budget_spent_until; /* the rate limit's clock */
+    GQueue due; /* Suspect */
+    ProbeRate rate;
     Timer *launcher;
-} Lane;
+} ProbeQueue;
 
 typedef struct {
     Suspects *suspects;
     Instance *instance;
-    bool reported; /* since the last probe started */
-    bool retained;
-    bool judged; /* a probe has ended */
-    bool avoided;
-    unsigned failures;
+    Suspicion suspicion;
     Timer *timer; /* runs between probes */
     Probe *probe;
     GQueue *queue; /* the one that `link` is in */
     GList link;
 } Suspect;
 
+/* A service whose retained instances are getting their first probes. */
 typedef struct {
     Suspects *suspects;
     char *name;
@@ -56,7 +38,7 @@ struct Suspects {
     Catalog *catalog;
     GHashTable *by_instance; /* Instance → Suspect */
     GHashTable *settling;    /* name → Settling */
-    Lane lanes[LANE_COUNT];
+    ProbeQueue queues[PROBES_QUEUE_COUNT];
     size_t avoided_count;
     uint64_t version;
     LogLimit log_limit;
@@ -75,15 +57,23 @@ static int is_same_instance(const void *left, const void *right)
            strcmp(a->name, b->name) == 0;
 }
 
-static void set_avoided(Suspect *suspect, bool avoided)
+/* Call it after anything that may have changed whether the suspect is avoided. */
+static void publish(Suspect *suspect, bool was_avoided)
 {
     Suspects *suspects = suspect->suspects;
-    if (suspect->avoided == avoided)
+    if (suspect->suspicion.avoided == was_avoided)
         return;
-    suspect->avoided = avoided;
-    suspects->avoided_count = avoided ? suspects->avoided_count + 1 : suspects->avoided_count - 1;
+    suspects->avoided_count =
+        was_avoided ? suspects->avoided_count - 1 : suspects->avoided_count + 1;
     suspects->version++;
     notifier_publish(catalog_changes(suspects->catalog), suspect->instance->name);
+}
+
+static void set_avoided(Suspect *suspect, bool avoided)
+{
+    bool was_avoided = suspect->suspicion.avoided;
+    suspect->suspicion.avoided = avoided;
+    publish(suspect, was_avoided);
 }
 
 static void dequeue(Suspect *suspect)
@@ -95,12 +85,11 @@ static void dequeue(Suspect *suspect)
 
 static void enqueue(Suspect *suspect)
 {
-    LaneKind kind = suspect->judged ? LANE_REPEATED : LANE_NEWLY_RETAINED;
-    Lane *lane = &suspect->suspects->lanes[suspect->reported ? LANE_REPORTED : kind];
+    ProbeQueue *queue = &suspect->suspects->queues[suspicion_queue(&suspect->suspicion)];
     dequeue(suspect);
-    suspect->queue = &lane->due;
+    suspect->queue = &queue->due;
     g_queue_push_tail_link(suspect->queue, &suspect->link);
-    timer_ensure(lane->launcher, 0);
+    timer_ensure(queue->launcher, 0);
 }
 
 static void suspect_free(void *data)
@@ -124,9 +113,9 @@ static bool is_still_suspect(Suspect *suspect)
     Catalog *catalog = suspect->suspects->catalog;
     const Instance *instance = suspect->instance;
     const Instance *listed = catalog_find_instance(catalog, instance->name, instance->id);
-    suspect->retained = !listed;
+    suspect->suspicion.retained = !listed;
     if (listed)
-        return is_same_instance(listed, instance) && (suspect->reported || suspect->avoided);
+        return is_same_instance(listed, instance) && suspicion_lasts(&suspect->suspicion);
 
     const Service *service = catalog_find(catalog, instance->name, NULL);
     return service && service->count > 0 &&
@@ -139,34 +128,26 @@ static void on_verdict(const ProbeResult *result, void *data)
     Suspect *suspect = data;
     const Instance *instance = suspect->instance;
     suspect->probe = NULL;
-    bool dead = result->outcome == PROBE_NONE ? suspect->avoided : result->outcome != PROBE_PASSED;
-    if (dead != (suspect->judged && suspect->avoided)) {
-        g_autofree char *endpoint = instance_endpoint(instance);
-        LogLimit *limit = &suspect->suspects->log_limit;
-        if (dead)
-            log_limited(limit, LOG_LEVEL_WARNING, "avoiding %s of %s: %s", endpoint, instance->name,
-                        result->summary);
-        else
-            log_limited(limit, LOG_LEVEL_INFO, "%s of %s answers again", endpoint, instance->name);
-    }
-    suspect->judged = true;
-    set_avoided(suspect, dead);
+    const Suspicion before = suspect->suspicion, *after = &suspect->suspicion;
+    timer_start_at(suspect->timer, suspicion_observe(&suspect->suspicion, result->outcome,
+                                                     loop_now(), g_random_double()));
+    publish(suspect, before.avoided);
 
-    int64_t pause = suspect->retained ? RETAINED_INTERVAL : SHORTEST_INTERVAL;
-    if (dead)
-        pause = duration_backoff((int64_t)SHORTEST_INTERVAL * 2, LONGEST_INTERVAL,
-                                 suspect->failures, g_random_double());
-    suspect->failures = dead ? suspect->failures + 1 : 0;
-    timer_start(suspect->timer, pause);
+    g_autofree char *endpoint = instance_endpoint(instance);
+    LogLimit *limit = &suspect->suspects->log_limit;
+    if (before.failures == 0 && after->failures > 0)
+        log_limited(limit, LOG_LEVEL_WARNING, "avoiding %s of %s: %s", endpoint, instance->name,
+                    result->summary);
+    else if (before.failures > 0 && after->failures == 0)
+        log_limited(limit, LOG_LEVEL_INFO, "%s of %s answers again", endpoint, instance->name);
 }
 
 static void launch_probes(void *data)
 {
-    Lane *lane = data;
-    Suspects *suspects = lane->suspects;
-    const int64_t cost = SECONDS(1) / PROBES_PER_SECOND;
+    ProbeQueue *queue = data;
+    Suspects *suspects = queue->suspects;
     for (;;) {
-        Suspect *suspect = g_queue_peek_head(&lane->due);
+        Suspect *suspect = g_queue_peek_head(&queue->due);
         if (!suspect)
             return;
         if (!is_still_suspect(suspect)) {
@@ -174,15 +155,12 @@ static void launch_probes(void *data)
             g_hash_table_remove(suspects->by_instance, suspect->instance);
             continue;
         }
-        int64_t now = loop_now();
-        int64_t spent_until = MAX(lane->budget_spent_until, now - PROBE_BURST * cost) + cost;
-        if (spent_until > now) {
-            timer_start(lane->launcher, spent_until - now);
+        int64_t wait = probe_rate_take(&queue->rate, loop_now());
+        if (wait > 0) {
+            timer_start(queue->launcher, wait);
             return;
         }
-        lane->budget_spent_until = spent_until;
         dequeue(suspect);
-        suspect->reported = false;
         suspect->probe = probe_connect(suspect->instance->host, suspect->instance->port,
                                        PROBE_TIMEOUT, on_verdict, suspect);
     }
@@ -214,9 +192,9 @@ void suspects_report(Suspects *suspects, Instance *instance)
     Suspect *suspect = g_hash_table_lookup(suspects->by_instance, instance);
     if (!suspect)
         suspect = add_suspect(suspects, instance);
-    if (!suspect || suspect->avoided || suspect->reported)
+    if (!suspect || suspect->suspicion.avoided || suspect->suspicion.reported)
         return;
-    suspect->reported = true;
+    suspect->suspicion.reported = true;
     if (suspect->queue)
         enqueue(suspect);
 }
@@ -229,10 +207,10 @@ static void settling_free(void *data)
     g_free(settling);
 }
 
-/* A host that is gone refuses nothing, so its probe takes the whole timeout, and a large service
- * has more instances than can be probed at once. Callers wait for neither. Those that are slow to
- * answer are avoided until they do, and those not yet probed are taken to be like most that were.
- */
+/* Callers do not wait for every first probe. A host that is gone refuses nothing, so its probe
+ * takes the whole timeout, and a large service has more instances than can be probed at once. So an
+ * instance whose probe is still running is avoided until it answers, and those that have not been
+ * probed yet are presumed to be like most of those that have. */
 static void presume_verdicts(Suspects *suspects, const Service *service)
 {
     g_autoptr(GPtrArray) undecided = g_ptr_array_new();
@@ -241,10 +219,12 @@ static void presume_verdicts(Suspects *suspects, const Service *service)
         Suspect *suspect = g_hash_table_lookup(suspects->by_instance, service->retained[i]);
         if (!suspect)
             continue;
-        answered += suspect->judged && !suspect->avoided;
-        silent += suspect->judged ? suspect->avoided : suspect->probe != NULL;
-        if (!suspect->judged)
+        if (!suspect->suspicion.probed)
             g_ptr_array_add(undecided, suspect);
+        if (suspect->suspicion.probed && !suspect->suspicion.avoided)
+            answered++;
+        else if (suspect->suspicion.probed || suspect->probe)
+            silent++;
     }
     for (unsigned i = 0; i < undecided->len; i++) {
         Suspect *suspect = undecided->pdata[i];
@@ -268,8 +248,9 @@ void suspects_watch_retained(Suspects *suspects, const Service *service)
     bool added = false;
     for (size_t i = 0; i < service->retained_count; i++) {
         Instance *instance = service->retained[i];
-        if (instance->healthy && !g_hash_table_contains(suspects->by_instance, instance))
-            added |= add_suspect(suspects, instance) != NULL;
+        if (instance->healthy && !g_hash_table_contains(suspects->by_instance, instance) &&
+            add_suspect(suspects, instance))
+            added = true;
     }
     if (!added || suspects_are_settling(suspects, service->name))
         return;
@@ -291,10 +272,10 @@ Suspects *suspects_new(Catalog *catalog)
     suspects->by_instance =
         g_hash_table_new_full(hash_instance, is_same_instance, NULL, suspect_free);
     suspects->settling = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, settling_free);
-    for (Lane *lane = suspects->lanes; lane < suspects->lanes + LANE_COUNT; lane++)
-        *lane = (Lane){ .suspects = suspects,
-                        .budget_spent_until = INT64_MIN,
-                        .launcher = timer_new(launch_probes, lane) };
+    for (size_t i = 0; i < PROBES_QUEUE_COUNT; i++) {
+        ProbeQueue *queue = &suspects->queues[i];
+        *queue = (ProbeQueue){ .suspects = suspects, .launcher = timer_new(launch_probes, queue) };
+    }
     return suspects;
 }
 
@@ -302,15 +283,15 @@ void suspects_free(Suspects *suspects)
 {
     g_hash_table_unref(suspects->by_instance);
     g_hash_table_unref(suspects->settling);
-    for (size_t i = 0; i < LANE_COUNT; i++)
-        timer_free(suspects->lanes[i].launcher);
+    for (size_t i = 0; i < PROBES_QUEUE_COUNT; i++)
+        timer_free(suspects->queues[i].launcher);
     g_free(suspects);
 }
 
 bool suspects_avoid(const Suspects *suspects, const Instance *instance)
 {
     const Suspect *suspect = g_hash_table_lookup(suspects->by_instance, instance);
-    return suspect && suspect->avoided;
+    return suspect && suspect->suspicion.avoided;
 }
 
 size_t suspects_avoided_count(const Suspects *suspects)

@@ -1,5 +1,4 @@
-/* Instances that may be dead although they are listed: reported by a caller, or retained through an
- * outage. Each is probed, and avoided for as long as it does not answer. */
+/* Runs the probes of all suspects, and knows which are avoided. suspicion.h defines the terms. */
 #pragma once
 
 #include <zkside/catalog.h>

@@ -45,20 +45,22 @@ void view_pool_weed(ViewPool *pool, bool (*is_dead)(const char *key, void *data)
     }
 }
 
-View *view_pool_use(ViewPool *pool, const char *key)
+View *view_pool_use(ViewPool *pool, const char *key, ViewUse use)
 {
     View *view = g_hash_table_lookup(pool->views, key);
-    if (view) {
-        unlink_view(pool, view);
-    } else {
+    if (!view) {
         if (pool->by_age.length == pool->max_views)
             drop_view(pool, pool->by_age.head->data);
         view = view_new(key, &pool->bytes);
         g_hash_table_insert(pool->views, view->key, view);
+        g_queue_push_head_link(&pool->by_age, &view->age_link);
+    }
+    if (use == VIEW_LASTING) {
+        unlink_view(pool, view);
+        g_queue_push_tail_link(&pool->by_age, &view->age_link);
     }
     /* Unloading costs no rotation its place, only the work of loading again. */
     if (pool->bytes - view->bytes > MAX_LOADED_BYTES)
         view_pool_unload(pool);
-    g_queue_push_tail_link(&pool->by_age, &view->age_link);
     return view;
 }

@@ -20,10 +20,10 @@ typedef struct {
     bool asking[2];  /* by ResolveMode */
     GQueue waiting;  /* Lookup */
     GList age_link;
-} Name;
+} CachedName;
 
 struct Lookup {
-    Name *name; /* NULL when the cache is full of names that are still being looked up */
+    CachedName *name; /* NULL when the cache is full of names that are still being looked up */
     GList link;
     Timer *timer;
     Resolved resolved;
@@ -38,19 +38,20 @@ typedef struct {
 } Question;
 
 static GHashTable *names;
-static GQueue by_age; /* Name, least recently used first */
+static GQueue by_age; /* CachedName, least recently used first */
 static GThreadPool *pools[2];
 
 static void name_free(void *data)
 {
-    Name *name = data;
+    CachedName *name = data;
     g_queue_unlink(&by_age, &name->age_link);
     g_free((Address *)name->resolution.addresses);
     g_free(name->host);
     g_free(name);
 }
 
-static void name_answer(Name *name, const Address *addresses, size_t count, const char *failure)
+static void name_answer(CachedName *name, const Address *addresses, size_t count,
+                        const char *failure)
 {
     g_free((Address *)name->resolution.addresses);
     name->resolution =
@@ -62,7 +63,7 @@ static void take_answer(void *data)
     g_autofree Question *question = data;
     g_autofree char *host = question->host;
     g_autoptr(GArray) addresses = question->addresses;
-    Name *name = names ? g_hash_table_lookup(names, host) : NULL;
+    CachedName *name = names ? g_hash_table_lookup(names, host) : NULL;
     if (!name)
         return;
 
@@ -98,7 +99,7 @@ static void ask_system(void *item, G_GNUC_UNUSED void *data)
     loop_post(take_answer, question);
 }
 
-static void name_ask(Name *name, ResolveMode mode)
+static void name_ask(CachedName *name, ResolveMode mode)
 {
     if (name->asking[mode])
         return;
@@ -120,25 +121,25 @@ static bool make_room(void)
         return true;
     GList *link = g_queue_pop_head_link(&by_age);
     g_queue_push_tail_link(&by_age, link);
-    Name *oldest = link->data;
+    CachedName *oldest = link->data;
     if (oldest->asking[RESOLVE_CACHED] || oldest->asking[RESOLVE_URGENT] || oldest->waiting.length)
         return false;
     return g_hash_table_remove(names, oldest->host);
 }
 
 /* Finds or adds the name, and starts a look-up if one is due. */
-static Name *name_use(const char *host, ResolveMode mode)
+static CachedName *name_use(const char *host, ResolveMode mode)
 {
     if (!names)
         names = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, name_free);
-    Name *name = g_hash_table_lookup(names, host);
+    CachedName *name = g_hash_table_lookup(names, host);
     if (name) {
         g_queue_unlink(&by_age, &name->age_link);
     } else {
         if (!make_room() && mode != RESOLVE_URGENT)
             return NULL;
-        name = g_new(Name, 1);
-        *name = (Name){ .host = g_strdup(host), .age_link.data = name };
+        name = g_new(CachedName, 1);
+        *name = (CachedName){ .host = g_strdup(host), .age_link.data = name };
         g_hash_table_insert(names, name->host, name);
         Address numeric;
         if (address_parse(host, 0, &numeric)) {
@@ -167,7 +168,7 @@ static void finish_lookup(void *data)
 
 Lookup *resolver_lookup(const char *host, ResolveMode mode, Resolved resolved, void *data)
 {
-    Name *name = name_use(host, mode);
+    CachedName *name = name_use(host, mode);
     Lookup *lookup = g_new(Lookup, 1);
     *lookup = (Lookup){
         .name = name,
@@ -196,7 +197,7 @@ void lookup_cancel(Lookup *lookup)
 
 const Resolution *resolver_peek(const char *host)
 {
-    const Name *name = name_use(host, RESOLVE_CACHED);
+    const CachedName *name = name_use(host, RESOLVE_CACHED);
     return name && name->expires != 0 ? &name->resolution : NULL;
 }
 

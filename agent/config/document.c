@@ -4,7 +4,7 @@
 
 static void node_free(void *data)
 {
-    Node *node = data;
+    DocumentNode *node = data;
     g_clear_pointer(&node->items, g_ptr_array_unref);
     g_free(node);
 }
@@ -26,10 +26,10 @@ void document_free(Document *document)
     g_free(document);
 }
 
-Node *document_add_node(Document *document, NodeKind kind, unsigned line, const char *text)
+DocumentNode *document_add_node(Document *document, NodeKind kind, unsigned line, const char *text)
 {
-    Node *node = g_new(Node, 1);
-    *node = (Node){ .kind = kind, .line = line };
+    DocumentNode *node = g_new(DocumentNode, 1);
+    *node = (DocumentNode){ .kind = kind, .line = line };
     if (kind == NODE_LIST || kind == NODE_MAP)
         node->items = g_ptr_array_new();
     else
@@ -39,14 +39,15 @@ Node *document_add_node(Document *document, NodeKind kind, unsigned line, const 
 }
 
 /* cJSON bounds the depth. */
-static Node *convert(Document *document, const cJSON *item) // NOLINT(misc-no-recursion)
+static DocumentNode *convert(Document *document, const cJSON *item) // NOLINT(misc-no-recursion)
 {
     if (cJSON_IsNull(item))
         return document_add_node(document, NODE_NULL, 0, "null");
     if (json_literal(item))
         return document_add_node(document, NODE_TEXT, 0, json_literal(item));
 
-    Node *node = document_add_node(document, cJSON_IsObject(item) ? NODE_MAP : NODE_LIST, 0, NULL);
+    DocumentNode *node =
+        document_add_node(document, cJSON_IsObject(item) ? NODE_MAP : NODE_LIST, 0, NULL);
     for (const cJSON *child = item->child; child; child = child->next) {
         if (node->kind == NODE_MAP)
             g_ptr_array_add(node->items, document_add_node(document, NODE_TEXT, 0, child->string));

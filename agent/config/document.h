@@ -18,10 +18,10 @@ typedef struct {
     const char *text; /* of a scalar: UTF-8 with no NUL */
     GPtrArray *items; /* of a list; for a map key, value, key, value, with merges applied */
     size_t cost;      /* roughly its bytes, were all aliases written out */
-} Node;
+} DocumentNode;
 
 typedef struct {
-    GPtrArray *roots; /* Node: one for each part between "---" lines that is not empty */
+    GPtrArray *roots; /* DocumentNode: one for each part between "---" lines that is not empty */
     GPtrArray *nodes; /* owns them all */
     GStringChunk *texts;
 } Document;
@@ -36,4 +36,4 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Document, document_free)
 
 /* For the two builders. */
 Document *document_new(void);
-Node *document_add_node(Document *document, NodeKind kind, unsigned line, const char *text);
+DocumentNode *document_add_node(Document *document, NodeKind kind, unsigned line, const char *text);

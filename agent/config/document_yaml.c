@@ -14,7 +14,7 @@
 #define NO_BREAK_ADVICE "replace the no-break spaces (U+00A0) that come with text from a web page"
 
 typedef struct {
-    Node *node;
+    DocumentNode *node;
     char *anchor;
     size_t cost_before;
 } OpenNode;
@@ -24,7 +24,7 @@ typedef struct {
     const char *text;
     size_t length;
     Document *document;
-    GHashTable *anchors; /* name to finished Node */
+    GHashTable *anchors; /* name to finished DocumentNode */
     OpenNode open[MAX_DEPTH];
     unsigned depth;
     size_t cost;
@@ -46,17 +46,17 @@ static bool charge(Builder *builder, size_t cost, GError **error)
                   error);
 }
 
-static bool is_merge_key(const Node *key)
+static bool is_merge_key(const DocumentNode *key)
 {
     return g_str_equal(key->text, "<<");
 }
 
-static bool merge_one(GPtrArray *items, GHashTable *present, const Node *from)
+static bool merge_one(GPtrArray *items, GHashTable *present, const DocumentNode *from)
 {
     if (from->kind != NODE_MAP)
         return false;
     for (unsigned i = 0; i < from->items->len; i += 2) {
-        Node *key = from->items->pdata[i];
+        DocumentNode *key = from->items->pdata[i];
         if (g_hash_table_add(present, (void *)key->text)) {
             g_ptr_array_add(items, key);
             g_ptr_array_add(items, from->items->pdata[i + 1]);
@@ -66,7 +66,7 @@ static bool merge_one(GPtrArray *items, GHashTable *present, const Node *from)
 }
 
 /* A map's own keys beat merged ones, and an earlier merge beats a later one. */
-static bool apply_merges(Builder *builder, Node *map, GError **error)
+static bool apply_merges(Builder *builder, DocumentNode *map, GError **error)
 {
     g_autoptr(GPtrArray) written = g_steal_pointer(&map->items);
     g_autoptr(GPtrArray) merges = g_ptr_array_new();
@@ -74,8 +74,8 @@ static bool apply_merges(Builder *builder, Node *map, GError **error)
     map->items = g_ptr_array_sized_new(written->len);
 
     for (unsigned i = 0; i < written->len; i += 2) {
-        Node *key = written->pdata[i];
-        Node *value = written->pdata[i + 1];
+        DocumentNode *key = written->pdata[i];
+        DocumentNode *value = written->pdata[i + 1];
         if (!is_merge_key(key)) {
             g_hash_table_add(present, (void *)key->text);
             g_ptr_array_add(map->items, key);
@@ -94,7 +94,7 @@ static bool apply_merges(Builder *builder, Node *map, GError **error)
     return true;
 }
 
-static bool attach(Builder *builder, Node *node, const char *anchor, GError **error)
+static bool attach(Builder *builder, DocumentNode *node, const char *anchor, GError **error)
 {
     if (anchor)
         g_hash_table_insert(builder->anchors, g_strdup(anchor), node);
@@ -103,7 +103,7 @@ static bool attach(Builder *builder, Node *node, const char *anchor, GError **er
             g_ptr_array_add(builder->document->roots, node);
         return true;
     }
-    Node *parent = builder->open[builder->depth - 1].node;
+    DocumentNode *parent = builder->open[builder->depth - 1].node;
     if (parent->kind == NODE_MAP && parent->items->len % 2 == 0 && !node->text)
         return refuse(
             builder, "a key must be plain text; if this is a {{placeholder}}, it was not filled in",
@@ -134,7 +134,7 @@ static bool add_scalar(Builder *builder, const yaml_event_t *event, GError **err
         return refuse(builder, NO_BREAK_ADVICE, error);
 
     bool is_null = event->data.scalar.plain_implicit && g_strv_contains(nulls, text);
-    Node *node =
+    DocumentNode *node =
         document_add_node(builder->document, is_null ? NODE_NULL : NODE_TEXT, builder->line, text);
     node->cost = NODE_COST + event->data.scalar.length;
     return charge(builder, node->cost, error) &&
@@ -143,7 +143,7 @@ static bool add_scalar(Builder *builder, const yaml_event_t *event, GError **err
 
 static bool add_alias(Builder *builder, const yaml_char_t *anchor, GError **error)
 {
-    Node *node = g_hash_table_lookup(builder->anchors, anchor);
+    DocumentNode *node = g_hash_table_lookup(builder->anchors, anchor);
     if (!node)
         return refuse(builder,
                       "this alias names no finished anchor above it; quote a value that starts "

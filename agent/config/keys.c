@@ -162,7 +162,7 @@ bool key_read(const Key *key, const Value *value, void *object, GError **error)
         return true;
     if (key->fallback) {
         Source plain = { .name = "default" };
-        Node node = { .kind = NODE_TEXT, .text = key->fallback };
+        DocumentNode node = { .kind = NODE_TEXT, .text = key->fallback };
         Value fallback = { .source = &plain, .node = &node };
         if (!key->read(&fallback, key, member_of(key, object), error))
             return false;

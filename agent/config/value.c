@@ -7,7 +7,7 @@
 
 Value value_root(Source *source, unsigned position)
 {
-    const Node *node = source->document->roots->pdata[position];
+    const DocumentNode *node = source->document->roots->pdata[position];
     return (Value){ .source = source, .node = node, .line = node->line };
 }
 
@@ -33,7 +33,7 @@ Value value_child(const Value *value, unsigned position)
     void **items = value->node->items->pdata;
     Value child = { .source = value->source, .parent = value, .index = position };
     if (value_is(value, NODE_MAP)) {
-        const Node *key = items[2 * (size_t)position];
+        const DocumentNode *key = items[2 * (size_t)position];
         child.key = key->text;
         child.line = key->line;
         child.node = items[2 * (size_t)position + 1];

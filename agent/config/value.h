@@ -8,10 +8,10 @@
 typedef struct Value Value;
 struct Value {
     Source *source;
-    const Node *node;    /* NULL for a key that was not given */
-    const Value *parent; /* must outlive this one */
-    const char *key;     /* NULL for a list's item or a root */
-    unsigned index;      /* of an item */
+    const DocumentNode *node; /* NULL for a key that was not given */
+    const Value *parent;      /* must outlive this one */
+    const char *key;          /* NULL for a list's item or a root */
+    unsigned index;           /* of an item */
     unsigned line;
 };
 

@@ -195,12 +195,24 @@ static void test_a_pool_forgets_the_least_recently_used_query(void)
 {
     ViewPool pool;
     view_pool_init(&pool, 2);
-    view_pool_use(&pool, "a");
-    view_pool_use(&pool, "b");
-    view_pool_use(&pool, "a");
-    view_pool_use(&pool, "c");
+    view_pool_use(&pool, "a", VIEW_LASTING);
+    view_pool_use(&pool, "b", VIEW_LASTING);
+    view_pool_use(&pool, "a", VIEW_LASTING);
+    view_pool_use(&pool, "c", VIEW_LASTING);
     g_assert_true(g_hash_table_contains(pool.views, "a"));
     g_assert_false(g_hash_table_contains(pool.views, "b"));
+    view_pool_clear(&pool);
+}
+
+static void test_a_flood_of_retries_pushes_no_rotation_out(void)
+{
+    ViewPool pool;
+    view_pool_init(&pool, 2);
+    view_pool_use(&pool, "rotating", VIEW_LASTING);
+    view_pool_use(&pool, "rotating", VIEW_PASSING);
+    for (char key[] = "a"; key[0] <= 'z'; key[0]++)
+        view_pool_use(&pool, key, VIEW_PASSING);
+    g_assert_true(g_hash_table_contains(pool.views, "rotating"));
     view_pool_clear(&pool);
 }
 
@@ -217,5 +229,6 @@ int main(int argc, char **argv)
     g_test_add_func("/balance/zone", test_a_zone_is_left_only_when_it_has_nobody);
     g_test_add_func("/balance/last-instance", test_the_last_instance_is_never_avoided);
     g_test_add_func("/balance/pool", test_a_pool_forgets_the_least_recently_used_query);
+    g_test_add_func("/balance/retries", test_a_flood_of_retries_pushes_no_rotation_out);
     return g_test_run();
 }

@@ -1,11 +1,15 @@
 """Probes of held and reported instances, when there are many or they get no answer at all."""
 
+import contextlib
+import http.client
+import json
+import resource
 import socket
 
 import pytest
 
 from harness.dns_client import DnsClient
-from harness import free_port, wait_for_value, wait_until
+from harness import assert_stays, free_port, wait_for_value, wait_until
 from harness.catalog import status, unseen
 
 
@@ -101,3 +105,25 @@ def test_endless_false_reports_do_not_keep_a_recovered_instance_out(zk, make_age
         wait_for_value(avoided_after_another_report, 1)
         recovering.start()
         wait_for_value(avoided_after_another_report, 0, timeout=15)
+
+
+def test_a_probe_that_lacks_a_descriptor_avoids_nobody(zk, agent, backend):
+    zk.put_instance("orders", "a", port=backend.port)
+    zk.put_instance("orders", "b", port=free_port())
+    wait_for_value(lambda: agent.ids("orders"), ["a", "b"])
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", agent.port)) as caller:
+
+        def listed(query=""):
+            caller.request("GET", f"/v1/services/orders?order=id{query}")
+            return [instance["id"] for instance in json.load(caller.getresponse())["instances"]]
+
+        listed()
+        limits = resource.prlimit(agent.process.pid, resource.RLIMIT_NOFILE)
+        resource.prlimit(agent.process.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+        try:
+            listed("&failed=a")
+            assert_stays(lambda: listed() == ["a", "b"])
+            listed("&failed=b")
+        finally:
+            resource.prlimit(agent.process.pid, resource.RLIMIT_NOFILE, limits)
+        wait_for_value(listed, ["a"])
