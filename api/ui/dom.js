@@ -33,20 +33,43 @@ export function byId(id) {
 }
 
 /**
- * @param {string} id
- * @returns {string} what was typed into that search box, in lower case
+ * Like replaceChildren(), but it keeps the nodes that are there and changes only what differs, so
+ * text that stays the same stays selected. Of an element's attributes it copies only the class.
+ * @param {Element} parent
+ * @param {...Node} children
  */
-export function searchText(id) {
-  return /** @type {HTMLInputElement} */ (byId(id)).value.trim().toLowerCase();
+export function setChildren(parent, ...children) {
+  children.forEach((child, position) => {
+    const old = parent.childNodes[position];
+    if (!old) {
+      parent.append(child);
+    } else if (old.nodeName !== child.nodeName) {
+      old.replaceWith(child);
+    } else if (old instanceof Element && child instanceof Element) {
+      if (old.className !== child.className) old.className = child.className;
+      setChildren(old, ...child.childNodes);
+    } else if (old.nodeValue !== child.nodeValue) {
+      old.nodeValue = child.nodeValue;
+    }
+  });
+  for (const extra of [...parent.childNodes].slice(children.length)) extra.remove();
 }
 
 /**
- * Leaves text that is the same alone, and so a selection in it.
  * @param {string} id
  * @param {string} text
  */
 export function setText(id, text) {
   if (byId(id).textContent !== text) byId(id).textContent = text;
+}
+
+/**
+ * @param {Element} row
+ * @returns {boolean} whether it has the focus or the selection, which moving it would lose
+ */
+function isInUse(row) {
+  const selection = document.getSelection();
+  return row.contains(document.activeElement) || row.contains(selection && selection.anchorNode);
 }
 
 /** @type {WeakMap<Element, {key: string, state: string}>} */
@@ -80,6 +103,12 @@ export function showRows(parent, tag, items, keyOf, fill) {
     const state = JSON.stringify(item);
     if (!known || known.state !== state) fill(row, item);
     shown.set(row, { key, state });
+    // The rows in its way are taken out, and put back when their turn comes.
+    while (next && row !== next && isInUse(row)) {
+      const inTheWay = next;
+      next = next.nextElementSibling;
+      inTheWay.remove();
+    }
     if (row === next) next = row.nextElementSibling;
     else parent.insertBefore(row, next);
   }

@@ -1,7 +1,59 @@
-import { followLocal } from "./local.js";
-import { followRegistry } from "./registry.js";
-import { followStatus } from "./status.js";
+// Polls the agent, and hands its answers and the current view to the parts of the page.
+import { ask, nextPoll } from "./api.js";
+import { byId } from "./dom.js";
+import { followInstances, showInstances } from "./instances.js";
+import { showLocal } from "./local.js";
+import { onKey, revealChosen, showServices } from "./registry.js";
+import { showNoAgent, showStatus } from "./status.js";
+import { amendView, currentView } from "./view.js";
 
-followStatus();
-followLocal();
-followRegistry();
+/** @type {Record<"services" | "local", import("./api.js").Answer>} */
+const latest = { services: {}, local: {} };
+let chosen = "";
+
+function showView() {
+  const view = currentView();
+  for (const [id, text] of [["search", view.search], ["filter", view.filter]]) {
+    const box = /** @type {HTMLInputElement} */ (byId(id));
+    if (box.value !== text) box.value = text;
+  }
+  showLocal(latest.local, view);
+  showServices(latest.services, view);
+  if (view.service !== chosen) {
+    chosen = view.service;
+    followInstances(chosen, revealChosen);
+  }
+  showInstances();
+}
+
+async function followAgent() {
+  /** @type {?number} */
+  let heardAt = null;
+  for (;;) {
+    const [status, services, local] =
+      await Promise.all([ask("v1/status"), ask("v1/services", latest.services), ask("v1/local")]);
+    const failed = status.problem ? status : [services, local].find(({ silent }) => silent);
+    if (failed) {
+      showNoAgent(failed, heardAt);
+    } else {
+      Object.assign(latest, { services, local });
+      showStatus(status.body, local.body ? local.body.unused_drains.length : 0);
+      showView();
+      // The first answers fill the page, which pushes a linked service down.
+      if (heardAt === null) revealChosen();
+      heardAt = Date.now();
+    }
+    await nextPoll();
+  }
+}
+
+for (const id of ["search", "filter"]) {
+  const box = /** @type {HTMLInputElement} */ (byId(id));
+  box.addEventListener("input", () => amendView({ [id]: box.value }));
+}
+// A click on the service that is already chosen changes no fragment.
+byId("services").addEventListener("click", revealChosen);
+document.addEventListener("keydown", onKey);
+window.addEventListener("hashchange", showView);
+showView();
+followAgent();

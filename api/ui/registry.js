@@ -1,17 +1,8 @@
-// The list of services. The chosen one is the URL's fragment, so it can be linked to.
-import { byId, count, element, searchText, setText, showRows } from "./dom.js";
-import { follow } from "./follow.js";
-import { followInstances } from "./instances.js";
+// The list of services, its search, and its keys.
+import { byId, count, element, setChildren, setText, showRows } from "./dom.js";
+import { linkTo } from "./view.js";
 
 /** @typedef {{name: string, instances: ?number, healthy: ?number}} Service */
-
-/** @type {Service[]} */
-let services = [];
-
-/** @returns {string} */
-function chosenName() {
-  return new URLSearchParams(location.hash.slice(1)).get("service") || "";
-}
 
 /**
  * @param {Service} service
@@ -25,69 +16,83 @@ function toneOf({ instances, healthy }) {
 
 /**
  * @param {HTMLElement} row
- * @param {Service & {chosen: boolean}} service
+ * @param {Service & {link: string, chosen: boolean, tabStop: boolean}} service
  */
 function fillRow(row, service) {
-  const { name, instances, healthy, chosen } = service;
-  const share = element("span", "");
-  share.style.width = `${instances ? (100 * Number(healthy)) / instances : 0}%`;
+  const { name, instances, healthy, link, chosen, tabStop } = service;
   row.className = `service ${toneOf(service)}`;
-  row.setAttribute("href", `#${new URLSearchParams({ service: name })}`);
-  // The arrow keys walk the list, so that Tab can get past a thousand services.
-  row.tabIndex = chosen ? 0 : -1;
+  row.style.setProperty("--share", `${instances ? (100 * Number(healthy)) / instances : 0}%`);
+  row.setAttribute("href", link);
+  row.tabIndex = tabStop ? 0 : -1;
   if (chosen) row.setAttribute("aria-current", "true");
   else row.removeAttribute("aria-current");
   row.title = instances === null ? "not watched yet" : `${healthy} of ${instances} healthy`;
-  row.replaceChildren(element("span", "", name), element("span", "bar", share),
-    element("span", "count", instances === null ? "?" : `${count(Number(healthy))} / ${count(instances)}`));
+  setChildren(row,
+    element("span", "name", name),
+    element("span", "count", instances === null ? "?" : `${count(Number(healthy))} / ${count(instances)}`),
+    element("span", "bar"));
 }
 
-function showServices() {
-  const wanted = searchText("search");
-  const chosen = chosenName();
-  const rows = services
-    .filter(({ name }) => name.toLowerCase().includes(wanted))
-    .map((service) => Object.assign({ chosen: service.name === chosen }, service));
+/**
+ * @param {Service[]} services
+ * @param {string} typed
+ * @returns {Service[]} those whose names hold that text, the closest first
+ */
+function search(services, typed) {
+  const wanted = typed.toLowerCase();
+  const distance = (/** @type {Service} */ { name }) => {
+    if (name === typed) return 0;
+    if (name.toLowerCase() === wanted) return 1;
+    return name.toLowerCase().startsWith(wanted) ? 2 : 3;
+  };
+  return services.filter(({ name }) => name.toLowerCase().includes(wanted)).sort((a, b) => distance(a) - distance(b));
+}
+
+/**
+ * @param {import("./api.js").Answer} answer of v1/services
+ * @param {import("./view.js").View} view
+ */
+export function showServices({ body, problem }, view) {
+  const found = search(body ? body.services : [], view.search.trim());
+  // Tab stops at one row and the arrow keys walk the rest, so Tab can get past a thousand services.
+  const tabStop = found.find(({ name }) => name === view.service) || found[0];
+  const rows = found.map((service) => {
+    const chosen = service.name === view.service;
+    const link = linkTo(chosen ? view : { ...view, service: service.name, filter: "" });
+    return { ...service, link, chosen, tabStop: service === tabStop };
+  });
   showRows(byId("services"), "a", rows, ({ name }) => name, fillRow);
-  const whyEmpty = services.length > 0 ? "No service has that in its name." : "The registry is empty.";
-  setText("services-note", rows.length > 0 ? "" : whyEmpty);
+
+  let note = problem || "";
+  if (body && rows.length === 0) {
+    note = body.services.length > 0 ? "No service has that in its name." : "The registry is empty.";
+  }
+  setText("services-note", note);
+}
+
+/** Scrolls to the chosen service's row, and then to its details, which matter more. */
+export function revealChosen() {
+  if (byId("detail-head").hidden) return;
+  const row = byId("services").querySelector("[aria-current]");
+  if (row) row.scrollIntoView({ block: "nearest" });
+  byId("detail").scrollIntoView({ block: "nearest" });
 }
 
 /** @param {KeyboardEvent} event */
-function onKey(event) {
-  const search = byId("search");
+export function onKey(event) {
+  const box = byId("search");
   const first = byId("services").firstElementChild;
   const from = /** @type {HTMLElement} */ (event.target);
   const inList = from.classList.contains("service");
   /** @type {?Element} */
   let to = null;
   if (event.ctrlKey || event.metaKey || event.altKey) return;
-  if (event.key === "/" && !(from instanceof HTMLInputElement)) to = search;
-  else if (from === search && ["ArrowDown", "Enter"].includes(event.key)) to = first;
+  if (event.key === "/" && !(from instanceof HTMLInputElement)) to = box;
+  else if (from === box && ["ArrowDown", "Enter"].includes(event.key)) to = first;
   else if (inList && event.key === "ArrowDown") to = from.nextElementSibling;
-  else if (inList && event.key === "ArrowUp") to = from.previousElementSibling || search;
+  else if (inList && event.key === "ArrowUp") to = from.previousElementSibling || box;
   if (!(to instanceof HTMLElement)) return;
   event.preventDefault();
   to.focus();
   if (event.key === "Enter") to.click();
-}
-
-export function followRegistry() {
-  byId("search").addEventListener("input", showServices);
-  document.addEventListener("keydown", onKey);
-  window.addEventListener("hashchange", () => {
-    showServices();
-    followInstances(chosenName());
-  });
-  followInstances(chosenName());
-  follow({
-    url: "v1/services",
-    gap: 300,
-    wait: "10s",
-    show: (body) => {
-      services = body.services;
-      showServices();
-    },
-    fail: (problem) => setText("services-note", services.length > 0 ? "" : problem),
-  });
 }

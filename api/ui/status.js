@@ -1,6 +1,5 @@
 // The connection, the headline figures and the unreadable nodes.
-import { badge, byId, count, duration, element, setText, showRows } from "./dom.js";
-import { follow } from "./follow.js";
+import { badge, byId, count, duration, element, setChildren, setText, showRows } from "./dom.js";
 
 /**
  * @typedef {import("./dom.js").Tone} Tone
@@ -28,9 +27,10 @@ import { follow } from "./follow.js";
  */
 function showCondition(connection, notices) {
   showRows(byId("connection"), "span", [connection], () => "", (row, { tone, text }) => {
-    row.replaceChildren(badge(tone, text));
+    setChildren(row, badge(tone, text));
   });
-  showRows(byId("notices"), "p", notices, ({ text }) => text, (row, { tone, text }) => {
+  // A notice whose figures change keeps its element, so a screen reader announces it only once.
+  showRows(byId("notices"), "p", notices, ({ text }) => text.replace(/\d/g, ""), (row, { tone, text }) => {
     row.className = `notice ${tone}`;
     row.textContent = text;
   });
@@ -40,9 +40,9 @@ function showCondition(connection, notices) {
  * @param {Status} status
  * @returns {Message}
  */
-function connectionOf({ ready, stale, zookeeper }) {
+function connectionOf({ ready, stale, zookeeper, catalog }) {
   if (!ready) return { tone: "bad", text: zookeeper.connected ? "Loading" : "Not connected" };
-  return stale ? { tone: "warn", text: "Stale" } : { tone: "good", text: "Live" };
+  return stale || catalog.held > 0 ? { tone: "warn", text: "Stale" } : { tone: "good", text: "Live" };
 }
 
 /**
@@ -57,23 +57,30 @@ function noticesOf({ ready, zookeeper, catalog }) {
     notices.push({ tone: ready ? "warn" : "bad", text: `ZooKeeper: ${zookeeper.problem}. ${effect}` });
   }
   if (catalog.held > 0) {
-    const text = `${count(catalog.held)} missing from ZooKeeper since an outage are still listed.`;
+    const text = `Retained instances: ${count(catalog.held)}. They have been missing from ZooKeeper since an outage, `
+      + "and are still listed.";
     notices.push({ tone: "warn", text });
   }
   if (catalog.snapshot_problem) notices.push({ tone: "warn", text: catalog.snapshot_problem });
   return notices;
 }
 
-/** @param {Status} status */
-function showTiles({ stale, stale_seconds, read_only, zookeeper, catalog, local }) {
+/**
+ * @param {Status} status
+ * @param {number} unusedDrains
+ */
+function showTiles({ stale, stale_seconds, read_only, zookeeper, catalog, local }, unusedDrains) {
   const out = [
     catalog.healthy < catalog.instances && `${count(catalog.instances - catalog.healthy)} out of service`,
+    catalog.held > 0 && `${count(catalog.held)} retained`,
     catalog.avoided > 0 && `${count(catalog.avoided)} avoided`,
   ].filter(Boolean);
   const missing = local.services - local.registered;
-  // A node outlasts the connection until its session expires.
-  const unlisted = missing === 0 ? "none left out"
-    : `${count(missing)} ${zookeeper.connected ? "not listed" : "unconfirmed"}`;
+  // A node outlasts the connection until its session expires, hence "unconfirmed".
+  const leftOut = [
+    missing > 0 && `${count(missing)} ${zookeeper.connected ? "not listed" : "unconfirmed"}`,
+    unusedDrains > 0 && `${count(unusedDrains)} drained and not running`,
+  ].filter(Boolean);
   const since = duration(zookeeper.since_seconds);
   const tiles = [
     {
@@ -95,12 +102,12 @@ function showTiles({ stale, stale_seconds, read_only, zookeeper, catalog, local 
     {
       title: "Registered from this host",
       figure: `${count(local.registered)} of ${count(local.services)}`,
-      detail: read_only ? "this agent is read-only" : unlisted,
+      detail: read_only ? "this agent is read-only" : leftOut.join(", ") || "none left out",
     },
   ];
   showRows(byId("tiles"), "div", tiles, ({ title }) => title, (row, { title, figure, detail }) => {
     row.className = "tile";
-    row.replaceChildren(
+    setChildren(row,
       element("p", "muted", title), element("p", "figure", figure), element("p", "muted", detail));
   });
 }
@@ -112,28 +119,35 @@ function showUnreadable({ zookeeper, catalog }) {
   byId("unreadable-section").hidden = nodes.length === 0;
   showRows(byId("unreadable"), "div", nodes, ({ path }) => path, (row, { path, reason }) => {
     row.className = "row";
-    row.replaceChildren(element("span", "mono", path), element("span", "muted", reason));
+    setChildren(row, element("span", "mono", path), element("span", "muted", reason));
   });
   const more = catalog.unreadable - nodes.length;
   setText("unreadable-note", more > 0 ? `And ${count(more)} more: “zkside doctor” names them.` : "");
 }
 
-/** @param {Status} status */
-function showStatus(status) {
+/**
+ * @param {Status} status
+ * @param {number} unusedDrains
+ */
+export function showStatus(status, unusedDrains) {
   const facts = [status.address, status.zone, `v${status.version}`, `up ${duration(status.uptime_seconds)}`];
   setText("identity", facts.filter(Boolean).join(" · "));
+  setText("age", "");
   document.title = status.address ? `zkside on ${status.address}` : "zkside";
-  showCondition(connectionOf(status), noticesOf(status));
-  showTiles(status);
+  const connection = connectionOf(status);
+  document.body.className = connection.tone === "good" ? "" : "stale";
+  showCondition(connection, noticesOf(status));
+  showTiles(status, unusedDrains);
   showUnreadable(status);
 }
 
-export function followStatus() {
-  follow({
-    url: "v1/status",
-    gap: 1000,
-    show: showStatus,
-    fail: (problem) => showCondition({ tone: "bad", text: "No agent" },
-      [{ tone: "bad", text: `${problem} This page shows what it last said.` }]),
-  });
+/**
+ * @param {import("./api.js").Answer} answer
+ * @param {?number} heardAt when the agent last answered, if ever
+ */
+export function showNoAgent({ problem, silent }, heardAt) {
+  const text = heardAt === null ? `${problem}` : `${problem} This page shows what it last said.`;
+  setText("age", heardAt === null ? "" : `${duration((Date.now() - heardAt) / 1000)} old`);
+  document.body.className = "away";
+  showCondition({ tone: "bad", text: silent ? "No agent" : "Refused" }, [{ tone: "bad", text }]);
 }
