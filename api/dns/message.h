@@ -41,6 +41,7 @@ typedef struct {
     const DnsQuestion *question;
     DnsOutcome outcome;
     bool truncated; /* records were left out for lack of room */
+    bool first_cut; /* and no reply about this service and type was cut before */
     unsigned counts[LDNS_SECTION_ADDITIONAL + 1];
     size_t length;
     uint8_t wire[DNS_MAX_REPLY];

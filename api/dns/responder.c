@@ -54,11 +54,18 @@ static void send_reply(DnsResponder *responder, const DnsCaller *caller)
     responder->traffic->replies[reply->outcome]++;
     if (dns_reply_invites_retry(reply)) {
         responder->traffic->truncated++;
+        /* Most callers ask again over TCP, so this is worth one line and not one for each reply. */
+        if (reply->first_cut)
+            log_limited(&responder->log_limit, LOG_LEVEL_WARNING,
+                        "%s." DNS_ZONE " does not fit in a caller's %zu bytes over UDP; unless it "
+                        "asks again over TCP, it gets the same %u instances each time",
+                        reply->question->subject, reply->question->room,
+                        reply->counts[LDNS_SECTION_ANSWER]);
     } else if (reply->truncated) {
         responder->traffic->incomplete++;
         log_limited(&responder->log_limit, LOG_LEVEL_WARNING,
                     "%s." DNS_ZONE " has more instances than a DNS message holds, so each answer "
-                    "has %u of them in turn; the REST API lists them all",
+                    "has the same %u of them; the REST API lists them all",
                     reply->question->subject, reply->counts[LDNS_SECTION_ANSWER]);
     }
     caller->send(caller, reply->wire, reply->length);

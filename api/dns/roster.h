@@ -13,8 +13,11 @@ typedef enum {
 } DnsRollKind;
 
 typedef struct {
-    GArray *positions; /* uint32_t, in the selection's instances */
-    size_t turn;       /* the place in the rotation, which outlasts changes */
+    GArray *positions; /* uint32_t, in the selection's instances; in this host's own order */
+    /* Places in the rotation, which outlast changes. Truncated replies have their own, or a caller
+     * that then asks again over TCP would only ever see every second record first. */
+    size_t turn, truncated_turn;
+    bool was_cut; /* some reply had no room for all of them */
 } DnsRoll;
 
 typedef struct {

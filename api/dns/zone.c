@@ -17,18 +17,20 @@ static const uint8_t start_of_authority[] = "\11localhost\0\6nobody\7invalid\0"
                                             "\0\x01\x51\x80"
                                             "\0\0\0\0";
 
-/* A target that the answer section names, for the additional section. */
+/* A record that has been chosen for the answer section. */
 typedef struct {
     DnsTarget target;
-    size_t name_offset;
-} NamedTarget;
+    size_t offset; /* of its data in the reply, once it is written */
+    size_t length;
+    uint8_t data[SRV_FIXED_LENGTH + DNS_TARGET_MAX_LENGTH];
+} Record;
 
 struct DnsZone {
     DnsSource source;
     GHashTable *rosters; /* service name to DnsRoster */
     /* Scratch for one reply. */
-    GHashTable *written; /* hashes of its records */
-    GArray *targets;     /* NamedTarget */
+    GArray *records;    /* Record */
+    GHashTable *hashes; /* of those records */
 };
 
 /* One reply in the making. */
@@ -55,8 +57,8 @@ DnsZone *dns_zone_new(const DnsSource *source)
     zone->source = *source;
     zone->rosters =
         g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)dns_roster_free);
-    zone->written = g_hash_table_new(NULL, NULL);
-    zone->targets = g_array_new(false, false, sizeof(NamedTarget));
+    zone->hashes = g_hash_table_new(NULL, NULL);
+    zone->records = g_array_new(false, false, sizeof(Record));
     return zone;
 }
 
@@ -65,8 +67,8 @@ void dns_zone_free(DnsZone *zone)
     if (!zone)
         return;
     g_hash_table_unref(zone->rosters);
-    g_hash_table_unref(zone->written);
-    g_array_unref(zone->targets);
+    g_hash_table_unref(zone->hashes);
+    g_array_unref(zone->records);
     g_free(zone);
 }
 
@@ -113,90 +115,108 @@ static bool locate(Draft *draft, const char *host, DnsTarget *target)
     return resolution->count > 0;
 }
 
-/* Two host names may share an address, and a set of records must not hold one twice. */
-static bool is_repeat(DnsZone *zone, const void *data, size_t length)
+/* Fills in the record's data from its target. False if the target has no address of that kind. */
+static bool fill_record(Record *record, DnsRollKind kind, const Instance *instance)
 {
-    return !g_hash_table_add(zone->written, GSIZE_TO_POINTER(text_hash(data, length, 0)));
+    const DnsTarget *target = &record->target;
+    if (kind == DNS_ROLL_SRV) {
+        ldns_write_uint16(record->data, 1);
+        ldns_write_uint16(record->data + 2, instance->weight);
+        ldns_write_uint16(record->data + 4, instance->port);
+        record->length = SRV_FIXED_LENGTH +
+                         dns_target_write(target, instance->port, record->data + SRV_FIXED_LENGTH);
+        return true;
+    }
+    record->length = record_kinds[kind].least_data;
+    memcpy(record->data, kind == DNS_ROLL_A ? target->v4 : target->v6, record->length);
+    return kind == DNS_ROLL_A ? target->has_v4 : target->has_v6;
 }
 
-/* Adds the instance's record of that kind, if it has one. False if there is no room for it. */
-static bool add_record(Draft *draft, DnsRollKind kind, const Instance *instance,
-                       const DnsTarget *target)
+/* Two host names may share an address, and a set of records must not hold one twice. */
+static bool is_repeat(DnsZone *zone, const Record *record, DnsRollKind kind)
+{
+    size_t skipped = kind == DNS_ROLL_SRV ? SRV_FIXED_LENGTH : 0;
+    uint64_t hash = text_hash(record->data + skipped, record->length - skipped, 0);
+    return !g_hash_table_add(zone->hashes, GSIZE_TO_POINTER(hash));
+}
+
+/* Fills zone->records with as many as fit, always from the start of the list: HAProxy takes a
+ * truncated reply for the whole, and takes down each server that is missing from it. Returns
+ * whether any host that it looked at has an address. */
+static bool choose_records(Draft *draft, const Selection *selection, const DnsRoll *roll,
+                           DnsRollKind kind)
 {
     DnsZone *zone = draft->zone;
-    ldns_rr_type type = record_kinds[kind].type;
-    if (kind != DNS_ROLL_SRV) {
-        const uint8_t *address = kind == DNS_ROLL_A ? target->v4 : target->v6;
-        size_t length = record_kinds[kind].least_data;
-        return !(kind == DNS_ROLL_A ? target->has_v4 : target->has_v6) ||
-               is_repeat(zone, address, length) ||
-               dns_reply_add(draft->reply, LDNS_SECTION_ANSWER, DNS_OWNER_QUESTION, type, address,
-                             length);
+    g_hash_table_remove_all(zone->hashes);
+    g_array_set_size(zone->records, 0);
+    size_t room = dns_reply_room(draft->reply);
+    /* No more hosts are looked at, and so no more names resolved, than the reply could hold. */
+    size_t most = room / (DNS_RECORD_OVERHEAD + record_kinds[kind].least_data);
+    bool any_address = false;
+    size_t done = 0;
+    for (; done < MIN(roll->positions->len, most); done++) {
+        const Instance *instance =
+            selection->instances[g_array_index(roll->positions, uint32_t, done)];
+        Record record = { 0 };
+        if (!locate(draft, instance->host, &record.target))
+            continue;
+        any_address = true;
+        if (!fill_record(&record, kind, instance) || is_repeat(zone, &record, kind))
+            continue;
+        if (DNS_RECORD_OVERHEAD + record.length > room)
+            break;
+        room -= DNS_RECORD_OVERHEAD + record.length;
+        g_array_append_val(zone->records, record);
     }
+    draft->reply->truncated = done < roll->positions->len;
+    return any_address;
+}
 
-    uint8_t data[SRV_FIXED_LENGTH + DNS_TARGET_MAX_LENGTH];
-    ldns_write_uint16(data, 1);
-    ldns_write_uint16(data + 2, (uint16_t)instance->weight);
-    ldns_write_uint16(data + 4, instance->port);
-    size_t name_length = dns_target_write(target, instance->port, data + SRV_FIXED_LENGTH);
-    if (is_repeat(zone, data + SRV_FIXED_LENGTH, name_length))
-        return true;
-    size_t offset = dns_reply_add(draft->reply, LDNS_SECTION_ANSWER, DNS_OWNER_QUESTION, type, data,
-                                  SRV_FIXED_LENGTH + name_length);
-    if (offset == 0)
-        return false;
-    NamedTarget named = { *target, offset + SRV_FIXED_LENGTH };
-    g_array_append_val(zone->targets, named);
-    return true;
+static void add_answers(DnsReply *reply, GArray *records, DnsRollKind kind, size_t first)
+{
+    for (size_t i = 0; i < records->len; i++) {
+        Record *record = &g_array_index(records, Record, (first + i) % records->len);
+        record->offset = dns_reply_add(reply, LDNS_SECTION_ANSWER, DNS_OWNER_QUESTION,
+                                       record_kinds[kind].type, record->data, record->length);
+    }
 }
 
 /* As many as fit: a caller asks for those that are left out. */
-static void add_additional_records(DnsZone *zone, DnsReply *reply)
+static void add_target_addresses(DnsReply *reply, const GArray *records)
 {
-    for (size_t i = 0; i < zone->targets->len; i++) {
-        const NamedTarget *named = &g_array_index(zone->targets, NamedTarget, i);
-        if (named->target.has_v4)
-            dns_reply_add(reply, LDNS_SECTION_ADDITIONAL, named->name_offset, LDNS_RR_TYPE_A,
-                          named->target.v4, sizeof named->target.v4);
-        if (named->target.has_v6)
-            dns_reply_add(reply, LDNS_SECTION_ADDITIONAL, named->name_offset, LDNS_RR_TYPE_AAAA,
-                          named->target.v6, sizeof named->target.v6);
+    for (size_t i = 0; i < records->len; i++) {
+        const Record *record = &g_array_index(records, Record, i);
+        size_t owner = record->offset + SRV_FIXED_LENGTH;
+        if (record->target.has_v4)
+            dns_reply_add(reply, LDNS_SECTION_ADDITIONAL, owner, LDNS_RR_TYPE_A, record->target.v4,
+                          sizeof record->target.v4);
+        if (record->target.has_v6)
+            dns_reply_add(reply, LDNS_SECTION_ADDITIONAL, owner, LDNS_RR_TYPE_AAAA,
+                          record->target.v6, sizeof record->target.v6);
     }
 }
 
 static DnsOutcome list_instances(Draft *draft, const Selection *selection, DnsRollKind kind)
 {
-    DnsZone *zone = draft->zone;
     DnsReply *reply = draft->reply;
-    DnsRoster *roster = find_roster(zone, selection);
+    GArray *records = draft->zone->records;
+    DnsRoster *roster = find_roster(draft->zone, selection);
     DnsRoll *roll = &roster->rolls[kind];
-    g_hash_table_remove_all(zone->written);
-    g_array_set_size(zone->targets, 0);
-
-    /* No more hosts are looked at, and so no more names resolved, than the reply could hold. */
-    size_t count = roll->positions->len;
-    size_t most = dns_reply_room(reply) / (DNS_RECORD_OVERHEAD + record_kinds[kind].least_data);
-    bool any_address = roster->has_numeric_host;
-    size_t done = 0;
-    for (; done < MIN(count, most); done++) {
-        uint32_t position = g_array_index(roll->positions, uint32_t, (roll->turn + done) % count);
-        const Instance *instance = selection->instances[position];
-        DnsTarget target = { 0 };
-        if (!locate(draft, instance->host, &target))
-            continue;
-        any_address = true;
-        if (!add_record(draft, kind, instance, &target))
-            break;
-    }
+    bool any_address = choose_records(draft, selection, roll, kind) || roster->has_numeric_host;
     if (draft->unsettled && draft->may_wait)
         return DNS_SERVFAIL;
 
-    roll->turn++;
-    reply->truncated = done < count;
-    add_additional_records(zone, reply);
+    bool invites_retry = dns_reply_invites_retry(reply);
+    add_answers(reply, records, kind, invites_retry ? roll->truncated_turn++ : roll->turn++);
+    if (kind == DNS_ROLL_SRV)
+        add_target_addresses(reply, records);
+    if (reply->truncated) {
+        reply->first_cut = !roll->was_cut;
+        roll->was_cut = true;
+    }
     /* Instances whose addresses are not known must not pass for no instances. */
-    bool blind = reply->counts[LDNS_SECTION_ANSWER] == 0 && (draft->unsettled || !any_address);
-    return blind && !dns_reply_invites_retry(reply) ? DNS_SERVFAIL : DNS_NOERROR;
+    bool blind = records->len == 0 && (draft->unsettled || !any_address);
+    return blind && !invites_retry ? DNS_SERVFAIL : DNS_NOERROR;
 }
 
 /* `kind` is DNS_ROLL_COUNT for a type that a service has no records of. */

@@ -62,6 +62,41 @@ static void test_a_reply_is_as_full_as_its_room_allows(void)
     }
 }
 
+/* Asks five times, and adds every record to `records` and each first one to `firsts`. */
+static void collect(const char *name, ldns_rr_type type, Manner manner, GHashTable *records,
+                    GHashTable *firsts)
+{
+    for (unsigned round = 0; round < 5; round++) {
+        g_autoptr(ldns_pkt) packet = ask(name, type, manner);
+        for (size_t i = 0; i < ldns_pkt_ancount(packet); i++)
+            g_hash_table_add(records, ldns_rr2str(ldns_rr_list_rr(ldns_pkt_answer(packet), i)));
+        g_hash_table_add(firsts, ldns_rr2str(ldns_rr_list_rr(ldns_pkt_answer(packet), 0)));
+    }
+}
+
+static void test_a_cut_answer_keeps_its_records_and_rotates_among_them(void)
+{
+    /* Ports of every length, and hosts of both families, give records of different sizes. */
+    fake_instances("large", "127.4.", '.', 5000);
+    for (uint16_t port = 1; port < 20000; port += 97)
+        fake_instance("large", "::1", port);
+    static const Manner manners[] = { { DNS_OVER_UDP, 0, false },
+                                      { DNS_OVER_LOOPBACK_UDP, 8192, false },
+                                      { DNS_OVER_TCP, 0, false } };
+    static const ldns_rr_type types[] = { LDNS_RR_TYPE_SRV, LDNS_RR_TYPE_A };
+    for (size_t i = 0; i < G_N_ELEMENTS(manners); i++) {
+        for (size_t j = 0; j < G_N_ELEMENTS(types); j++) {
+            g_autoptr(GHashTable) records =
+                g_hash_table_new_full(g_str_hash, g_str_equal, free, NULL);
+            g_autoptr(GHashTable) firsts =
+                g_hash_table_new_full(g_str_hash, g_str_equal, free, NULL);
+            collect("large.service.zk", types[j], manners[i], records, firsts);
+            g_assert_cmpuint(g_hash_table_size(records), ==, reply.counts[LDNS_SECTION_ANSWER]);
+            g_assert_cmpuint(g_hash_table_size(firsts), ==, 5);
+        }
+    }
+}
+
 static void test_additional_records_name_their_targets_past_the_reach_of_pointers(void)
 {
     fake_instances("far", "127.2.", '.', 600);
@@ -155,6 +190,7 @@ int main(int argc, char **argv)
     zone = dns_zone_new(&fake_source);
 #define ADD(name) g_test_add_func("/dns_zone/" #name, test_##name)
     ADD(a_reply_is_as_full_as_its_room_allows);
+    ADD(a_cut_answer_keeps_its_records_and_rotates_among_them);
     ADD(additional_records_name_their_targets_past_the_reach_of_pointers);
     ADD(missing_additional_records_are_no_truncation);
     ADD(no_more_names_are_resolved_than_the_reply_holds);

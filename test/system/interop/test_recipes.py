@@ -2,6 +2,7 @@
 
 import configparser
 import contextlib
+import csv
 import json
 import re
 import shlex
@@ -12,7 +13,7 @@ import urllib.parse
 import pytest
 
 from harness.dns_client import DnsClient
-from harness import free_port, wait_for_value, wait_until, web
+from harness import assert_stays, free_port, wait_for_value, wait_until, web
 from harness.cache import REPOSITORY
 from harness.ports import is_listening
 
@@ -114,6 +115,29 @@ def test_a_client_recipe_gets_past_dead_instances(
     wait_for_value(lambda: agent.ids("orders"), ["b"])
 
 
+@pytest.mark.parametrize(
+    "heading, interpreter, error",
+    [
+        ("Python", ["/usr/bin/python3", "-"], "Connection refused"),
+        ("Node", ["node", "--input-type=module", "-"], "ECONNREFUSED"),
+    ],
+)
+def test_a_client_recipe_reports_the_real_cause(zk, agent, heading, interpreter, error):
+    (script,) = recipe(heading, {"7181": agent.port})
+
+    def failure():
+        options = {"env": {"PATH": "/usr/bin:/bin"}, "capture_output": True, "text": True}
+        done = subprocess.run(interpreter, input=script, timeout=60, **options)
+        assert done.returncode != 0
+        return done.stderr
+
+    assert '"orders" is not in the registry' in failure()
+    zk.put_instance("orders", port=free_port())
+    wait_until(lambda: agent.ids("orders"))
+    report = failure()
+    assert error in report and "503" not in report and "excluded" not in report
+
+
 class Nginx:
     """The recipe's two commands, and its configuration inside a file that needs no privileges."""
 
@@ -163,20 +187,69 @@ def test_nginx_accepts_the_file_whatever_the_registry_holds(zk, make_agent, tmp_
     assert all(re.match(r"server [\d.:]+ (weight=1;$|down; #)", line) for line in lines)
 
 
+class HAProxy:
+    """The recipe, with a statistics page added."""
+
+    def __init__(self, spawn, folder, dns_port, changes={}):
+        self.port, self._statistics = free_port(), free_port()
+        replacements = {":7153": f":{dns_port}", ":8000": f":{self.port}", **changes}
+        (config,) = recipe("HAProxy", replacements)
+        config += f"listen statistics\n bind 127.0.0.1:{self._statistics}\n stats uri /\n"
+        (folder / "haproxy.cfg").write_text(config)
+        self.process = spawn(["/usr/sbin/haproxy", "-db", "-n", 200, "-f", folder / "haproxy.cfg"])
+        wait_until(lambda: is_listening(self._statistics))
+
+    def servers(self):
+        """The rows of the servers that it would send requests to."""
+        rows = csv.DictReader(web.request(self._statistics, "GET", "/;csv").text.splitlines())
+        return [row for row in rows if row["type"] == "2" and row["status"] == "no check"]
+
+    def takedowns(self):
+        return self.process.stderr.count("going DOWN")
+
+
 def test_haproxy_follows_a_scale_up_and_a_drain(make_agent, make_backend, spawn, tmp_path):
-    client, port = DnsClient(), free_port()
+    client = DnsClient()
     agent = make_agent(dns=client.settings)
     first = make_backend(body="first")
     register(agent, "first", first)
-    (config,) = recipe("HAProxy", {":7153": f":{client.port}", ":8000": f":{port}"})
-    (tmp_path / "haproxy.cfg").write_text(config)
-    spawn(["/usr/sbin/haproxy", "-db", "-n", 200, "-f", tmp_path / "haproxy.cfg"])
+    port = HAProxy(spawn, tmp_path, client.port).port
     assert_follows_a_scale_up_and_a_drain(agent, port, first, make_backend)
 
     assert agent.cli("drain", "second", "--hold", "0").returncode == 0
     wait_for_value(lambda: web.request(port, "GET", "/").status, 503)
     assert agent.cli("undrain", "second").returncode == 0
     wait_for_value(lambda: web.request(port, "GET", "/").text, "second")
+
+
+def test_haproxy_keeps_180_instances_also_through_an_agents_restart(
+    zk, make_agent, spawn, tmp_path
+):
+    ids = zk.put_instances("orders", 180)
+    client = DnsClient()
+    agent = make_agent(dns=client.settings)
+    haproxy = HAProxy(spawn, tmp_path, client.port)
+    wait_for_value(lambda: len(haproxy.servers()), 180)
+    assert_stays(lambda: haproxy.takedowns() == 0, 3)
+
+    agent.stop()
+    assert_stays(lambda: haproxy.takedowns() == 0, 4)
+    agent.start()
+    zk.delete_instance("orders", ids[0])
+    wait_for_value(lambda: len(haproxy.servers()), 179)
+    assert haproxy.takedowns() == 1
+
+
+def test_haproxy_over_udp_keeps_a_steady_part_of_180_instances(zk, make_agent, spawn, tmp_path):
+    zk.put_instances("orders", 180)
+    client = DnsClient()
+    agent = make_agent(dns=client.settings)
+    haproxy = HAProxy(spawn, tmp_path, client.port, {"tcp@": "", "65535": "8192"})
+    fitting = len(client.ask("_orders._tcp", "SRV", use_edns=0, payload=8192).answer)
+    assert 160 < fitting < 180
+    wait_until(lambda: len(haproxy.servers()) >= fitting)
+    assert_stays(lambda: haproxy.takedowns() == 0 and len(haproxy.servers()) == fitting, 4)
+    assert len(re.findall(rf"orders._tcp.service.zk .* the same {fitting} ", agent.log)) == 1
 
 
 def test_dig_gets_the_same_over_both_transports(zk, make_agent):

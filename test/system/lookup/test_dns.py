@@ -221,12 +221,32 @@ def test_a_long_answer_is_truncated_and_whole_over_edns_or_tcp(zk, serve, client
         assert len(reply.answer) == len(reply.additional) == 60
 
 
+def test_a_caller_that_retries_over_tcp_gets_every_record_first(zk, serve, client):
+    zk.put_instances("orders", 12)
+    serve()
+    firsts = set()
+    for _ in range(12):
+        assert client.ask("orders", "SRV").flags & dns.flags.TC
+        firsts.add(client.records("orders", "SRV", tcp=True)[0])
+    assert len(firsts) == 12
+
+
+def test_a_new_instance_displaces_at_most_one_from_a_cut_answer(zk, serve, client):
+    zk.put_instances("orders", 60)
+    agent = serve()
+    before = set(client.records("orders", "SRV"))
+    assert set(client.records("orders", "SRV")) == before
+    zk.put_instance("orders", "0-first-by-id")
+    wait_for_value(lambda: len(agent.ids("orders")), 61)
+    assert len(before - set(client.records("orders", "SRV"))) <= 1
+
+
 def test_an_answer_too_long_for_tcp_is_logged_and_counted(zk, serve, client):
     zk.put_instances("orders", 1400)
     agent = serve()
     reply = client.ask("orders", "SRV", tcp=True)
     assert not reply.flags & dns.flags.TC and 1300 < len(reply.answer) < 1400
-    agent.wait_for_log(rf"orders.service.zk has more instances .* has {len(reply.answer)} of them")
+    agent.wait_for_log(rf"orders.service.zk has more instances .* the same {len(reply.answer)} of")
     assert "\nzkside_dns_incomplete_total 1\n" in agent.get("/metrics").text
 
 
