@@ -4,6 +4,7 @@ import functools
 import os
 import shutil
 import subprocess
+import zipfile
 from pathlib import Path
 from typing import Any, Mapping, Sequence
 
@@ -16,27 +17,35 @@ from .process import Process
 _SOURCE = REPOSITORY / "test/interop/spring"
 _START_TIMEOUT = 150
 
+# Versions of Spring Cloud Zookeeper. Each is a profile in pom.xml.
+VERSIONS = OLDEST, USUAL, NEWEST = "2.2", "4.3", "5.1"
+# A build is over before the optimising compiler pays off.
+QUICK_MAVEN = {"MAVEN_OPTS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"}
+
 
 @functools.cache
-def application_jar() -> Path:
+def class_path(version: str) -> str:
     """Built with Maven on first use, and unpacked, since it starts faster that way."""
     inputs = [_SOURCE / "pom.xml", *filter(Path.is_file, (_SOURCE / "src").rglob("*"))]
 
     def build(folder: Path) -> None:
         project = shutil.copytree(_SOURCE, folder / "project")
-        subprocess.run(["mvn", "-B", "-q", "-DskipTests", "package"], cwd=project, check=True)
-        unpack = ["-Djarmode=tools", "-jar", "project/target/neighbour.jar", "extract"]
-        subprocess.run([*JAVA, *unpack], cwd=folder, check=True)
+        command = ["mvn", "-B", "-q", "-P", version, "package"]
+        subprocess.run(command, cwd=project, env={**os.environ, **QUICK_MAVEN}, check=True)
+        with zipfile.ZipFile(project / "target/neighbour.jar") as jar:
+            jar.extractall(folder)
         shutil.rmtree(project)
 
-    return built_once("spring", inputs, build) / "neighbour/neighbour.jar"
+    unpacked = built_once(f"spring-{version}", inputs, build) / "BOOT-INF"
+    return f"{unpacked}/classes:{unpacked}/lib/*"
 
 
 class SpringApp:
     """One running instance, which registers itself as `name` and answers "spring" at /.
 
-    `cache_ttl` is how long its load balancer keeps a list, such as "1s" (Spring's default: 35 s).
-    With `config=True` it imports its configuration from ZooKeeper, under `profiles`.
+    `cache_ttl` is how many seconds its load balancer keeps a list (Spring's default: 35).
+    With `config=True` it imports its configuration from ZooKeeper, under `profiles`; only the
+    usual `version` can.
     `properties` are any other Spring properties.
     """
 
@@ -45,7 +54,8 @@ class SpringApp:
         files: Path,
         connect: str,
         name: str = "neighbour",
-        cache_ttl: str | None = None,
+        version: str = USUAL,
+        cache_ttl: float = 35,
         config: bool = False,
         profiles: Sequence[str] = (),
         properties: Mapping[str, object] = {},
@@ -57,12 +67,14 @@ class SpringApp:
             "spring.application.name": name,
             "spring.profiles.active": ",".join(profiles) or None,
             "spring.cloud.zookeeper.connect-string": connect,
-            "spring.cloud.loadbalancer.cache.ttl": cache_ttl,
+            "spring.cloud.loadbalancer.cache.ttl": f"{cache_ttl * 1000:.0f}ms",
+            "ribbon.ServerListRefreshInterval": f"{cache_ttl * 1000:.0f}",  # In the oldest.
             **properties,
         }
         flags = [f"--{key}={value}" for key, value in settings.items() if value is not None]
         env = {**os.environ, "NEIGHBOUR_IMPORT": "zookeeper:" if config else ""}
-        self.process = Process([*JAVA, "-jar", application_jar(), *flags], files, env)
+        main = ["-cp", class_path(version), "zkside.interop.Neighbour"]
+        self.process = Process([*JAVA, *main, *flags], files, env)
 
     def wait_until_started(self) -> "SpringApp":
         self.process.wait_for_output("Started Neighbour", _START_TIMEOUT)
@@ -95,4 +107,5 @@ class SpringApp:
 
 
 if __name__ == "__main__":
-    application_jar()
+    for each in VERSIONS:
+        class_path(each)

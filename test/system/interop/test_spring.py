@@ -9,14 +9,53 @@ from signal import SIGTERM
 
 import pytest
 
-from harness import free_port, wait_for_value, wait_until
+from harness import free_port, wait_for_value, wait_until, web
 from harness.cache import REPOSITORY
+from harness.spring import NEWEST, OLDEST, USUAL, SpringApp
 
 pytestmark = [pytest.mark.spring, pytest.mark.timeout(600)]
 
 
 def answers(spring, service, calls):
     return collections.Counter(spring.call(service).text for _ in range(calls))
+
+
+@pytest.mark.parametrize(
+    "spring_version, server_version", [(OLDEST, None), (NEWEST, None), (USUAL, "3.9")]
+)
+def test_both_directions_work_with_other_versions(
+    zk, owner, make_zookeeper, make_agent, make_backend, spring_version, server_version
+):
+    tree = make_zookeeper(version=server_version).tree() if server_version else zk
+    services = [
+        {"name": "orders", "key": key, "port": make_backend(body=key).port}
+        for key in ("first", "second")
+    ]
+    agent = make_agent(tree, services=services)
+    wait_until(lambda: len(tree.ids("orders")) == 2)
+    options = {"name": "billing", "version": spring_version, "cache_ttl": 0.2}
+    spring = owner.own(SpringApp(owner.path("spring"), tree.connect, **options))
+    spring.wait_until_started()
+
+    # Spring calls our instances, and follows a drain.
+    assert answers(spring, "orders", 10) == {"first": 5, "second": 5}
+    agent.put("/v1/local/first/drain")
+    wait_for_value(lambda: answers(spring, "orders", 4), {"second": 4})
+    agent.delete("/v1/local/first/drain")
+    wait_for_value(lambda: answers(spring, "orders", 4), {"first": 2, "second": 2})
+
+    # We see Spring's instance as Spring does, call it, and follow its status.
+    (theirs,) = wait_until(lambda: spring.instances("billing"))
+    wait_for_value(lambda: agent.ids("billing"), [theirs["id"]])
+    picked = agent.get("/v1/pick/billing").json
+    assert picked == {**theirs, "name": "billing", "healthy": True}
+    assert web.request(picked["port"], "GET", "/").text == "spring"
+    spring.set_status("OUT_OF_SERVICE")
+    wait_for_value(lambda: agent.ids("billing"), [])
+    spring.set_status("UP")
+    wait_for_value(lambda: agent.ids("billing"), [theirs["id"]])
+    spring.process.stop()
+    wait_for_value(lambda: agent.ids("billing"), [])
 
 
 def test_springs_load_balancer_calls_our_instances_while_they_are_healthy(
@@ -28,7 +67,7 @@ def test_springs_load_balancer_calls_our_instances_while_they_are_healthy(
         services=[{"name": "orders", "port": b.port, "checks": [check]} for b in (first, second)]
     )
     wait_until(lambda: len(zk.ids("orders")) == 2)
-    spring = make_spring(cache_ttl="200ms")
+    spring = make_spring(cache_ttl=0.2)
     assert answers(spring, "orders", 10) == {"first": 5, "second": 5}
 
     first.stop()
@@ -100,7 +139,7 @@ def test_our_node_has_the_bytes_of_springs_and_spring_reads_every_kind(zk, make_
 
 def test_a_rolling_restart_under_load_fails_no_request(zk, agent, make_spring):
     # Users hold for 40 s against Spring's cache of 35 s. Here both are scaled down.
-    spring = make_spring(cache_ttl="1s")
+    spring = make_spring(cache_ttl=1)
     program = [sys.executable, REPOSITORY / "examples/demo/orders.py"]
     replies, done = [], threading.Event()
 

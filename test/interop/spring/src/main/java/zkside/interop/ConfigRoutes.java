@@ -4,9 +4,10 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
+import java.util.stream.Collectors;
 import java.util.stream.Stream;
-import org.springframework.cloud.zookeeper.config.ZookeeperPropertySource;
 import org.springframework.core.env.ConfigurableEnvironment;
+import org.springframework.core.env.EnumerablePropertySource;
 import org.springframework.web.bind.annotation.GetMapping;
 import org.springframework.web.bind.annotation.RestController;
 
@@ -22,7 +23,7 @@ class ConfigRoutes {
     /** Highest precedence first. */
     @GetMapping("/contexts")
     List<String> contexts() {
-        return sources().map(ZookeeperPropertySource::getContext).toList();
+        return sources().map(EnumerablePropertySource::getName).collect(Collectors.toList());
     }
 
     /** Each key that ZooKeeper supplies, with the value that the application's code would get. */
@@ -34,9 +35,10 @@ class ConfigRoutes {
         return properties;
     }
 
-    private Stream<ZookeeperPropertySource> sources() {
+    /** Found by name, since only one profile has the Config module. Each is named for its context. */
+    private Stream<EnumerablePropertySource<?>> sources() {
         return environment.getPropertySources().stream()
-                .filter(ZookeeperPropertySource.class::isInstance)
-                .map(ZookeeperPropertySource.class::cast);
+                .filter(source -> source.getClass().getSimpleName().equals("ZookeeperPropertySource"))
+                .map(source -> (EnumerablePropertySource<?>) source);
     }
 }

@@ -2,6 +2,7 @@ package zkside.interop;
 
 import java.util.List;
 import java.util.Map;
+import java.util.stream.Collectors;
 import org.springframework.beans.factory.ObjectProvider;
 import org.springframework.cloud.client.ServiceInstance;
 import org.springframework.cloud.client.discovery.DiscoveryClient;
@@ -13,19 +14,20 @@ import org.springframework.web.bind.annotation.GetMapping;
 import org.springframework.web.bind.annotation.PathVariable;
 import org.springframework.web.bind.annotation.PutMapping;
 import org.springframework.web.bind.annotation.RestController;
-import org.springframework.web.client.RestClient;
+import org.springframework.web.client.RestOperations;
 
 /** Lets a test see the registry as Spring does, and call through Spring's load balancer. */
 @RestController
+@SuppressWarnings({"deprecation", "removal"}) // See Neighbour.
 class DiscoveryRoutes {
-    private final RestClient client;
+    private final RestOperations client;
     private final DiscoveryClient discovery;
     private final ZookeeperServiceRegistry registry;
     private final ObjectProvider<ZookeeperRegistration> registration;
 
-    DiscoveryRoutes(RestClient.Builder loadBalanced, DiscoveryClient discovery,
+    DiscoveryRoutes(RestOperations client, DiscoveryClient discovery,
             ZookeeperServiceRegistry registry, ObjectProvider<ZookeeperRegistration> registration) {
-        this.client = loadBalanced.build();
+        this.client = client;
         this.discovery = discovery;
         this.registry = registry;
         this.registration = registration;
@@ -38,12 +40,14 @@ class DiscoveryRoutes {
 
     @GetMapping("/call/{service}")
     String call(@PathVariable String service) {
-        return client.get().uri("http://" + service + "/").retrieve().body(String.class);
+        return client.getForObject("http://" + service + "/", String.class);
     }
 
     @GetMapping("/instances/{service}")
     List<Map<String, Object>> instances(@PathVariable String service) {
-        return discovery.getInstances(service).stream().map(DiscoveryRoutes::describe).toList();
+        return discovery.getInstances(service).stream()
+                .map(DiscoveryRoutes::describe)
+                .collect(Collectors.toList());
     }
 
     /** What Actuator's serviceregistry endpoint does. */
