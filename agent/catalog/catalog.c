@@ -89,7 +89,13 @@ const Service *catalog_find(Catalog *catalog, const char *name, GError **error)
         catalog->demand ? demand_ask(catalog->demand, name, error) : entries_find(catalog, name);
     if (!entry && catalog->demand)
         return NULL;
-    if (!entry)
+    if (strchr(name, '/') && mirror_open_leaf(catalog->mirror, name)) {
+        explain_not_ready(catalog, name, error);
+        return NULL;
+    }
+    if (entry)
+        mirror_note_use(catalog->mirror, name);
+    else
         entry = add_stranger(catalog, name);
     if (entry->service.counted && entry->has_node)
         return &entry->service;

@@ -101,7 +101,9 @@ static void on_put(const char *path, const ZkReply *reply, void *data)
     bool had_children = !refused && zk_stat_had_children(&reply->stat);
     if (*path && (!name || had_children))
         note_service(catalog, path);
-    set_refused(catalog, path, refused);
+    /* A refusal lasts until on_loaded(), or the service would show only some of its instances. */
+    if (refused)
+        set_refused(catalog, path, true);
     catalog->last_put_was_instance = false;
     if (!name)
         return;
@@ -154,9 +156,10 @@ static void on_removed(const char *path, bool live, void *data)
 static void on_loaded(const char *path, void *data)
 {
     Catalog *catalog = data;
-    if (!catalog->demand)
-        return;
-    entries_each(catalog, settle_if_under, (char *)path);
+    if (!mirror_is_refused(catalog->mirror, path))
+        set_refused(catalog, path, false);
+    if (catalog->demand)
+        entries_each(catalog, settle_if_under, (char *)path);
     /* Also when all that was learnt is that we may not read it. */
     notifier_publish(catalog->notifier, path);
 }
@@ -212,6 +215,12 @@ static void on_event(ZkEvent event, G_GNUC_UNUSED const char *path, void *data)
     keeper_note_change(catalog->keeper);
 }
 
+static bool is_in_use(const char *path, void *data)
+{
+    const Catalog *catalog = data;
+    return notifier_is_heard(catalog->notifier, path);
+}
+
 void intake_start(Catalog *catalog)
 {
     static const MirrorHandlers handlers = {
@@ -220,6 +229,7 @@ void intake_start(Catalog *catalog)
         .synced = on_synced,
         .loaded = on_loaded,
         .is_leaf = is_leaf,
+        .is_in_use = is_in_use,
     };
     zk_listen(catalog->zk, on_event, catalog);
     catalog->mirror = mirror_new(catalog->zk, catalog->root, &handlers, catalog);

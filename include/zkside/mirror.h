@@ -1,6 +1,6 @@
 /* Keeps watch on a subtree and reports its nodes and their changes. It keeps names and versions,
  * not data: the owner stores what it makes of that. Paths are relative to the mirror's root, with
- * no leading slash. */
+ * no leading slash. A watch that the server drops is found and set again in the background. */
 #pragma once
 
 #include <zkside/zk.h>
@@ -8,19 +8,21 @@
 typedef struct Mirror Mirror;
 
 typedef struct {
-    /* A node appeared, changed or was read again. `reply->result` is ZK_OK or ZK_NOT_AUTHORISED.
-     * Parents come first, the followed node itself included. A refused node is tried again every
-     * few seconds, since a change of ACL fires no watch. */
+    /* A node appeared, changed or was read again. Parents come first, the followed node itself
+     * included. If `reply->result` is not ZK_OK the server refuses the node, usually for its ACL.
+     * It is then tried again every few seconds, since a change of ACL fires no watch. */
     void (*put)(const char *path, const ZkReply *reply, void *data);
     /* `live` is false when it went missing while nobody was watching. Children that were
      * still there follow their parent, over later turns and before `synced`. */
     void (*removed)(const char *path, bool live, void *data);
     /* Optional: everything followed has been read, at first and after each gap. */
     void (*synced)(void *data);
-    /* Optional: one followed subtree has been read whole for the first time. */
+    /* Optional: a subtree has been read whole, after it was followed, opened as a leaf, or refused.
+     */
     void (*loaded)(const char *path, void *data);
-    /* Optional, asked after the `put` of a persistent node with no children: true saves the list
-     * and the watch that would notice its first child. */
+    /* Optional, asked after the `put` of a persistent node that has never had children: true saves
+     * the list and the watch that would notice its first child. That child is then found in the
+     * background, or by mirror_open_leaf(). */
     bool (*is_leaf)(const char *path, void *data);
     /* Optional: the names of a node's children, after its `put` and whenever they change. An
      * ephemeral node is never listed. */
@@ -28,6 +30,8 @@ typedef struct {
     /* Optional, asked after `listed` about each child that the mirror does not have yet. False
      * leaves the child unread and unwatched, until the next list asks again. */
     bool (*wants)(const char *parent, const char *child, void *data);
+    /* Optional: whether a caller that used a subtree long ago is still waiting on it. */
+    bool (*is_in_use)(const char *path, void *data);
 } MirrorHandlers;
 
 /* Follows nothing until told to. Free `zk` before the mirror. Handlers may not follow or unfollow,
@@ -39,7 +43,19 @@ void mirror_free(Mirror *mirror);
 void mirror_follow(Mirror *mirror, const char *path);
 /* Forgets it, with no `removed` calls. */
 void mirror_unfollow(Mirror *mirror, const char *path);
-/* Whether a followed subtree has been read whole at least once. */
+/* If the path is a leaf or lies below one, starts watching that leaf's children. True until they
+ * have been read. */
+bool mirror_open_leaf(Mirror *mirror, const char *path);
+/* A caller has used this subtree, so lost watches are looked for there first. */
+void mirror_note_use(Mirror *mirror, const char *path);
+
+/* Whether everything followed has been read, with no loss of the connection since. */
+bool mirror_is_synced(const Mirror *mirror);
+/* Whether a followed subtree has been read whole, and is not being read after a refusal. */
 bool mirror_is_loaded(const Mirror *mirror, const char *path);
+bool mirror_is_refused(const Mirror *mirror, const char *path);
 /* Whether the path lies in a followed subtree. */
 bool mirror_covers(const Mirror *mirror, const char *path);
+
+/* How many nodes the agent's mirrors have found changed without an event, and read again. */
+uint64_t mirror_repair_count(void);

@@ -27,6 +27,7 @@ static struct {
     GHashTable *nodes; /* path to ZkStat */
     int64_t zxid;
     Handle *handle;
+    const char *closed; /* a path whose watches are used up without an event */
 } server;
 
 static struct {
@@ -118,7 +119,7 @@ static void fire(ZkEvent event, const char *path)
     bool watched = event != ZK_EVENT_CHILDREN && g_hash_table_remove(handle->data_watches, path);
     if (event == ZK_EVENT_CHILDREN || event == ZK_EVENT_DELETED)
         watched |= g_hash_table_remove(handle->child_watches, path);
-    if (watched)
+    if (watched && g_strcmp0(path, server.closed) != 0)
         *add_answer() = (Answer){ event, g_strdup(path) };
 }
 
@@ -356,6 +357,28 @@ static void test_a_subtree_may_go_and_come_back_during_a_load(void)
     }
 }
 
+static void test_a_list_removes_a_child_whose_watch_was_lost(void)
+{
+    set_up();
+    write_big_service(ROOT "/a");
+    step_until_synced();
+    int64_t start = loop_now();
+    uint64_t repairs = mirror_repair_count();
+    const char *const lost[] = { ROOT "/a/7", ROOT "/a/8", ROOT "/a" };
+    for (size_t i = 0; i < G_N_ELEMENTS(lost); i++) {
+        server.closed = lost[i];
+        delete_subtree(lost[i]);
+        server.closed = NULL;
+        while (!mirror_equals_tree()) {
+            /* The background comparison would need minutes to get there. */
+            g_assert_cmpint(loop_now() - start, <, 20000);
+            step();
+        }
+    }
+    g_assert_cmpuint(mirror_repair_count() - repairs, ==, G_N_ELEMENTS(lost));
+    tear_down();
+}
+
 static void change_at_random(GRand *random)
 {
     g_autoptr(GString) path = g_string_new(ROOT);
@@ -427,6 +450,7 @@ int main(int argc, char **argv)
 #define ADD(name) g_test_add_func("/mirror/" #name, test_##name)
     ADD(a_subtree_that_vanished_is_removed_in_slices_and_not_read);
     ADD(a_subtree_may_go_and_come_back_during_a_load);
+    ADD(a_list_removes_a_child_whose_watch_was_lost);
     ADD(any_history_ends_with_the_tree);
     ADD(more_calls_than_the_wake_up_pipe_holds_wait_their_turn);
     int status = g_test_run();

@@ -30,6 +30,7 @@ static void subtree_free(void *data)
 static void note_use(CachedSubtree *subtree)
 {
     subtree->used_at = loop_now();
+    mirror_note_use(subtree->cache->mirror, subtree->path);
 }
 
 static bool may_evict(CachedSubtree *subtree)

@@ -4,6 +4,14 @@
 
 #include <stddef.h>
 
+#define ALL_FLAGS 0x1ffffu
+
+struct Tree {
+    Node *root;
+    GString *path; /* the root's, then that of the node last asked about */
+    size_t root_length;
+};
+
 static Node *node_from_name(void *name)
 {
     return name ? (Node *)((char *)name - offsetof(Node, name)) : NULL;
@@ -21,73 +29,116 @@ static Node *node_new(Node *parent, const char *name)
 static void node_free(void *name)
 {
     Node *node = node_from_name(name);
-    if (node->branch)
+    if (node->has_branch) {
         g_clear_pointer(&node->branch->children, g_hash_table_unref);
-    g_free(node->branch);
+        g_free(node->branch);
+    }
     g_free(node);
 }
 
 static GHashTable *node_children(const Node *node)
 {
-    return node->branch ? node->branch->children : NULL;
+    return node->has_branch ? node->branch->children : NULL;
 }
 
-static Node *node_find_child(Node *node, const char *name)
+Tree *tree_new(const char *root)
 {
-    GHashTable *children = node_children(node);
-    return children ? node_from_name(g_hash_table_lookup(children, name)) : NULL;
+    Tree *tree = g_new(Tree, 1);
+    tree->root = node_new(NULL, "");
+    tree->path = g_string_new(g_str_equal(root, "/") ? "" : root);
+    tree->root_length = tree->path->len;
+    return tree;
 }
 
-Node *tree_new(void)
+void tree_free(Tree *tree)
 {
-    Node *root = node_new(NULL, "");
-    node_branch(root);
-    return root;
+    node_free(tree->root->name);
+    g_string_free(tree->path, true);
+    g_free(tree);
 }
 
-void tree_free(Node *root)
+Node *tree_root(const Tree *tree)
 {
-    node_free(root->name);
+    return tree->root;
 }
 
-/* Gathers the flags of the nodes passed in `*flags`. */
-static Node *descend(Node *node, const char *path, Node *(*step)(Node *, const char *),
-                     unsigned *flags)
+/* Goes down `path` for as long as `step` finds a child. `*whole` is whether it got to the end. */
+static Node *descend(Node *node, const char *path, Node *(*step)(Node *, const char *), bool *whole)
 {
     g_autofree char *copy = g_strdup(path);
-    char *rest = *copy ? copy : NULL;
-    while (node) {
-        *flags |= node->flags;
-        if (!rest)
-            break;
-        node = step(node, strsep(&rest, "/"));
+    *whole = false;
+    for (char *rest = *copy ? copy : NULL; rest;) {
+        Node *child = step(node, strsep(&rest, "/"));
+        if (!child)
+            return node;
+        node = child;
     }
+    *whole = true;
     return node;
 }
 
-Node *tree_find(Node *root, const char *path)
+Node *tree_find(const Tree *tree, const char *path)
 {
-    return descend(root, path, node_find_child, &(unsigned){ 0 });
+    bool whole;
+    Node *node = descend(tree->root, path, node_find_child, &whole);
+    return whole ? node : NULL;
 }
 
-Node *tree_reach(Node *root, const char *path)
+Node *tree_find_absolute(const Tree *tree, const char *path)
 {
-    return descend(root, path, node_child, &(unsigned){ 0 });
+    if (strncmp(path, tree->path->str, tree->root_length) != 0)
+        return NULL;
+    path += tree->root_length;
+    if (*path == '/')
+        return tree_find(tree, path + 1);
+    return *path ? NULL : tree->root;
 }
 
-bool tree_path_has(Node *root, const char *path, unsigned flags)
+Node *tree_find_nearest(const Tree *tree, const char *path)
 {
-    unsigned passed = root->flags;
-    if (!(passed & flags))
-        descend(root, path, node_find_child, &passed);
-    return (passed & flags) != 0;
+    return descend(tree->root, path, node_find_child, &(bool){ false });
+}
+
+Node *tree_ensure(Tree *tree, const char *path)
+{
+    return descend(tree->root, path, node_ensure_child, &(bool){ false });
+}
+
+const char *tree_absolute_path(Tree *tree, const Node *node)
+{
+    g_string_truncate(tree->path, tree->root_length);
+    for (; node->parent; node = node->parent) {
+        g_string_insert(tree->path, (gssize)tree->root_length, node->name);
+        g_string_insert_c(tree->path, (gssize)tree->root_length, '/');
+    }
+    return tree->path->len > 0 ? tree->path->str : "/";
+}
+
+const char *tree_path(Tree *tree, const Node *node)
+{
+    return node->parent ? tree_absolute_path(tree, node) + tree->root_length + 1 : "";
 }
 
 Branch *node_branch(Node *node)
 {
-    if (!node->branch)
-        node->branch = g_new0(Branch, 1);
+    if (!node->has_branch) {
+        Branch *branch = g_new0(Branch, 1);
+        branch->modified_zxid = node->modified_zxid;
+        node->branch = branch;
+        node->has_branch = true;
+    }
     return node->branch;
+}
+
+int64_t *node_modified_zxid(Node *node)
+{
+    return node->has_branch ? &node->branch->modified_zxid : &node->modified_zxid;
+}
+
+Node *node_find_child(Node *node, const char *name)
+{
+    GHashTable *children = node_children(node);
+    return children ? node_from_name(g_hash_table_lookup(children, name)) : NULL;
 }
 
 static unsigned hash_name(const void *name)
@@ -95,7 +146,7 @@ static unsigned hash_name(const void *name)
     return (unsigned)text_hash(name, strlen(name), 0);
 }
 
-Node *node_child(Node *node, const char *name)
+Node *node_ensure_child(Node *node, const char *name)
 {
     Node *child = node_find_child(node, name);
     if (child)
@@ -104,17 +155,14 @@ Node *node_child(Node *node, const char *name)
     if (!branch->children)
         branch->children = g_hash_table_new_full(hash_name, g_str_equal, node_free, NULL);
     child = node_new(node, name);
+    child->list_mark = branch->list_mark;
     g_hash_table_add(branch->children, child->name);
     return child;
 }
 
-void node_append_path(const Node *node, GString *path)
+unsigned node_child_count(const Node *node)
 {
-    size_t start = path->len;
-    for (; node->parent; node = node->parent) {
-        g_string_insert(path, (gssize)start, node->name);
-        g_string_insert_c(path, (gssize)start, '/');
-    }
+    return node_children(node) ? g_hash_table_size(node_children(node)) : 0;
 }
 
 unsigned node_depth(const Node *node)
@@ -125,11 +173,11 @@ unsigned node_depth(const Node *node)
     return depth;
 }
 
-bool node_is_covered(const Node *node)
+Node *node_find_above(Node *node, unsigned flags)
 {
-    while (node && !node_has(node, NODE_FOLLOWED))
+    while (node && !node_has(node, flags))
         node = node->parent;
-    return node != NULL;
+    return node;
 }
 
 void node_each_child(Node *node, NodeVisitor visit, void *data)
@@ -144,8 +192,17 @@ void node_each_child(Node *node, NodeVisitor visit, void *data)
 
 bool node_release(Node *node)
 {
-    GHashTable *children = node_children(node);
-    if (!node->parent || node->flags != 0 || (children && g_hash_table_size(children) > 0))
+    if (!node->parent || node->flags != 0 || node_child_count(node) > 0)
         return false;
     return g_hash_table_remove(node_children(node->parent), node->name);
+}
+
+void node_set(Node *node, unsigned flags)
+{
+    node->flags = (node->flags | flags) & ALL_FLAGS;
+}
+
+void node_clear(Node *node, unsigned flags)
+{
+    node->flags = node->flags & ~flags & ALL_FLAGS;
 }

@@ -4,61 +4,84 @@
 #include <zkside/base/loop.h>
 
 typedef enum {
+    /* What is known. */
     NODE_FOLLOWED = 1 << 0,
     NODE_LOADED = 1 << 1,  /* followed, and read whole once */
     NODE_PRESENT = 1 << 2, /* the owner has been told of it */
     NODE_LISTED = 1 << 3,  /* its children are watched, or about to be listed again */
-    NODE_EDITED = 1 << 4,  /* its data was changed after it was made */
-    NODE_REFUSED = 1 << 5, /* unreadable, and so unwatched */
+    NODE_LEAF = 1 << 4,    /* it could get children, but the owner chose not to watch for them */
+    NODE_OPENING = 1 << 5, /* a leaf or refused node whose children are being read after all */
+    NODE_EDITED = 1 << 6,  /* its data was changed after it was made */
+    NODE_REFUSED = 1 << 7, /* unreadable, and so unwatched */
 
-    NODE_WANTS_READ = 1 << 6,
-    NODE_WANTS_LIST = 1 << 7,
-    NODE_WANTS_STAT = 1 << 8,
-    NODE_WANTS_REMOVAL = 1 << 9, /* its parent has gone */
-    NODE_QUEUED = 1 << 10,
-    NODE_BUSY = 1 << 11,    /* a call is out, or a list is being compared */
-    NODE_READING = 1 << 12, /* that call is a read */
-    NODE_COOLING = 1 << 13, /* listed a moment ago */
-    NODE_BEHIND = 1 << 14,  /* its work is part of a load or of catching up after a gap */
-
+    /* What is to be done. */
+    NODE_WANTS_READ = 1 << 8,
+    NODE_WANTS_LIST = 1 << 9,
+    NODE_WANTS_STAT = 1 << 10,
+    NODE_WANTS_REMOVAL = 1 << 11, /* its parent has gone */
     NODE_WANTS = NODE_WANTS_READ | NODE_WANTS_LIST | NODE_WANTS_STAT | NODE_WANTS_REMOVAL,
+
+    /* How far that work has got. */
+    NODE_QUEUED = 1 << 12,
+    NODE_BUSY = 1 << 13,    /* a call is out, or a list is being compared */
+    NODE_READING = 1 << 14, /* that call is a read */
+    NODE_COOLING = 1 << 15, /* listed a moment ago */
+    NODE_BEHIND = 1 << 16,  /* its work is part of a load or of catching up after a gap */
 } NodeFlags;
 
+typedef struct Tree Tree;
 typedef struct Node Node;
 
 /* Only nodes that may have children pay for this. */
 typedef struct {
-    GHashTable *children;  /* a set of their `name` fields; NULL before the first */
+    GHashTable *children; /* a set of their `name` fields; NULL before the first */
+    int64_t modified_zxid;
     int64_t children_zxid; /* as of its last list */
-    size_t behind;         /* descendants with NODE_BEHIND */
+    unsigned behind;       /* descendants with NODE_BEHIND */
+    bool list_mark;        /* flips with each list */
 } Branch;
 
-/* With a UUID for a name, this fills one 64-byte chunk of the heap. */
+/* There is one for each instance, so it is packed: with a UUID for a name, it fills one 64-byte
+ * chunk of the heap. */
 struct Node {
     Node *parent;
-    Branch *branch;
-    uint16_t flags;
+    union { /* read through node_branch() and node_modified_zxid() */
+        Branch *branch;
+        int64_t modified_zxid;
+    };
+    unsigned flags : 17;
+    bool has_branch : 1;
+    bool list_mark : 1; /* differs from the parent's until it is found in the parent's list */
     char name[];
 };
 
-Node *tree_new(void);
-void tree_free(Node *root);
+/* `root` is absolute. All other paths are relative to it, unless named otherwise. */
+Tree *tree_new(const char *root);
+void tree_free(Tree *tree);
 
-/* The node at a relative path, or NULL. */
-Node *tree_find(Node *root, const char *path);
-/* Likewise, making it and its ancestors if need be. */
-Node *tree_reach(Node *root, const char *path);
-/* Whether the node at `path`, or any on the way to it, has one of `flags`. */
-bool tree_path_has(Node *root, const char *path, unsigned flags);
+Node *tree_root(const Tree *tree);
+/* NULL if the tree has no such node. */
+Node *tree_find(const Tree *tree, const char *path);
+/* Likewise, and NULL for a path outside the root. */
+Node *tree_find_absolute(const Tree *tree, const char *path);
+/* The node, or else its nearest ancestor. */
+Node *tree_find_nearest(const Tree *tree, const char *path);
+/* Makes the node and its ancestors if need be. */
+Node *tree_ensure(Tree *tree, const char *path);
+/* Each is valid until the next call of either. */
+const char *tree_path(Tree *tree, const Node *node);
+const char *tree_absolute_path(Tree *tree, const Node *node);
 
+/* Makes the branch if need be. */
 Branch *node_branch(Node *node);
-/* Makes the child if need be. */
-Node *node_child(Node *node, const char *name);
-/* Appends "/a/b" for the node b under a; nothing for the root. */
-void node_append_path(const Node *node, GString *path);
+/* Where the zxid of its last read is kept. */
+int64_t *node_modified_zxid(Node *node);
+Node *node_find_child(Node *node, const char *name);
+Node *node_ensure_child(Node *node, const char *name);
+unsigned node_child_count(const Node *node);
 unsigned node_depth(const Node *node);
-/* Whether it or an ancestor is followed. */
-bool node_is_covered(const Node *node);
+/* The node itself or its nearest ancestor that has one of `flags`, or NULL. */
+Node *node_find_above(Node *node, unsigned flags);
 
 typedef void (*NodeVisitor)(Node *node, void *data);
 /* `visit` may release the child that it is given, but add or remove no other. */
@@ -71,12 +94,11 @@ static inline bool node_has(const Node *node, unsigned flags)
     return (node->flags & flags) != 0;
 }
 
-static inline void node_set(Node *node, unsigned flags)
+/* Whether it lies in a followed subtree. */
+static inline bool node_is_covered(Node *node)
 {
-    node->flags |= (uint16_t)flags;
+    return node_find_above(node, NODE_FOLLOWED) != NULL;
 }
 
-static inline void node_clear(Node *node, unsigned flags)
-{
-    node->flags &= (uint16_t)~flags;
-}
+void node_set(Node *node, unsigned flags);
+void node_clear(Node *node, unsigned flags);

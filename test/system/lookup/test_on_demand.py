@@ -37,6 +37,11 @@ def test_nested_names_may_be_asked_for_in_any_order(zk, make_lazy):
     assert (agent.ids("first"), agent.ids("first/second")) == ([], ["a"])
 
 
+def test_an_instance_that_was_asked_for_as_a_service_stays_in_its_own(make_lazy):
+    agent = make_lazy()
+    assert (agent.ids("orders/a"), agent.ids("orders")) == ([], ["a"])
+
+
 def test_an_idle_service_is_let_go_with_its_watches(zk, shared_zookeeper, make_lazy):
     def watched():
         return f"{zk.chroot}/services/orders" in shared_zookeeper.command("wchp")

@@ -1,0 +1,117 @@
+#include "child_lists.h"
+
+/* A parent is listed again no sooner than 1 ms for this many children: 100 ms for 20,000. */
+#define CHILDREN_PER_MS 200
+
+struct ChildLists {
+    ChildListHandlers handlers;
+    void *data;
+    GQueue lists;
+};
+
+typedef struct {
+    GList link;
+    ChildLists *owner;
+    Node *node;
+    Timer *timer;
+    GBytes *storage;
+    const char *const *names;
+    size_t count, compared;
+    size_t marked; /* children that the list has, and the tree too */
+} ChildList;
+
+static void child_list_free(ChildList *list)
+{
+    g_queue_unlink(&list->owner->lists, &list->link);
+    g_clear_pointer(&list->storage, g_bytes_unref);
+    timer_free(list->timer);
+    g_free(list);
+}
+
+static void report_if_unmarked(Node *child, void *data)
+{
+    const ChildLists *lists = data;
+    if (child->list_mark == child->parent->branch->list_mark)
+        return;
+    /* Left as it is, the mark would match again after the next list. */
+    child->list_mark = !child->list_mark;
+    lists->handlers.unlisted(child, lists->data);
+}
+
+/* True when the whole list has been compared, or its node has gone. */
+static bool compare_slice(ChildList *list)
+{
+    ChildLists *lists = list->owner;
+    Node *node = list->node;
+    int64_t end = loop_slice_end();
+    while (list->compared < list->count && node_has(node, NODE_PRESENT)) {
+        Node *child = lists->handlers.listed(node, list->names[list->compared++], lists->data);
+        if (child) {
+            child->list_mark = node->branch->list_mark;
+            list->marked++;
+        }
+        if (list->compared % 64 == 0 && loop_slice_is_over(end))
+            return false;
+    }
+    /* A child nearly always leaves by its own watch before the list comes, so the numbers agree. If
+     * they agree only because a listed child has left since, that brings another list. */
+    if (node_has(node, NODE_PRESENT) && node_child_count(node) > list->marked)
+        node_each_child(node, report_if_unmarked, lists);
+    return true;
+}
+
+static void take_step(void *data)
+{
+    ChildList *list = data;
+    ChildLists *lists = list->owner;
+    Node *node = list->node;
+    bool comparing = !node_has(node, NODE_COOLING);
+    if (comparing && !compare_slice(list)) {
+        timer_start(list->timer, 0);
+        lists->handlers.yielded(lists->data);
+        return;
+    }
+    node_clear(node, comparing ? NODE_BUSY : NODE_COOLING);
+    if (comparing && list->count >= CHILDREN_PER_MS) {
+        g_clear_pointer(&list->storage, g_bytes_unref);
+        timer_start(list->timer, (int64_t)(list->count / CHILDREN_PER_MS));
+        node_set(node, NODE_COOLING);
+    } else {
+        child_list_free(list);
+    }
+    lists->handlers.step_ended(node, lists->data);
+}
+
+ChildLists *child_lists_new(const ChildListHandlers *handlers, void *data)
+{
+    ChildLists *lists = g_new(ChildLists, 1);
+    *lists = (ChildLists){ .handlers = *handlers, .data = data };
+    return lists;
+}
+
+void child_lists_free(ChildLists *lists)
+{
+    while (lists->lists.head)
+        child_list_free(lists->lists.head->data);
+    g_free(lists);
+}
+
+void child_lists_compare(ChildLists *lists, Node *node, const ZkReply *reply)
+{
+    ChildList *list = g_new(ChildList, 1);
+    *list = (ChildList){
+        .link.data = list,
+        .owner = lists,
+        .node = node,
+        .timer = timer_new(take_step, list),
+        .storage = reply->storage ? g_bytes_ref(reply->storage) : NULL,
+        .names = reply->children,
+        .count = reply->child_count,
+    };
+    g_queue_push_tail_link(&lists->lists, &list->link);
+    Branch *branch = node_branch(node);
+    branch->children_zxid = reply->stat.children_zxid;
+    branch->list_mark = !branch->list_mark;
+    node_set(node, NODE_BUSY);
+    take_step(list);
+}
