@@ -259,7 +259,7 @@ paths:
         - $ref: "#/components/parameters/key"
         - name: status
           in: query
-          description: "`fail` withdraws at once"
+          description: "`fail` withdraws at once, also if it cannot be saved and the answer is 507"
           schema: {enum: [pass, fail], default: pass}
         - {name: note, in: query, schema: {type: string, maxLength: 512}}
       responses:
@@ -1062,11 +1062,15 @@ components:
                   reason: {type: string}
         local:
           type: object
-          required: [services, registered, repairs, connection]
+          required: [services, registered, repairs, unreadable_files, connection]
           properties:
             services: {type: integer}
             registered: {type: integer}
             repairs: {type: integer}
+            unreadable_files:
+              description: Why each stored registration or drain that could not be read is so.
+              type: array
+              items: {type: string}
             connection:
               oneOf: [{type: "null"}, {$ref: "#/components/schemas/Connection"}]
         api:

@@ -29,6 +29,25 @@ int state_dir_lock(const char *dir, GError **error)
     return fd;
 }
 
+static bool sync_folder(const char *dir)
+{
+    int fd = open(dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    bool synced = fsync(fd) == 0;
+    close(fd);
+    return synced;
+}
+
+bool state_dir_make(const char *dir, GError **error)
+{
+    if (!state_file_is_missing(dir, "."))
+        return true;
+    g_autofree char *parent = g_path_get_dirname(dir);
+    return (g_mkdir_with_parents(dir, 0700) == 0 && sync_folder(parent)) ||
+           error_set(error, ERROR_STORAGE, "cannot make %s: %s", dir, g_strerror(errno));
+}
+
 void state_dir_sweep(const char *dir, const char *prefix)
 {
     g_autoptr(GDir) listing = g_dir_open(dir, 0, NULL);
@@ -97,6 +116,32 @@ GBytes *state_file_read(const char *dir, const StateFormat *format, GError **err
     return payload;
 }
 
+cJSON *state_file_read_json(const char *dir, const StateFormat *format, GError **error)
+{
+    g_autoptr(GBytes) payload = state_file_read(dir, format, error);
+    if (!payload)
+        return NULL;
+    cJSON *json =
+        json_parse(g_bytes_get_data(payload, NULL), g_bytes_get_size(payload), NULL, error);
+    if (!json)
+        g_prefix_error(error, "cannot read %s/%s: ", dir, format->kind);
+    return json;
+}
+
+bool state_file_is_missing(const char *dir, const char *name)
+{
+    g_autofree char *path = g_build_filename(dir, name, NULL);
+    return access(path, F_OK) < 0 && errno == ENOENT;
+}
+
+bool state_file_remove(const char *dir, const char *name, GError **error)
+{
+    g_autofree char *path = g_build_filename(dir, name, NULL);
+    /* On a read-only disk, unlink() fails with EROFS also for a file that is missing. */
+    return state_file_is_missing(dir, name) || (unlink(path) == 0 && sync_folder(dir)) ||
+           error_set(error, ERROR_STORAGE, "cannot remove %s: %s", path, g_strerror(errno));
+}
+
 bool state_file_write(const char *dir, const StateFormat *format, GBytes *payload, GError **error)
 {
     g_autofree char *path = g_build_filename(dir, format->kind, NULL);
@@ -109,6 +154,8 @@ bool state_file_write(const char *dir, const StateFormat *format, GBytes *payloa
     memmove(contents + header_length, contents, length);
     memcpy(contents, header, header_length); /* NOLINT(bugprone-not-null-terminated-result) */
 
+    if (!state_dir_make(dir, error))
+        return false;
     g_autoptr(GError) cause = NULL;
     if (!g_file_set_contents_full(path, contents, (gssize)(header_length + length),
                                   G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_DURABLE,

@@ -27,7 +27,7 @@ struct StateWriter {
     char *dir;
     const StateFormat *format;
     void *owner;
-    bool unsaved;
+    bool unsaved, urgent;
     GArray *waiters; /* for the next write */
     int64_t not_before;
     Write *write;
@@ -45,7 +45,7 @@ static Write *write_new(StateWriter *writer)
         .waiters = writer->waiters,
     };
     writer->waiters = g_array_new(false, false, sizeof(Waiter));
-    writer->unsaved = false;
+    writer->unsaved = writer->urgent = false;
     write->captured = writer->format->capture(writer->owner);
     g_mutex_init(&write->mutex);
     return write;
@@ -102,7 +102,7 @@ static void schedule(StateWriter *writer)
 {
     if (writer->write || !writer->unsaved)
         return;
-    if (writer->waiters->len > 0)
+    if (writer->urgent || writer->waiters->len > 0)
         timer_start(writer->timer, 0);
     else
         timer_ensure(writer->timer, writer->not_before - loop_now());
@@ -147,6 +147,12 @@ void state_writer_save(StateWriter *writer, StateSaved saved, void *data)
     if (saved)
         g_array_append_vals(writer->waiters, &(Waiter){ saved, data }, 1);
     schedule(writer);
+}
+
+void state_writer_save_now(StateWriter *writer)
+{
+    writer->urgent = true;
+    state_writer_save(writer, NULL, NULL);
 }
 
 void state_writer_free(StateWriter *writer)

@@ -44,9 +44,7 @@ Agent *agent_new(const ConfigSources *sources, Config *config, GError **error)
     g_autoptr(Agent) agent = &daemon->agent;
     agent->ensemble = ensemble_new(config);
     agent->catalog = catalog_new(config, agent->ensemble);
-    agent->local = local_new(config, agent->ensemble, agent->catalog, error);
-    if (!agent->local)
-        return NULL;
+    agent->local = local_new(config, agent->ensemble, agent->catalog);
     agent->balancer = balancer_new(agent->catalog, config);
     agent->coord = coord_new(config, agent->ensemble);
     return g_steal_pointer(&agent);

@@ -45,7 +45,7 @@ static void on_address_changed(void *data)
 {
     LocalServices *local = data;
     const char *address = host_address_get(local->host);
-    handover_set_address(local->handover, address);
+    session_store_set_address(local->session_store, address);
     if (!address && g_hash_table_size(local->members) > 0 && !local->config->read_only)
         log_warning("services without an address of their own are not registered: %s",
                     host_address_reason(local->host));
@@ -82,7 +82,7 @@ static void start_member(LocalServices *local, ServiceSpec *spec, Source source,
 
 static void start_members(LocalServices *local, const GPtrArray *stored)
 {
-    g_autoptr(cJSON) records = handover_take(local->handover, HANDOVER_SERVICES);
+    g_autoptr(cJSON) records = session_store_take(local->session_store, SECTION_SERVICES);
     g_autoptr(GHashTable) left = g_hash_table_new(g_str_hash, g_str_equal);
     cJSON *record = NULL;
     cJSON_ArrayForEach(record, records) {
@@ -103,22 +103,21 @@ static void start_members(LocalServices *local, const GPtrArray *stored)
     }
 }
 
-LocalServices *local_new(Config *config, Ensemble *ensemble, Catalog *catalog, GError **error)
+LocalServices *local_new(Config *config, Ensemble *ensemble, Catalog *catalog)
 {
     g_autoptr(GPtrArray) stored =
         g_ptr_array_new_with_free_func((GDestroyNotify)service_spec_unref);
     g_autoptr(GPtrArray) drains = g_ptr_array_new_with_free_func((GDestroyNotify)drain_free);
-    if (!store_load(config->state_dir, stored, drains, error))
-        return NULL;
-
-    g_autofree char *boot = handover_boot_id();
+    g_autofree char *boot = NULL;
+    if (g_file_get_contents("/proc/sys/kernel/random/boot_id", &boot, NULL, NULL))
+        g_strchomp(boot);
     LocalServices *local = g_new(LocalServices, 1);
     *local = (LocalServices){
         .config = config_ref(config),
         .first_config = config_ref(config),
         .catalog = catalog,
-        .handover = handover_new(config, boot),
-        .changes = changes_new(local),
+        .session_store = session_store_new(config, boot),
+        .store = store_new(config->state_dir, stored, drains),
         .members = g_hash_table_new(g_str_hash, g_str_equal),
         .named = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
                                        (GDestroyNotify)g_hash_table_unref),
@@ -129,15 +128,16 @@ LocalServices *local_new(Config *config, Ensemble *ensemble, Catalog *catalog, G
         .version = (uint64_t)g_random_int() << 32,
         .stop_timer = timer_new(report_stopped, local),
     };
+    local->changes = changes_new(local);
     while (drains->len > 0) {
         Drain *drain = g_ptr_array_steal_index_fast(drains, 0);
         g_hash_table_replace(local->drains, drain->key, drain);
     }
     local->host =
-        host_address_new(config, handover_address(local->handover),
+        host_address_new(config, session_store_address(local->session_store),
                          ensemble_session(ensemble, PURPOSE_WATCHING), on_address_changed, local);
-    local->writer =
-        writer_new(&config->zookeeper, ensemble, catalog, local->handover, on_node_changed, local);
+    local->writer = writer_new(&config->zookeeper, ensemble, catalog, local->session_store,
+                               on_node_changed, local);
     start_members(local, stored);
     return local;
 }
@@ -200,8 +200,9 @@ void local_free(LocalServices *local)
     changes_free(local->changes);
     visit_all(g_hash_table_get_values(local->members), member_free);
     writer_free(local->writer, local->stopping ? ZK_CLOSE_SESSION : ZK_LEAVE_SESSION);
+    store_free(local->store);
     host_address_free(local->host);
-    handover_free(local->handover);
+    session_store_free(local->session_store);
     timer_free(local->stop_timer);
     timer_free(local->doubles_timer);
     notifier_free(local->notifier);
@@ -274,6 +275,11 @@ GPtrArray *local_unused_drains(const LocalServices *local)
             g_ptr_array_add(unused, g_hash_table_lookup(local->drains, key->data));
     }
     return unused;
+}
+
+GPtrArray *local_unreadable_files(const LocalServices *local)
+{
+    return store_faults(local->store);
 }
 
 LocalStatus local_status(const LocalServices *local)

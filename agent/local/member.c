@@ -5,7 +5,11 @@
 #include "store.h"
 
 #include <string.h>
+#include <zkside/base/duration.h>
 #include <zkside/base/error.h>
+
+#define LATE_MS 250
+#define EXPIRY_RETRY_MS SECONDS(5)
 
 static const char *address_of(const LocalServices *local, const ServiceSpec *spec)
 {
@@ -62,7 +66,7 @@ static void hand_over(const Member *member)
     }
     if (member->health)
         cJSON_AddItemToObject(record, "verdicts", health_save(member->health));
-    handover_put(member->local->handover, HANDOVER_SERVICES, member->key, record);
+    session_store_put(member->local->session_store, SECTION_SERVICES, member->key, record);
 }
 
 static void on_health_changed(void *data)
@@ -130,43 +134,68 @@ static void follow_catalog(Member *member, bool in_place)
 /* When it will have failed for its deregister_after; 0 if that is not counting. */
 static int64_t deadline_of(const Member *member)
 {
-    if (member->source != SOURCE_API || member->spec->deregister_after == 0 || !member->health ||
-        member->local->config->read_only)
+    if (member->source != SOURCE_API || member->spec->deregister_after == 0 ||
+        member->failing_since == 0 || member->local->config->read_only)
         return 0;
-    HealthState state = health_state(member->health);
-    if (state != HEALTH_STARTING && state != HEALTH_FAILING)
-        return 0;
-    return health_failing_since(member->health) + member->spec->deregister_after;
+    return member->failing_since + member->spec->deregister_after;
+}
+
+/* False while it recovers, and while the agent is unable to probe it. */
+static bool failed_last_probe(const Member *member)
+{
+    for (size_t i = 0; i < health_check_count(member->health); i++) {
+        CheckStatus check = health_check(member->health, i);
+        bool unprobed = check.outcome == PROBE_NOT_RUN ||
+                        (check.outcome == PROBE_NONE && check.spec->kind != CHECK_TTL);
+        if (!check.up && !unprobed && check.outcome != PROBE_PASSED)
+            return true;
+    }
+    return false;
 }
 
 bool member_is_overdue(const Member *member)
 {
     int64_t deadline = deadline_of(member);
-    return deadline != 0 && loop_now() >= deadline;
+    return deadline != 0 && loop_now() >= deadline && failed_last_probe(member);
+}
+
+static void expire_at(Member *member, int64_t time)
+{
+    member->expires_at = MAX(time, loop_now());
+    timer_start_at(member->expiry, member->expires_at);
 }
 
 static void follow_deadline(Member *member)
 {
+    HealthState state = member->health ? health_state(member->health) : HEALTH_PASSING;
+    if (state != HEALTH_STARTING && state != HEALTH_FAILING)
+        member->failing_since = 0;
+    else if (member->failing_since == 0)
+        member->failing_since = loop_now();
     if (member->source == SOURCE_ATTACHED)
         return;
     int64_t deadline = deadline_of(member);
     if (deadline == 0)
         timer_stop(member->expiry);
     else
-        timer_start_at(member->expiry, deadline);
+        expire_at(member, MAX(deadline, member->deferred_until));
 }
 
 static void on_expiry(void *data)
 {
     Member *member = data;
-    if (member->source == SOURCE_ATTACHED) {
+    /* A timer this late means that the agent was paused. What came meanwhile is yet to be read. */
+    bool late = loop_now() - member->expires_at > LATE_MS;
+    if (member->source == SOURCE_ATTACHED && !late) {
         log_info("%s: removed, since its caller did not attach again", member->key);
         member_remove(member);
-    } else if (member_is_overdue(member)) {
-        changes_expire(member->local->changes, member->key);
-    } else {
-        follow_deadline(member);
+        return;
     }
+    bool overdue = !late && member_is_overdue(member);
+    member->deferred_until = loop_now() + (late || overdue ? EXPIRY_RETRY_MS : SECONDS(1));
+    expire_at(member, member->deferred_until);
+    if (overdue)
+        changes_expire(member->local->changes, member->key);
 }
 
 void member_refresh(Member *member)
@@ -221,6 +250,16 @@ static void set_instance(Member *member, const char *address)
     local_publish(member->local, member->key);
 }
 
+static bool is_within_ttl(const ServiceSpec *spec, int64_t heartbeat_at)
+{
+    for (unsigned i = 0; i < spec->checks->len; i++) {
+        const CheckSpec *check = spec->checks->pdata[i];
+        if (check->kind == CHECK_TTL && loop_now() - heartbeat_at >= check->ttl)
+            return false;
+    }
+    return heartbeat_at != 0;
+}
+
 static void configure(Member *member, const cJSON *verdicts)
 {
     const char *address = address_of(member->local, member->spec);
@@ -232,6 +271,9 @@ static void configure(Member *member, const cJSON *verdicts)
     } else {
         member->health = health_new(member->spec, address, verdicts, on_health_changed, member);
         member->inherited = verdicts != NULL;
+        if (is_within_ttl(member->spec, member->passed_at))
+            health_heartbeat(member->health, true, NULL);
+        member->passed_at = 0;
     }
     claim_node(member);
     hand_over(member);
@@ -302,6 +344,13 @@ Member *member_put(LocalServices *local, ServiceSpec *spec, Source source, const
         return member;
     if (source != SOURCE_ATTACHED)
         member->holder = NULL;
+    if (!g_hash_table_contains(local->drains, spec->key) &&
+        store_is_unreadable(local->store, STORE_DRAIN, spec->key)) {
+        Drain *drain =
+            drain_new(spec->key, spec->name,
+                      "its stored drain cannot be read; see \"zkside status\"", loop_epoch_now());
+        g_hash_table_replace(local->drains, drain->key, drain);
+    }
     configure(member, verdicts);
     local_publish(local, member->key);
     return member;
@@ -310,7 +359,7 @@ Member *member_put(LocalServices *local, ServiceSpec *spec, Source source, const
 void member_await_holder(Member *member)
 {
     member->holder = NULL;
-    timer_start(member->expiry, LOCAL_ATTACH_GRACE_MS);
+    expire_at(member, loop_now() + LOCAL_ATTACH_GRACE_MS);
     member_refresh(member);
 }
 
@@ -318,10 +367,10 @@ bool member_heartbeat(Member *member, bool passed, const char *note)
 {
     bool has_ttl = service_spec_has_ttl(member->spec);
     if (has_ttl && member->health) {
-        HealthState before = health_state(member->health);
         health_heartbeat(member->health, passed, note);
-        if (health_state(member->health) != before)
-            on_health_changed(member);
+        on_health_changed(member);
+    } else if (has_ttl) {
+        member->passed_at = passed ? loop_now() : 0;
     }
     return has_ttl;
 }
@@ -345,7 +394,7 @@ void member_remove(Member *member)
     LocalServices *local = member->local;
     release_node(member);
     local->registered -= member->state == LOCAL_REGISTERED;
-    handover_put(local->handover, HANDOVER_SERVICES, member->key, NULL);
+    session_store_put(local->session_store, SECTION_SERVICES, member->key, NULL);
     local_publish(local, member->key);
     unindex_name(member);
     g_hash_table_remove(local->members, member->key);

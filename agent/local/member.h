@@ -18,11 +18,14 @@ typedef struct {
     const void *holder; /* of an attached service; NULL while it is away */
     Timer *expiry;      /* ends deregister_after, or the wait for the holder */
 
-    Instance *instance; /* NULL while there is no address */
-    Health *health;     /* likewise */
-    bool inherited;     /* its verdicts are the last process's, and its node has not been seen */
-    Node *node;         /* NULL also if read-only, or if another key has claimed it */
-    bool shown;         /* the catalog has shown the node as it is now */
+    Instance *instance;    /* NULL while there is no address */
+    Health *health;        /* likewise */
+    int64_t failing_since; /* 0 while its checks pass */
+    int64_t expires_at, deferred_until;
+    int64_t passed_at; /* of a heartbeat that came while there was no address; else 0 */
+    bool inherited;    /* its verdicts are the last process's, and its node has not been seen */
+    Node *node;        /* NULL also if read-only, or if another key has claimed it */
+    bool shown;        /* the catalog has shown the node as it is now */
     Subscription *catalog_watch;
 
     LocalState state, logged;

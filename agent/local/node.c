@@ -47,7 +47,8 @@ static Sight judge(Node *node, const ZkReply *reply)
         node->found_hash = hash_of(reply->data, reply->length);
         return node_compare_data(node);
     }
-    return handover_is_earlier_session(writer->handover, owner) ? SIGHT_EARLIER : SIGHT_FOREIGN;
+    return session_store_is_earlier_session(writer->session_store, owner) ? SIGHT_EARLIER
+                                                                          : SIGHT_FOREIGN;
 }
 
 static void note_sight(Node *node, Sight sight, ZkStat stat)
@@ -72,10 +73,10 @@ static void note_answer(Node *node, ZkResult refusal)
 
 static void on_read(const ZkReply *reply, void *data)
 {
-    if (reply->result == ZK_CLOSED)
-        return;
     Node *node = data;
     node->call = STEP_REST;
+    if (reply->result == ZK_CLOSED)
+        return;
     if (reply->result == ZK_OK) {
         note_sight(node, judge(node, reply), reply->stat);
     } else if (reply->result == ZK_NO_NODE) {
@@ -90,9 +91,12 @@ static void on_read(const ZkReply *reply, void *data)
 
 static void on_written(const ZkReply *reply, void *data)
 {
-    if (reply->result == ZK_CLOSED)
-        return;
     Node *node = data;
+    if (reply->result == ZK_CLOSED) {
+        node->call = STEP_REST;
+        node->sight = SIGHT_UNKNOWN;
+        return;
+    }
     Step call = node->call;
     ZkResult result = reply->result;
     bool overtaken = result == ZK_NODE_EXISTS || result == ZK_BAD_VERSION ||
@@ -149,17 +153,6 @@ static void send_call(Node *node, Step step)
     }
 }
 
-static void on_recorded(void *data)
-{
-    Writer *writer = data;
-    GHashTableIter waiting;
-    void *node;
-    g_hash_table_iter_init(&waiting, writer->unrecorded);
-    while (g_hash_table_iter_next(&waiting, &node, NULL))
-        node_schedule(node);
-    g_hash_table_remove_all(writer->unrecorded);
-}
-
 static bool check_name(Node *node)
 {
     char *clash = NULL;
@@ -174,12 +167,13 @@ static bool check_name(Node *node)
 void node_take_step(Node *node)
 {
     Writer *writer = node->writer;
+    SaveProgress record = session_store_node_progress(
+        writer->session_store, node->path, MAX(node->revision, writer->session_revision));
     NodeFacts facts = {
         .wish = node->wish,
         .sight = node->sight,
         .stale = node->stale,
-        .recorded =
-            handover_is_settled(writer->handover, MAX(node->revision, writer->session_revision)),
+        .recorded = record == SAVE_DONE,
     };
     Step step = plan_step(&facts);
     if (step == STEP_CHECK_NAME) {
@@ -190,9 +184,11 @@ void node_take_step(Node *node)
     if (step == STEP_REST) {
         node->refusal = ZK_OK;
         g_clear_pointer(&node->clash, g_free);
+    } else if (step == STEP_RECORD && record == SAVE_FAILED) {
+        timer_ensure(writer->replace_timer, 0);
     } else if (step == STEP_RECORD) {
         g_hash_table_add(writer->unrecorded, node);
-        handover_hurry(writer->handover, on_recorded, writer);
+        session_store_flush(writer->session_store);
     } else if (step != STEP_CHECK_NAME) {
         send_call(node, step);
     }

@@ -10,18 +10,19 @@ struct Writer {
     const ZooKeeperConfig *config;
     Ensemble *ensemble;
     Catalog *catalog;
-    Handover *handover;
+    SessionStore *session_store;
     Zk *zk; /* NULL until there is a node */
     Nesting *nesting;
     Retired *retired;
     bool connected;
-    uint64_t session_revision; /* of the handover, that records the session */
+    uint64_t session_revision; /* of the session_store, that records the session */
 
     GHashTable *nodes;      /* path to Node */
     GHashTable *remains;    /* key to the number of its released nodes */
-    GHashTable *unrecorded; /* the Nodes that wait for the handover to be saved */
+    GHashTable *unrecorded; /* the Nodes that wait for the session_store to be saved */
     GQueue due;             /* Nodes to advance */
-    Timer *timer;
+    Timer *timer, *replace_timer;
+    Subscription *saves;
     size_t standing; /* nodes that are not known to be withdrawn */
     uint64_t repairs;
     WriterNotice notice;
@@ -38,7 +39,7 @@ struct Node {
     Wish wish;
     Instance *instance;
     int64_t registered_at; /* 0 until the node has been made or found */
-    uint64_t revision;     /* of the handover, that records the wish */
+    uint64_t revision;     /* of the session_store, that records the wish */
 
     Sight sight;
     bool stale;

@@ -5,13 +5,18 @@
 #include <zkside/base/error.h>
 
 bool local_heartbeat(LocalServices *local, const char *key, bool passed, const char *note,
-                     GError **error)
+                     bool *unsaved, GError **error)
 {
     Member *member =
         admission_check_length("note", note, error) ? member_find(local, key, error) : NULL;
     if (!member)
         return false;
-    return member_heartbeat(member, passed, note) ||
+    uint64_t before = session_store_revision(local->session_store);
+    bool fed = member_heartbeat(member, passed, note);
+    uint64_t after = session_store_revision(local->session_store);
+    *unsaved = after != before ||
+               (!passed && session_store_progress(local->session_store, after) != SAVE_DONE);
+    return fed ||
            error_set(error, ERROR_CONFLICT,
                      "\"%s\" has no ttl check to feed; give it one, such as {\"ttl\": \"10s\"}",
                      key);
@@ -27,7 +32,9 @@ bool local_attach(LocalServices *local, ServiceSpec *spec, const void *holder, G
     member->holder = holder;
     timer_stop(member->expiry);
     member_put(local, spec, SOURCE_ATTACHED, NULL);
-    member_heartbeat(member, true, NULL);
+    /* A caller that comes back after a restart of the agent says nothing new of its health. */
+    if (!member->health || health_state(member->health) != HEALTH_FAILING)
+        member_heartbeat(member, true, NULL);
     member_refresh(member);
     return true;
 }

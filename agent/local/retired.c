@@ -1,7 +1,7 @@
 #include "retired.h"
 
 struct Retired {
-    Handover *handover;
+    SessionStore *session_store;
     Zk *zk;            /* of the last search */
     GQueue paths;      /* oldest first */
     GHashTable *links; /* path to its link in `paths` */
@@ -13,7 +13,7 @@ static void forget_oldest(Retired *retired)
 {
     g_autofree char *path = g_queue_pop_head(&retired->paths);
     g_hash_table_remove(retired->links, path);
-    handover_put(retired->handover, HANDOVER_RETIRED, path, NULL);
+    session_store_put(retired->session_store, SECTION_TOMBSTONES, path, NULL);
 }
 
 void retired_add(Retired *retired, const char *path)
@@ -29,7 +29,7 @@ void retired_add(Retired *retired, const char *path)
     g_queue_push_tail(&retired->paths, g_strdup(path));
     g_hash_table_insert(retired->links, retired->paths.tail->data, retired->paths.tail);
     g_autoptr(cJSON) record = cJSON_CreateString(path);
-    handover_put(retired->handover, HANDOVER_RETIRED, path, record);
+    session_store_put(retired->session_store, SECTION_TOMBSTONES, path, record);
 }
 
 void retired_forget_all(Retired *retired)
@@ -44,7 +44,8 @@ static void on_stat(const ZkReply *reply, void *data)
     Retired *retired = data;
     if (reply->result == ZK_THROTTLED)
         zk_exists(retired->zk, reply->path, false, on_stat, retired);
-    if (reply->result == ZK_OK && reply->stat.owner == handover_session(retired->handover).id)
+    if (reply->result == ZK_OK &&
+        reply->stat.owner == session_store_session(retired->session_store).id)
         retired->found(reply->path, retired->data);
 }
 
@@ -55,11 +56,11 @@ void retired_search(Retired *retired, Zk *zk)
         zk_exists(zk, link->data, false, on_stat, retired);
 }
 
-Retired *retired_new(Handover *handover, RetiredFound found, void *data)
+Retired *retired_new(SessionStore *session_store, RetiredFound found, void *data)
 {
     Retired *retired = g_new(Retired, 1);
     *retired = (Retired){
-        .handover = handover,
+        .session_store = session_store,
         .links = g_hash_table_new(g_str_hash, g_str_equal),
         .found = found,
         .data = data,
@@ -69,7 +70,7 @@ Retired *retired_new(Handover *handover, RetiredFound found, void *data)
 
 void retired_inherit(Retired *retired)
 {
-    g_autoptr(cJSON) left = handover_take(retired->handover, HANDOVER_RETIRED);
+    g_autoptr(cJSON) left = session_store_take(retired->session_store, SECTION_TOMBSTONES);
     const cJSON *record = NULL;
     cJSON_ArrayForEach(record, left) {
         if (cJSON_IsString(record) && zk_check_path(record->valuestring, NULL))

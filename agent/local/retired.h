@@ -2,14 +2,14 @@
  * a backup brings them back along with the session, which would then keep them for ever. */
 #pragma once
 
-#include "handover.h"
+#include "session_store.h"
 
 #define RETIRED_MAX_NODES 1000
 
 typedef struct Retired Retired;
 typedef void (*RetiredFound)(const char *path, void *data);
 
-Retired *retired_new(Handover *handover, RetiredFound found, void *data);
+Retired *retired_new(SessionStore *session_store, RetiredFound found, void *data);
 /* After the connection has been freed. */
 void retired_free(Retired *retired);
 

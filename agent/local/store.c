@@ -1,12 +1,9 @@
 #include "store.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 #include <zkside/base/error.h>
 #include <zkside/base/state_file.h>
+#include <zkside/base/text.h>
 
 #define FOLDER "local"
 #define VERSION 1
@@ -15,6 +12,26 @@ static const char *const prefixes[] = {
     [STORE_REGISTRATION] = "registration-",
     [STORE_DRAIN] = "drain-",
 };
+
+/* Counted by reference, since a write may outlast its owner. */
+struct Store {
+    char *dir;
+    GHashTable *faults; /* a file's name, or FOLDER, to why it cannot be read */
+    bool unlisted;      /* the folder may hold any file */
+    bool closed;
+
+    GMutex mutex;         /* held while using the disk and `payloads` */
+    GHashTable *payloads; /* a file's name to the GBytes that it should hold */
+};
+
+typedef struct {
+    Store *store;
+    char *name;
+    GBytes *payload; /* NULL removes the file */
+    GError *error;
+    LocalDone done;
+    void *data;
+} StoreWrite;
 
 Drain *drain_new(const char *key, const char *name, const char *reason, int64_t since)
 {
@@ -77,81 +94,179 @@ static Drain *read_drain(const cJSON *record, GError **error)
     return drain_new(key, name, reason, json_get_integer(record, "since", 0));
 }
 
-static bool load_file(const char *dir, const char *name, StoreKind kind, GPtrArray *into,
-                      GError **error)
+/* A key may be too long for a file's name. */
+static char *file_name(StoreKind kind, const char *key)
 {
-    const StateFormat format = { .kind = name, .version = VERSION };
-    g_autoptr(GBytes) payload = state_file_read(dir, &format, error);
-    if (!payload)
-        return false;
-    g_autoptr(cJSON) record =
-        json_parse(g_bytes_get_data(payload, NULL), g_bytes_get_size(payload), NULL, error);
-    void *value = NULL;
-    if (record && kind == STORE_DRAIN)
-        value = read_drain(record, error);
-    else if (record)
-        value = store_read_service(record, error);
-    if (!value) {
-        g_prefix_error(error, "cannot read %s/%s: ", dir, name);
-        return false;
-    }
-    g_ptr_array_add(into, value);
-    return true;
+    g_autofree char *hash = g_compute_checksum_for_string(G_CHECKSUM_SHA256, key, -1);
+    return g_strdup_printf("%s%.32s", prefixes[kind], hash);
 }
 
-bool store_load(const char *state_dir, GPtrArray *specs, GPtrArray *drains, GError **error)
+static GBytes *print_record(const cJSON *record)
 {
-    g_autofree char *dir = g_build_filename(state_dir, FOLDER, NULL);
-    state_dir_sweep(dir, "");
-    g_autoptr(GError) cause = NULL;
-    g_autoptr(GDir) listing = g_dir_open(dir, 0, &cause);
-    if (g_error_matches(cause, G_FILE_ERROR, G_FILE_ERROR_NOENT))
-        return true;
+    char *text = json_print(record);
+    return g_bytes_new_take(text, strlen(text));
+}
 
-    for (const char *name; !cause && (name = g_dir_read_name(listing));) {
+static void add_fault(Store *store, const char *name, const GError *error, const char *effect)
+{
+    log_error("%s. %s; put it right and restart the agent", error->message, effect);
+    g_hash_table_insert(store->faults, g_strdup(name), g_strdup(error->message));
+}
+
+static void load_file(Store *store, const char *name, StoreKind kind, GPtrArray *into)
+{
+    g_autoptr(GError) error = NULL;
+    g_autoptr(cJSON) record = state_file_read_json(
+        store->dir, &(StateFormat){ .kind = name, .version = VERSION }, &error);
+    void *value = NULL;
+    if (record) {
+        value = kind == STORE_DRAIN ? (void *)read_drain(record, &error)
+                                    : (void *)store_read_service(record, &error);
+        g_prefix_error(&error, "cannot read %s/%s: ", store->dir, name);
+    }
+    if (!value) {
+        add_fault(store, name, error,
+                  kind == STORE_DRAIN ? "Its service stays drained until it is undrained"
+                                      : "Its service is missing until it is registered again");
+        return;
+    }
+    g_ptr_array_add(into, value);
+    g_hash_table_insert(store->payloads, g_strdup(name), print_record(record));
+}
+
+static void load(Store *store, GPtrArray *specs, GPtrArray *drains)
+{
+    state_dir_sweep(store->dir, "");
+    g_autoptr(GError) error = NULL;
+    g_autoptr(GDir) listing = g_dir_open(store->dir, 0, &error);
+    if (error && error->code != G_FILE_ERROR_NOENT) {
+        store->unlisted = error->code != G_FILE_ERROR_NOTDIR;
+        add_fault(store, FOLDER, error,
+                  store->unlisted ? "It may hold a drain for any service, so all stay out"
+                                  : "Nothing can be stored in it");
+    }
+    for (const char *name; listing && (name = g_dir_read_name(listing));) {
         /* A dot marks the temporary file of a write that was cut short, and never acknowledged. */
         if (strchr(name, '.'))
             continue;
         if (g_str_has_prefix(name, prefixes[STORE_REGISTRATION]))
-            load_file(dir, name, STORE_REGISTRATION, specs, &cause);
+            load_file(store, name, STORE_REGISTRATION, specs);
         else if (g_str_has_prefix(name, prefixes[STORE_DRAIN]))
-            load_file(dir, name, STORE_DRAIN, drains, &cause);
+            load_file(store, name, STORE_DRAIN, drains);
     }
-    if (cause)
-        return error_set(error, ERROR_STORAGE,
-                         "%s. Starting without it would lose a registration or a drain: restore "
-                         "it, run the zkside that wrote it, or delete it to give that up",
-                         cause->message);
+}
+
+Store *store_new(const char *state_dir, GPtrArray *specs, GPtrArray *drains)
+{
+    Store *store = g_rc_box_new0(Store);
+    store->dir = g_build_filename(state_dir, FOLDER, NULL);
+    store->faults = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    store->payloads =
+        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)g_bytes_unref);
+    g_mutex_init(&store->mutex);
+    load(store, specs, drains);
+    return store;
+}
+
+GPtrArray *store_faults(const Store *store)
+{
+    GPtrArray *faults = g_ptr_array_new();
+    GHashTableIter all;
+    g_hash_table_iter_init(&all, store->faults);
+    for (void *fault; g_hash_table_iter_next(&all, NULL, &fault);)
+        g_ptr_array_add(faults, fault);
+    g_ptr_array_sort(faults, text_compare_elements);
+    return faults;
+}
+
+bool store_is_unreadable(const Store *store, StoreKind kind, const char *key)
+{
+    g_autofree char *name = file_name(kind, key);
+    return store->unlisted || g_hash_table_contains(store->faults, name);
+}
+
+/* Writes the file, unless it has this payload already. */
+static bool ensure_file(const Store *store, const char *name, GBytes *payload, GError **error)
+{
+    const StateFormat format = { .kind = name, .version = VERSION };
+    g_autoptr(GBytes) found = state_file_read(store->dir, &format, NULL);
+    return (found && g_bytes_equal(found, payload)) ||
+           state_file_write(store->dir, &format, g_bytes_ref(payload), error);
+}
+
+static bool restore_deleted(const Store *store, GError **error)
+{
+    GHashTableIter all;
+    g_hash_table_iter_init(&all, store->payloads);
+    for (void *name, *payload; g_hash_table_iter_next(&all, &name, &payload);) {
+        if (state_file_is_missing(store->dir, name) && !ensure_file(store, name, payload, error))
+            return false;
+    }
     return true;
 }
 
-static bool sync_folder(const char *dir)
+static void write_on_worker(void *data)
 {
-    int fd = open(dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd < 0)
-        return false;
-    bool synced = fsync(fd) == 0;
-    close(fd);
-    return synced;
+    StoreWrite *write = data;
+    Store *store = write->store;
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&store->mutex);
+    /* If this file or the folder has been deleted, then others probably have too. */
+    bool known = g_hash_table_contains(store->payloads, write->name);
+    if (state_file_is_missing(store->dir, known ? write->name : ".") &&
+        !restore_deleted(store, &write->error))
+        return;
+    if (write->payload && ensure_file(store, write->name, write->payload, &write->error))
+        g_hash_table_insert(store->payloads, g_strdup(write->name), g_bytes_ref(write->payload));
+    if (!write->payload && state_file_remove(store->dir, write->name, &write->error))
+        g_hash_table_remove(store->payloads, write->name);
 }
 
-bool store_write(const char *state_dir, StoreKind kind, const char *key, const cJSON *record,
-                 GError **error)
+static void clear_store(void *data)
 {
-    /* A key may be too long for a file's name. */
-    g_autofree char *hash = g_compute_checksum_for_string(G_CHECKSUM_SHA256, key, -1);
-    g_autofree char *name = g_strdup_printf("%s%.32s", prefixes[kind], hash);
-    g_autofree char *dir = g_build_filename(state_dir, FOLDER, NULL);
-    if (!record) {
-        g_autofree char *path = g_build_filename(dir, name, NULL);
-        if (unlink(path) == 0 ? sync_folder(dir) : errno == ENOENT)
-            return true;
-        return error_set(error, ERROR_STORAGE, "cannot remove %s: %s", path, g_strerror(errno));
-    }
+    Store *store = data;
+    g_mutex_clear(&store->mutex);
+    g_hash_table_unref(store->payloads);
+    g_hash_table_unref(store->faults);
+    g_free(store->dir);
+}
 
-    if (!(mkdir(dir, 0700) == 0 ? sync_folder(state_dir) : errno == EEXIST))
-        return error_set(error, ERROR_STORAGE, "cannot make %s: %s", dir, g_strerror(errno));
-    const StateFormat format = { .kind = name, .version = VERSION };
-    char *text = json_print(record);
-    return state_file_write(dir, &format, g_bytes_new_take(text, strlen(text)), error);
+static void finish_write(void *data)
+{
+    StoreWrite *write = data;
+    Store *store = write->store;
+    if (!write->error)
+        g_hash_table_remove(store->faults, write->name);
+    if (!store->closed)
+        write->done(write->error, write->data);
+    g_rc_box_release_full(store, clear_store);
+    g_clear_error(&write->error);
+    g_clear_pointer(&write->payload, g_bytes_unref);
+    g_free(write->name);
+    g_free(write);
+}
+
+void store_write(Store *store, StoreKind kind, const char *key, const cJSON *record, LocalDone done,
+                 void *data)
+{
+    StoreWrite *write = g_new(StoreWrite, 1);
+    *write = (StoreWrite){
+        .store = g_rc_box_acquire(store),
+        .name = file_name(kind, key),
+        .payload = record ? print_record(record) : NULL,
+        .done = done,
+        .data = data,
+    };
+    loop_work(write_on_worker, finish_write, write);
+}
+
+void store_free(Store *store)
+{
+    g_autoptr(GError) error = NULL;
+    g_mutex_lock(&store->mutex);
+    if (!restore_deleted(store, &error))
+        log_error("registrations or drains were deleted from the disk, and are lost: %s",
+                  error->message);
+    g_mutex_unlock(&store->mutex);
+    store->closed = true;
+    g_rc_box_release_full(store, clear_store);
 }

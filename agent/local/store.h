@@ -1,8 +1,11 @@
-/* The registrations and drains that callers were promised would last. Each is a state file of its
- * own under "local", so a change costs the same however many there are. Everything here blocks. */
+/* The registrations and drains that callers were told would last. Each is a file of its own in the
+ * state folder's "local", so a change costs the same however many there are, and one damaged file
+ * costs one record. */
 #pragma once
 
 #include <zkside/local.h>
+
+typedef struct Store Store;
 
 typedef enum {
     STORE_REGISTRATION,
@@ -12,14 +15,24 @@ typedef enum {
 Drain *drain_new(const char *key, const char *name, const char *reason, int64_t since);
 void drain_free(Drain *drain);
 
-/* Adds each ServiceSpec and Drain to its array. Any file that cannot be read is an error. */
-bool store_load(const char *state_dir, GPtrArray *specs, GPtrArray *drains, GError **error);
+/* Adds each stored ServiceSpec and Drain to its array, blocking. A file that cannot be read is
+ * logged and left as it is. */
+Store *store_new(const char *state_dir, GPtrArray *specs, GPtrArray *drains);
+/* Writes again whatever has been deleted from the folder, blocking. A write that is under way goes
+ * ahead, and its `done` is not called. */
+void store_free(Store *store);
+
+/* Why each unreadable file is so, sorted. The caller frees the array but not its texts. */
+GPtrArray *store_faults(const Store *store);
+/* Whether the key has, or may have, such a file that could not be read. */
+bool store_is_unreadable(const Store *store, StoreKind kind, const char *key);
 
 /* The records, which the caller frees. */
 cJSON *store_service_record(const ServiceSpec *spec);
 cJSON *store_drain_record(const Drain *drain);
 ServiceSpec *store_read_service(const cJSON *record, GError **error);
 
-/* Durably replaces the key's record, or with `record` NULL removes it. Any thread may call it. */
-bool store_write(const char *state_dir, StoreKind kind, const char *key, const cJSON *record,
-                 GError **error);
+/* Makes sure that the disk has this record for the key, or with `record` NULL that it has none, and
+ * then calls `done`. One write at a time. */
+void store_write(Store *store, StoreKind kind, const char *key, const cJSON *record, LocalDone done,
+                 void *data);

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "host_address.h"
+#include "store.h"
 #include "writer.h"
 
 #include <zkside/local.h>
@@ -14,7 +15,8 @@ struct LocalServices {
     Config *config;
     Config *first_config; /* for the keys that no reload changes */
     Catalog *catalog;
-    Handover *handover;
+    SessionStore *session_store;
+    Store *store;
     Writer *writer;
     HostAddress *host;
     Changes *changes;

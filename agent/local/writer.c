@@ -43,7 +43,7 @@ static void drop(Node *node)
     Writer *writer = node->writer;
     count_standing(node, false);
     count_remains(node, -1);
-    handover_put(writer->handover, HANDOVER_NODES, node->path, NULL);
+    session_store_put(writer->session_store, SECTION_NODES, node->path, NULL);
     if (node->written)
         retired_add(writer->retired, node->path);
     g_hash_table_remove(writer->unrecorded, node);
@@ -88,10 +88,10 @@ static void on_connection_event(Writer *writer, ZkEvent event)
     bool new_session = event == ZK_EVENT_NEW_SESSION;
     writer->connected = new_session || event == ZK_EVENT_RECONNECTED;
     if (new_session) {
-        if (zk_session(writer->zk).id != handover_session(writer->handover).id)
+        if (zk_session(writer->zk).id != session_store_session(writer->session_store).id)
             retired_forget_all(writer->retired);
-        handover_set_session(writer->handover, zk_session(writer->zk));
-        writer->session_revision = handover_revision(writer->handover);
+        session_store_set_session(writer->session_store, zk_session(writer->zk));
+        writer->session_revision = session_store_revision(writer->session_store);
     }
     /* The server that we came back to may not have seen a write whose reply was lost. */
     if (event == ZK_EVENT_RECONNECTED)
@@ -139,10 +139,34 @@ static void connect_once(Writer *writer)
 {
     if (writer->zk)
         return;
-    writer->zk =
-        ensemble_resume(writer->ensemble, PURPOSE_REGISTRATION, handover_session(writer->handover));
+    writer->zk = ensemble_resume(writer->ensemble, PURPOSE_REGISTRATION,
+                                 session_store_session(writer->session_store));
     writer->nesting = nesting_new(writer->zk, writer->config->root, on_name_surveyed, writer);
     zk_listen(writer->zk, on_event, writer);
+}
+
+/* Closing the session takes all its nodes away, and the new one makes them again. */
+static void replace_session(void *data)
+{
+    Writer *writer = data;
+    log_warning("replacing the registration session, since a new node cannot be recorded in the "
+                "state folder; a restart will not be able to resume the new one");
+    ensemble_close(writer->ensemble, PURPOSE_REGISTRATION, ZK_CLOSE_SESSION);
+    g_clear_pointer(&writer->nesting, nesting_free);
+    writer->zk = NULL;
+    session_store_set_session(writer->session_store, (ZkSession){ 0 });
+    connect_once(writer);
+    on_connection_event(writer, ZK_EVENT_DISCONNECTED);
+}
+
+static void on_session_saved(G_GNUC_UNUSED const char *topic, void *data)
+{
+    Writer *writer = data;
+    GHashTableIter waiting;
+    g_hash_table_iter_init(&waiting, writer->unrecorded);
+    for (void *node; g_hash_table_iter_next(&waiting, &node, NULL);)
+        node_schedule(node);
+    g_hash_table_remove_all(writer->unrecorded);
 }
 
 static char *path_of(const Writer *writer, const char *name, const char *id)
@@ -191,7 +215,7 @@ Node *writer_claim(Writer *writer, const char *key, const char *name, const char
     json_add_string(record, "key", key);
     json_add_string(record, "name", name);
     json_add_string(record, "id", id);
-    handover_put(writer->handover, HANDOVER_NODES, node->path, record);
+    session_store_put(writer->session_store, SECTION_NODES, node->path, record);
     connect_once(writer);
     node_schedule(node);
     return node;
@@ -204,7 +228,7 @@ void writer_want(Node *node, Wish wish, Instance *instance)
     g_autoptr(Instance) replaced = node->instance;
     node->instance = instance ? instance_ref(instance) : NULL;
     node->wish = wish;
-    node->revision = handover_revision(node->writer->handover);
+    node->revision = session_store_revision(node->writer->session_store);
     node->pace = (Pace){ 0 };
     if (node->sight == SIGHT_RIGHT || node->sight == SIGHT_WRONG)
         node->sight = node_compare_data(node);
@@ -258,23 +282,25 @@ static void on_retired_found(const char *path, void *data)
 }
 
 Writer *writer_new(const ZooKeeperConfig *config, Ensemble *ensemble, Catalog *catalog,
-                   Handover *handover, WriterNotice notice, void *data)
+                   SessionStore *session_store, WriterNotice notice, void *data)
 {
     Writer *writer = g_new(Writer, 1);
     *writer = (Writer){
         .config = config,
         .ensemble = ensemble,
         .catalog = catalog,
-        .handover = handover,
+        .session_store = session_store,
         .nodes = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, node_free),
         .remains = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
         .unrecorded = g_hash_table_new(NULL, NULL),
-        .retired = retired_new(handover, on_retired_found, writer),
+        .retired = retired_new(session_store, on_retired_found, writer),
         .timer = timer_new(advance_due, writer),
+        .replace_timer = timer_new(replace_session, writer),
+        .saves = session_store_subscribe(session_store, on_session_saved, writer),
         .notice = notice,
         .data = data,
     };
-    g_autoptr(cJSON) left = handover_take(handover, HANDOVER_NODES);
+    g_autoptr(cJSON) left = session_store_take(session_store, SECTION_NODES);
     const cJSON *record = NULL;
     cJSON_ArrayForEach(record, left)
         remove_unless_claimed(writer, json_get_string(record, "key"),
@@ -284,10 +310,10 @@ Writer *writer_new(const ZooKeeperConfig *config, Ensemble *ensemble, Catalog *c
     return writer;
 }
 
-static void forget_if_withdrawn(void *path, void *node, void *handover)
+static void forget_if_withdrawn(void *path, void *node, void *session_store)
 {
     if (node_is_withdrawn(node))
-        handover_put(handover, HANDOVER_NODES, path, NULL);
+        session_store_put(session_store, SECTION_NODES, path, NULL);
 }
 
 void writer_free(Writer *writer, ZkCloseMode close_mode)
@@ -296,12 +322,14 @@ void writer_free(Writer *writer, ZkCloseMode close_mode)
         return;
     ensemble_close(writer->ensemble, PURPOSE_REGISTRATION, close_mode);
     if (close_mode == ZK_CLOSE_SESSION) {
-        handover_set_session(writer->handover, (ZkSession){ 0 });
+        session_store_set_session(writer->session_store, (ZkSession){ 0 });
         retired_forget_all(writer->retired);
-        g_hash_table_foreach(writer->nodes, forget_if_withdrawn, writer->handover);
+        g_hash_table_foreach(writer->nodes, forget_if_withdrawn, writer->session_store);
     }
     nesting_free(writer->nesting);
     retired_free(writer->retired);
+    subscription_free(writer->saves);
+    timer_free(writer->replace_timer);
     timer_free(writer->timer);
     g_hash_table_unref(writer->unrecorded);
     g_hash_table_unref(writer->remains);

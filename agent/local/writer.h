@@ -2,8 +2,8 @@
  * ZooKeeper shows what is wanted, and again whenever either changes. */
 #pragma once
 
-#include "handover.h"
 #include "plan.h"
+#include "session_store.h"
 
 #include <zkside/catalog.h>
 
@@ -16,7 +16,7 @@ typedef void (*WriterNotice)(const char *key, void *data);
 /* Takes up the nodes that the last process left; those not claimed in this turn are removed. It
  * connects once there is a node. `config` must outlive it. */
 Writer *writer_new(const ZooKeeperConfig *config, Ensemble *ensemble, Catalog *catalog,
-                   Handover *handover, WriterNotice notice, void *data);
+                   SessionStore *session_store, WriterNotice notice, void *data);
 void writer_free(Writer *writer, ZkCloseMode close_mode);
 
 /* The key that has claimed the node of this name and id, or NULL. */

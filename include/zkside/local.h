@@ -12,8 +12,8 @@
 typedef struct LocalServices LocalServices;
 
 /* Takes up the stored registrations, drains and session, starts the checks and connects in the
- * background. Fails if stored registrations or drains cannot be read. */
-LocalServices *local_new(Config *config, Ensemble *ensemble, Catalog *catalog, GError **error);
+ * background. */
+LocalServices *local_new(Config *config, Ensemble *ensemble, Catalog *catalog);
 /* Applies the differences; on failure nothing has changed. */
 bool local_reload(LocalServices *local, Config *config, GError **error);
 
@@ -35,7 +35,7 @@ void local_free(LocalServices *local);
     X(LOCAL_FLAPPING, "flapping")                                                                  \
     X(LOCAL_DISCONNECTED, "disconnected")                                                          \
     X(LOCAL_CONFLICT, "conflict")     /* another session, or another key, has its node */          \
-    X(LOCAL_NAME_CLASH, "name_clash") /* its name and another nest, which Java cannot read */      \
+    X(LOCAL_NAME_CLASH, "name_clash") /* its node would break the Java readers of others */        \
     X(LOCAL_REFUSED, "refused")       /* by ZooKeeper: see `refusal` */                            \
     X(LOCAL_DETACHED, "detached")     /* its holder has not come back since a restart */           \
     X(LOCAL_REGISTERING, "registering")                                                            \
@@ -108,9 +108,12 @@ LocalChange *local_undrain(LocalServices *local, const char *key, LocalDone done
 /* The change goes ahead, but `done` is not called. */
 void local_change_abandon(LocalChange *change);
 
-/* Feeds the service's `ttl` checks. `note` may be NULL. */
+/* Feeds the service's `ttl` checks, with effect at once. `note` may be NULL. If it sets `*unsaved`,
+ * a restart could undo the heartbeat, so call local_save_heartbeat() before acknowledging it. */
 bool local_heartbeat(LocalServices *local, const char *key, bool passed, const char *note,
-                     GError **error);
+                     bool *unsaved, GError **error);
+/* Only a heartbeat that did not pass can fail here, since forgetting a pass is safe. */
+LocalChange *local_save_heartbeat(LocalServices *local, bool passed, LocalDone done, void *data);
 
 /* Registers a service for as long as `holder`, any address that identifies the caller, stays. */
 bool local_attach(LocalServices *local, ServiceSpec *spec, const void *holder, GError **error);
@@ -128,6 +131,9 @@ typedef struct {
 } LocalStatus;
 
 LocalStatus local_status(const LocalServices *local);
+/* Why each stored registration or drain that could not be read is so, as sorted texts. The caller
+ * frees the array. */
+GPtrArray *local_unreadable_files(const LocalServices *local);
 /* The topic is a service's key. */
 Notifier *local_changes(LocalServices *local);
 /* Changes with every notice. It starts at random, so one process's does not pass for another's. */

@@ -57,9 +57,9 @@ static void write_files(const char *input, size_t size)
     write_file(changes_file, input + first, size - first);
 }
 
-static void take_services(Handover *handover)
+static void take_services(SessionStore *session_store)
 {
-    g_autoptr(cJSON) records = handover_take(handover, HANDOVER_SERVICES);
+    g_autoptr(cJSON) records = session_store_take(session_store, SECTION_SERVICES);
     const cJSON *record = NULL;
     cJSON_ArrayForEach(record, records) {
         g_autoptr(ServiceSpec) attached = store_read_service(record, NULL);
@@ -79,19 +79,19 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         set_up();
     write_files((const char *)data, size);
     loop_open();
-    Handover *handover = handover_new(&config, "b");
-    take_services(handover);
-    Retired *retired = retired_new(handover, retire_again, &retired);
+    SessionStore *session_store = session_store_new(&config, "b");
+    take_services(session_store);
+    Retired *retired = retired_new(session_store, retire_again, &retired);
     retired_inherit(retired);
     retired_free(retired);
-    g_assert(!handover_is_earlier_session(handover, 0));
-    int64_t session = handover_session(handover).id;
-    handover_free(handover);
+    g_assert(!session_store_is_earlier_session(session_store, 0));
+    int64_t session = session_store_session(session_store).id;
+    session_store_free(session_store);
 
     /* Whatever it saved of that, it can read. */
-    handover = handover_new(&config, "b");
-    g_assert(handover_session(handover).id == session);
-    handover_free(handover);
+    session_store = session_store_new(&config, "b");
+    g_assert(session_store_session(session_store).id == session);
+    session_store_free(session_store);
     loop_close();
     return 0;
 }

@@ -94,6 +94,12 @@ static void print_agent(const cJSON *status, const char *place)
     add_catalog(table, status);
     add_catalog_troubles(table, json_get(status, "catalog"));
 
+    const cJSON *fault = NULL;
+    cJSON_ArrayForEach(fault, json_get(json_get(status, "local"), "unreadable_files")) {
+        table_text(table, TONE_HEADING, "State");
+        table_text(table, TONE_WARNING, cJSON_IsString(fault) ? fault->valuestring : "");
+    }
+
     const char *address = json_get_string(status, "address");
     table_text(table, TONE_HEADING, "Address");
     table_cell(table, address ? TONE_PLAIN : TONE_WARNING, "%s (%s)", address ? address : "none",

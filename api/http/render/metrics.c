@@ -112,6 +112,9 @@ static void write_local_services(MetricsText *text, Agent *agent)
 {
     g_autoptr(GArray) services = local_list(agent->local, NULL);
     metrics_single(text, "zkside_local_services", "gauge", "Services of this host.", services->len);
+    g_autoptr(GPtrArray) unreadable = local_unreadable_files(agent->local);
+    metrics_single(text, "zkside_local_unreadable_files", "gauge",
+                   "Stored registrations and drains that could not be read.", unreadable->len);
     metrics_single(text, "zkside_local_repairs_total", "counter",
                    "Nodes of this host that had to be put right in ZooKeeper.",
                    (double)local_status(agent->local).repairs);

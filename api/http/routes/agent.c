@@ -56,8 +56,12 @@ static void describe_catalog(cJSON *object, Agent *agent)
     }
 }
 
-static void describe_local(cJSON *object, const LocalStatus *status)
+static void describe_local(cJSON *object, const LocalStatus *status, const LocalServices *local)
 {
+    g_autoptr(GPtrArray) faults = local_unreadable_files(local);
+    cJSON *unreadable = cJSON_AddArrayToObject(object, "unreadable_files");
+    for (unsigned i = 0; i < faults->len; i++)
+        json_append_string(unreadable, faults->pdata[i]);
     json_add_count(object, "services", status->services);
     json_add_count(object, "registered", status->registered);
     json_add_count(object, "repairs", status->repairs);
@@ -86,7 +90,7 @@ static void get_status(Request *request, Agent *agent)
     json_add_count(status, "hold_ms", (uint64_t)config->hold);
     describe_zookeeper(cJSON_AddObjectToObject(status, "zookeeper"), agent);
     describe_catalog(cJSON_AddObjectToObject(status, "catalog"), agent);
-    describe_local(cJSON_AddObjectToObject(status, "local"), &local);
+    describe_local(cJSON_AddObjectToObject(status, "local"), &local, agent->local);
     cJSON *api = cJSON_AddObjectToObject(status, "api");
     json_add_count(api, "connections", request_traffic(request)->connections);
     json_add_count(api, "waiting", request_traffic(request)->waiting);

@@ -46,24 +46,10 @@ static void show_service(Request *request, Agent *agent)
         reply_service(request, 200, &service);
 }
 
-static void feed_heartbeat(Request *request, Agent *agent)
-{
-    static const char *const statuses[] = { "pass", "fail", NULL };
-    unsigned status = 0;
-    if (!request_choice(request, "status", statuses, &status))
-        return;
-    g_autoptr(GError) error = NULL;
-    LocalService service;
-    if (!local_heartbeat(agent->local, request_subject(request), status == 0,
-                         request_parameter(request, "note"), &error))
-        reply_error(request, error);
-    else if (find_service(request, agent->local, &service))
-        reply_service(request, 200, &service);
-}
-
 typedef enum {
     GOAL_REGISTERED,
     GOAL_WITHDRAWN,
+    GOAL_SAVED,
 } Goal;
 
 /* A caller that waits for its change to reach the disk, and then for ZooKeeper to show it. */
@@ -89,6 +75,7 @@ static void errand_answer(Errand *errand, bool last_chance)
     bool reached = errand->goal == GOAL_REGISTERED && exists
                        ? service.registered
                        : local_is_withdrawn(errand->local, key);
+    reached = reached || errand->goal == GOAL_SAVED;
     if (!reached && !last_chance)
         return;
     g_autoptr(cJSON) json =
@@ -157,6 +144,27 @@ static Errand *errand_start(Request *request, LocalServices *local, Goal goal, b
         return NULL;
     errand->timer = timer_new(errand_on_wait_over, errand);
     return g_steal_pointer(&errand);
+}
+
+static void feed_heartbeat(Request *request, Agent *agent)
+{
+    static const char *const statuses[] = { "pass", "fail", NULL };
+    unsigned status = 0;
+    if (!request_choice(request, "status", statuses, &status))
+        return;
+    g_autoptr(GError) error = NULL;
+    LocalService service;
+    bool passed = status == 0, unsaved;
+    if (!local_heartbeat(agent->local, request_subject(request), passed,
+                         request_parameter(request, "note"), &unsaved, &error)) {
+        reply_error(request, error);
+    } else if (unsaved) {
+        Errand *errand = errand_start(request, agent->local, GOAL_SAVED, true);
+        if (errand)
+            errand->change = local_save_heartbeat(agent->local, passed, errand_on_done, errand);
+    } else if (find_service(request, agent->local, &service)) {
+        reply_service(request, 200, &service);
+    }
 }
 
 /* A caller whose connection holds a service. */

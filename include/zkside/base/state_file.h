@@ -2,9 +2,7 @@
  * is one line, "zkside <kind> <version> <checksum>", followed by the payload. */
 #pragma once
 
-#include <glib.h>
-#include <stdbool.h>
-#include <stdint.h>
+#include <zkside/base/json.h>
 
 typedef struct {
     const char *kind; /* also the file's name */
@@ -24,6 +22,9 @@ typedef struct {
  * stays open; -1 on failure. */
 int state_dir_lock(const char *dir, GError **error);
 
+/* Makes the folder again if it has been deleted; blocks. */
+bool state_dir_make(const char *dir, GError **error);
+
 /* Deletes what a kill left of writes to the files whose names start with `prefix`; blocks. None of
  * them may be being written. */
 void state_dir_sweep(const char *dir, const char *prefix);
@@ -31,10 +32,16 @@ void state_dir_sweep(const char *dir, const char *prefix);
 /* The payload; blocks. A missing file is ERROR_NOT_FOUND. One that is unreadable, torn, foreign or
  * of a newer version is ERROR_STORAGE. */
 GBytes *state_file_read(const char *dir, const StateFormat *format, GError **error);
+/* The same, for a payload of JSON. */
+cJSON *state_file_read_json(const char *dir, const StateFormat *format, GError **error);
 /* The same checks on a file's contents. */
 GBytes *state_file_unwrap(GBytes *contents, const StateFormat *format, GError **error);
 /* Blocks until the file is on disk, so it belongs on a worker. Takes `payload`. */
 bool state_file_write(const char *dir, const StateFormat *format, GBytes *payload, GError **error);
+/* Blocks until the disk no longer has the file. One that is missing is no failure. */
+bool state_file_remove(const char *dir, const char *name, GError **error);
+/* False also if that cannot be told; blocks. */
+bool state_file_is_missing(const char *dir, const char *name);
 
 typedef struct StateWriter StateWriter;
 typedef void (*StateSaved)(const GError *error, void *data);
@@ -44,5 +51,7 @@ StateWriter *state_writer_new(const char *dir, const StateFormat *format, void *
  * if not NULL, is called once: when the state as of this call or later is on disk, or with the
  * error of that attempt. */
 void state_writer_save(StateWriter *writer, StateSaved saved, void *data);
+/* Asks for a write that does not wait for `min_interval`, or for the delay after a failure. */
+void state_writer_save_now(StateWriter *writer);
 /* Writes what is still unsaved, blocking, so the owner must still be whole. */
 void state_writer_free(StateWriter *writer);

@@ -46,7 +46,7 @@ def test_the_state_files_and_their_versions_are_those_that_an_agent_writes(agent
     agent.stop()
 
     section = (REPOSITORY / "docs/operating.md").read_text().split("## State files")[1]
-    described = {agent.state_dir / "session-changes"}
+    described = set()
     for patterns, version in re.findall(r"^\| (`.*?) \| (\d+) \|", section.split("##")[0], re.M):
         for pattern in re.findall("`(.*?)`", patterns):
             (path,) = agent.state_dir.glob(pattern)

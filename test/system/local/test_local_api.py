@@ -106,28 +106,6 @@ def test_a_failed_write_changes_nothing(zk, agent):
         wait_for_value(lambda: states(agent), {"k": "registered"})
 
 
-@pytest.mark.parametrize("kind", ["registration", "drain"])
-def test_a_stored_change_that_cannot_be_read_stops_the_start_and_is_kept(agent, kind):
-    agent.put("/v1/local/k?wait=20s", json=unchecked()).expect(200)
-    agent.put("/v1/local/k/drain?wait=20s").expect(200)
-    agent.stop()
-    (stored,) = (agent.state_dir / "local").glob(f"{kind}-*")
-    whole = stored.read_bytes()
-    for damaged, cause in (
-        (whole[:-3], "damaged"),
-        (whole.replace(b" 1 ", b" 2 ", 1), "newer"),
-        (b"", "not a zkside"),
-    ):
-        stored.write_bytes(damaged)
-        agent.launch()
-        assert agent.wait() == 1
-        assert str(stored) in agent.process.stderr and cause in agent.process.stderr
-        assert stored.read_bytes() == damaged
-    stored.write_bytes(whole)
-    stored.with_suffix(".TMP123").write_bytes(whole[:5])
-    assert states(agent.start()) == {"k": "drained"}
-
-
 def test_bad_requests_get_a_clear_answer_and_change_nothing(zk, make_agent):
     agent = make_agent(services=[unchecked()])
     registered_path(agent, zk)

@@ -1,7 +1,6 @@
 """Stopping the agent, and what the next process makes of what it left."""
 
 import shutil
-from pathlib import Path
 from signal import SIGINT, SIGKILL, SIGTERM, SIGUSR2
 
 import pytest
@@ -20,7 +19,6 @@ from harness.local import (
 )
 
 LONG_SESSION = {"session_timeout": "5m"}  # So that no node goes merely because its session did.
-MANY = range(1000, 1500)
 
 
 @pytest.mark.parametrize(
@@ -202,28 +200,7 @@ def test_a_cloned_disk_leaves_its_original_alone(zk, make_agent, checks):
         clone.stop()
 
 
-def test_a_registration_does_not_save_all_the_others_again(agent):
-    def written():
-        counters = Path(f"/proc/{agent.process.pid}/io").read_text()
-        return int(counters.partition("wchar:")[2].split()[0])
-
-    def cost_of(ports):
-        before = written()
-        for port in ports:
-            agent.put(f"/v1/local/k{port}?wait=20s", json=unchecked(port=port)).expect(200)
-        return written() - before
-
-    # These never pass, which keeps them out of the catalog's snapshot.
-    agent.configure(services=[unchecked("other", port, checks=[{"ttl": "1h"}]) for port in MANY])
-    agent.post("/v1/reload").expect(200)
-    cost_of([1])
-    whole = (agent.state_dir / "session").stat().st_size
-    assert whole > 100 * len(MANY)
-    assert cost_of(range(2, 42)) < 5 * whole
-
-
-@pytest.mark.parametrize("torn", [b"", b'{"generation":'], ids=["whole", "torn"])
-def test_changes_since_the_session_file_was_written_are_taken_up(zk, make_agent, torn):
+def test_nodes_made_just_before_a_kill_are_known_to_the_next_process(zk, make_agent):
     agent = make_agent(zookeeper=LONG_SESSION, services=[unchecked()])
     registered_path(agent, zk)
     agent.configure(services=[unchecked(), unchecked("gone")])
@@ -231,10 +208,6 @@ def test_changes_since_the_session_file_was_written_are_taken_up(zk, make_agent,
     gone = registered_path(agent, zk, "gone-8080")
     agent.put("/v1/local/k?wait=20s", json=unchecked("job", checks=[{"ttl": "1h"}])).expect(200)
     agent.kill()
-    assert "gone" not in (agent.state_dir / "session").read_text()
-    changes = agent.state_dir / "session-changes"
-    assert changes.stat().st_mode & 0o777 == 0o600
-    changes.write_bytes(changes.read_bytes() + torn)
 
     agent.configure(services=[unchecked()])
     watcher = zk.watch()
@@ -243,20 +216,6 @@ def test_changes_since_the_session_file_was_written_are_taken_up(zk, make_agent,
     assert [event for event in watcher.events if event.path != "/services/gone"] == [
         ("deleted", gone)
     ]
-
-
-def test_changes_to_an_older_session_file_are_ignored(agent):
-    agent.put("/v1/local/first?wait=20s", json=unchecked()).expect(200)
-    changes = agent.state_dir / "session-changes"
-    with agent.send("PUT", "/v1/local/k?attach=true", json=unchecked("job")):
-        reach(agent, "registered", "k")
-        old = changes.read_bytes()
-    wait_until(lambda: "k" not in states(agent))
-    agent.restart()
-    reach(agent, "registered", "first")
-    agent.stop()
-    changes.write_bytes(old)
-    assert b"job" in old and "k" not in states(agent.start())
 
 
 def test_a_snapshot_from_before_a_deregistration_does_not_bring_it_back(zk, relay, make_agent):
