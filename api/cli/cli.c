@@ -10,18 +10,45 @@
 
 #include <errno.h>
 
+static int print_version(const Invocation *invocation, G_GNUC_UNUSED GError **error)
+{
+    puts(invocation->json ? "{\"version\":\"" ZKSIDE_VERSION "\"}" : "zkside " ZKSIDE_VERSION);
+    return EXIT_SUCCESS;
+}
+
+static const Command version_command = {
+    .name = "version",
+    .summary = "Show the version of this program",
+    .examples = "zkside version",
+    .json = true,
+    .offline = true,
+    .run = print_version,
+};
+
 static const Command *const commands[] = {
-    &agent_command,     &validate_command,
-    &reload_command,    &status_command,
-    &services_command,  &pick_command,
-    &watch_command,     &run_command,
-    &register_command,  &deregister_command,
-    &heartbeat_command, &drain_command,
-    &undrain_command,   &wait_command,
-    &explain_command,   &doctor_command,
-    &lock_command,      &elect_command,
-    &config_command,    &id_command,
-    &queue_command,     NULL,
+    &agent_command,
+    &validate_command,
+    &reload_command,
+    &status_command,
+    &services_command,
+    &pick_command,
+    &watch_command,
+    &run_command,
+    &register_command,
+    &deregister_command,
+    &heartbeat_command,
+    &drain_command,
+    &undrain_command,
+    &wait_command,
+    &explain_command,
+    &doctor_command,
+    &lock_command,
+    &elect_command,
+    &config_command,
+    &id_command,
+    &queue_command,
+    &version_command,
+    NULL,
 };
 
 static const Command program = {
@@ -141,7 +168,9 @@ static bool check_arguments(const Command *command, const Invocation *invocation
     if (invocation->argument_count < command->min_arguments)
         return error_set(error, ERROR_INVALID, "expected %s", command->arguments);
     /* Most often a shell variable that is not set. */
-    if (invocation->argument_count > 0 && !*invocation->arguments[0])
+    bool is_list = command->max_arguments == ANY_NUMBER;
+    if (is_list ? g_strv_contains((const char *const *)invocation->arguments, "")
+                : g_strcmp0(invocation->arguments[0], "") == 0)
         return error_set(error, ERROR_INVALID, "got an empty argument, expected %s",
                          command->arguments);
     if (command->child == CHILD_REQUIRED && !invocation->child)
@@ -195,6 +224,8 @@ static int dispatch(char **argv, GString *path, AgentRunner run_agent, GError **
         g_ptr_array_add(words, *rest);
     if (*rest)
         rest++;
+    /* Looked for ahead of the options, since a mistake among them is to be reported in JSON too. */
+    output_report_in_json(g_strv_contains((const char *const *)words->pdata, "--json"));
 
     const Command *command = find_command(words, path, error);
     if (!command)
@@ -208,7 +239,7 @@ static int dispatch(char **argv, GString *path, AgentRunner run_agent, GError **
     } else if (common.help) {
         help_print(stdout, path->str, command, options);
     } else if (common.version) {
-        printf("zkside %s\n", ZKSIDE_VERSION);
+        print_version(&(Invocation){ 0 }, error);
     } else if (command->subcommands) {
         help_print(stderr, path->str, command, options);
         code = EXIT_WRONG_CALL;
@@ -228,19 +259,21 @@ int cli_main(int argc, char **argv, AgentRunner run_agent)
     transfer_close();
 
     if (!output_flush() && code == EXIT_SUCCESS) {
+        code = EXIT_FAILURE;
         if (errno != EPIPE)
-            output_warning("cannot write the output: %s", g_strerror(errno));
-        return EXIT_FAILURE;
+            error_set(&error, ERROR_FAILED, "cannot write the output: %s", g_strerror(errno));
     }
     if (!error) {
         child_repeat_interrupt(code);
         return code;
     }
 
-    output_error(error);
     if (code == EXIT_FAILURE && error_code(error) == ERROR_INVALID)
         code = EXIT_WRONG_CALL;
-    if (code == EXIT_WRONG_CALL)
-        fprintf(stderr, "See \"%s --help\".\n", path->str);
+    bool wrong_call = code == EXIT_WRONG_CALL;
+    output_error(wrong_call ? error_code_name(ERROR_INVALID) : client_error_name(error),
+                 error->message);
+    if (wrong_call)
+        output_hint("See \"%s --help\".", path->str);
     return code;
 }

@@ -124,6 +124,12 @@ const char *options_split_pair(const char *flag, const char *pair, char **key, G
         error_set(error, ERROR_INVALID, "%s: got \"%s\", expected KEY=VALUE", flag, pair);
         return NULL;
     }
+    /* "version!=1" would otherwise mean the key "version!", which no instance has. */
+    if (strchr("!<>~ ", equals[-1]) || equals[1] == '=') {
+        error_set(error, ERROR_INVALID,
+                  "%s: got \"%s\", expected KEY=VALUE; there is no other comparison", flag, pair);
+        return NULL;
+    }
     *key = g_strndup(pair, (size_t)(equals - pair));
     return equals + 1;
 }

@@ -31,7 +31,7 @@ struct Table {
     GArray *cells; /* Cell */
 };
 
-static bool progress_shown;
+static bool progress_shown, reports_in_json;
 
 static bool is_terminal(FILE *stream)
 {
@@ -69,18 +69,23 @@ void output_newline(void)
     putchar('\n');
 }
 
-void output_json(const cJSON *json)
+static void print_json(FILE *stream, const cJSON *json)
 {
     /* JSON escapes the ASCII control characters, but terminals also obey U+0080 to U+009F. */
     g_autofree char *text = json ? json_print(json) : g_strdup("null");
     for (const char *at = text; *at; at = g_utf8_next_char(at)) {
         gunichar character = g_utf8_get_char(at);
         if (g_unichar_iscntrl(character))
-            printf("\\u%04x", character);
+            fprintf(stream, "\\u%04x", character);
         else
-            fwrite(at, 1, (size_t)(g_utf8_next_char(at) - at), stdout);
+            fwrite(at, 1, (size_t)(g_utf8_next_char(at) - at), stream);
     }
-    output_newline();
+    fputc('\n', stream);
+}
+
+void output_json(const cJSON *json)
+{
+    print_json(stdout, json);
 }
 
 bool output_flush(void)
@@ -92,36 +97,65 @@ bool output_flush(void)
     return !failure;
 }
 
-static void report(Tone tone, const char *text)
+void output_report_in_json(bool json)
+{
+    reports_in_json = json;
+}
+
+static void report_json(const char *level, const char *code, const char *text)
+{
+    g_autoptr(cJSON) json = cJSON_CreateObject();
+    json_add_string(json, "level", level);
+    if (code)
+        json_add_string(json, "code", code);
+    json_add_string(json, "detail", text);
+    print_json(stderr, json);
+}
+
+/* Further lines of an error are indented, so that they cannot pass for messages. */
+static void report_text(Tone tone, const char *text)
+{
+    g_auto(GStrv) lines = g_strsplit(text, "\n", 0);
+    paint(stderr, tone, "zkside:");
+    for (char **line = lines; *line; line++) {
+        g_autofree char *printable = text_printable(*line);
+        fprintf(stderr, "%s%s\n", line == lines ? " " : "  ", printable);
+    }
+}
+
+/* Only an error has a `code`. */
+static void report(Tone tone, const char *level, const char *code, const char *text)
 {
     output_flush();
     output_progress_end();
-    paint(stderr, tone, "zkside:");
-    fprintf(stderr, " %s\n", text);
+    if (reports_in_json)
+        report_json(level, code, text);
+    else
+        report_text(tone, text);
 }
 
 void output_note(const char *format, ...)
 {
     FORMAT_PRINTABLE(text);
-    report(TONE_FAINT, text);
+    report(TONE_FAINT, "note", NULL, text);
 }
 
 void output_warning(const char *format, ...)
 {
     FORMAT_PRINTABLE(text);
-    report(TONE_WARNING, text);
+    report(TONE_WARNING, "warning", NULL, text);
 }
 
-void output_error(const GError *error)
+void output_error(const char *code, const char *message)
 {
-    g_auto(GStrv) lines = g_strsplit(error->message, "\n", 0);
-    for (char **line = lines; *line; line++) {
-        g_autofree char *text = text_printable(*line);
-        if (line == lines)
-            report(TONE_BAD, text);
-        else
-            fprintf(stderr, "  %s\n", text);
-    }
+    report(TONE_BAD, "error", code, message);
+}
+
+void output_hint(const char *format, ...)
+{
+    FORMAT_PRINTABLE(text);
+    if (!reports_in_json)
+        fprintf(stderr, "%s\n", text);
 }
 
 void output_staleness(int64_t stale)
@@ -135,7 +169,7 @@ void output_staleness(int64_t stale)
 void output_progress(const char *format, ...)
 {
     /* From the background it would overwrite the shell's prompt. */
-    if (!is_terminal(stderr) || tcgetpgrp(STDERR_FILENO) != getpgrp())
+    if (reports_in_json || !is_terminal(stderr) || tcgetpgrp(STDERR_FILENO) != getpgrp())
         return;
     FORMAT_PRINTABLE(text);
     output_flush();

@@ -22,11 +22,14 @@ void output_json(const cJSON *json);
 /* False, with errno, once standard output has failed: a command that never ends should then. */
 bool output_flush(void);
 
-/* On standard error, after "zkside: ". */
+/* Reports go to standard error, after "zkside: ", or once this is set as a line of JSON each. */
+void output_report_in_json(bool json);
 void output_note(const char *format, ...) G_GNUC_PRINTF(1, 2);
 void output_warning(const char *format, ...) G_GNUC_PRINTF(1, 2);
-/* The message's further lines are indented, so that they cannot pass for messages. */
-void output_error(const GError *error);
+/* `code` is the error's stable name. The message may have several lines. */
+void output_error(const char *code, const char *message);
+/* A line for people, which JSON leaves out. */
+void output_hint(const char *format, ...) G_GNUC_PRINTF(1, 2);
 /* Warns if an answer's `stale` is not -1. */
 void output_staleness(int64_t stale);
 

@@ -5,6 +5,7 @@
 #include <zkside/base/loop.h>
 #include <zkside/base/transfer.h>
 
+#include "api/cli/output.h"
 #include "event_reader.h"
 
 #include <string.h>
@@ -13,6 +14,7 @@ struct Client {
     Places *places;
     const char *place;  /* where an agent has answered, or NULL */
     const char *denied; /* a socket that this user may not use, or NULL */
+    char *warning;      /* the agent's latest, or NULL */
 };
 
 struct Exchange {
@@ -40,6 +42,13 @@ GQuark client_error_domain(void)
     return g_quark_from_static_string("zkside-client-error");
 }
 
+const char *client_error_name(const GError *error)
+{
+    if (error->domain != CLIENT_ERROR)
+        return error_code_name(error_code(error));
+    return error->code == CLIENT_UNREACHABLE ? "agent_unreachable" : "agent_lost";
+}
+
 bool client_error_is_outage(const GError *error)
 {
     return error->domain == CLIENT_ERROR || error_code(error) == ERROR_UNAVAILABLE;
@@ -55,6 +64,7 @@ Client *client_new(Places *places)
 void client_free(Client *client)
 {
     places_free(client->places);
+    g_free(client->warning);
     g_free(client);
 }
 
@@ -244,6 +254,16 @@ static void explain_problem(const Exchange *exchange, const cJSON *problem, GErr
         error_set(error, code, "%s", detail);
 }
 
+/* A lease's renewals would repeat a warning every few seconds. */
+static void show_warning(Client *client, const char *warning)
+{
+    if (!warning || g_strcmp0(warning, client->warning) == 0)
+        return;
+    g_free(client->warning);
+    client->warning = g_strdup(warning);
+    output_warning("%s", warning);
+}
+
 static Answer *exchange_finish(Exchange *exchange, GError **error)
 {
     long status = exchange_number(exchange, CURLINFO_RESPONSE_CODE);
@@ -254,6 +274,7 @@ static Answer *exchange_finish(Exchange *exchange, GError **error)
         return NULL;
     }
 
+    show_warning(exchange->client, transfer_header(exchange->easy, "Zkside-Warning"));
     g_autoptr(Answer) answer = g_new0(Answer, 1);
     answer->status = (unsigned)status;
     answer->body = g_string_new_len(exchange->received->str, (gssize)exchange->received->len);

@@ -54,6 +54,8 @@ typedef enum {
     CLIENT_LOST,        /* the connection broke or stayed silent; the call may have been applied */
 } ClientError;
 
+/* The stable name of an error of any domain. */
+const char *client_error_name(const GError *error);
 /* Whether the agent, or its ZooKeeper, is away: the same call may succeed later. */
 bool client_error_is_outage(const GError *error);
 

@@ -15,7 +15,7 @@ static struct {
 
 static char **select_keys(const Invocation *invocation, unsigned more, GError **error)
 {
-    return local_select(invocation->client, invocation->arguments[0],
+    return local_select(invocation->client, invocation->arguments,
                         SELECT_OFFER_ALL | (flags.all ? SELECT_ALL : 0) | more, error);
 }
 
@@ -116,14 +116,14 @@ static const Option all_options[] = {
 
 const Command drain_command = {
     .name = "drain",
-    .arguments = "[KEY-OR-NAME]",
+    .arguments = "[KEY-OR-NAME...]",
     .summary = "Withdraw a service, and wait until no caller uses it",
     .description = "It removes the node, waits for ZooKeeper to confirm that, then holds while "
                    "callers' cached lists run out. Once it exits 0 the program can be stopped. The "
                    "drain lasts through reloads and restarts, until \"zkside undrain\".",
     .examples = "zkside drain orders && systemctl restart orders && zkside undrain orders\n"
                 "zkside drain --all --reason \"kernel update\"",
-    .max_arguments = 1,
+    .max_arguments = ANY_NUMBER,
     .json = true,
     .shared_options = all_options,
     .options =
@@ -180,13 +180,13 @@ static int run_undrain(const Invocation *invocation, GError **error)
 
 const Command undrain_command = {
     .name = "undrain",
-    .arguments = "[KEY-OR-NAME]",
+    .arguments = "[KEY-OR-NAME...]",
     .summary = "End a drain, and wait until the service is back",
     .description = "It exits 0 once the node is back after a fresh pass of its checks. Otherwise "
                    "it says why not and exits 1; the drain is lifted all the same.",
     .examples = "zkside undrain orders\n"
                 "zkside undrain --all --timeout 5m",
-    .max_arguments = 1,
+    .max_arguments = ANY_NUMBER,
     .json = true,
     .shared_options = all_options,
     .options =
@@ -217,14 +217,14 @@ static int run_wait(const Invocation *invocation, GError **error)
 
 const Command wait_command = {
     .name = "wait",
-    .arguments = "[KEY-OR-NAME]",
+    .arguments = "[KEY-OR-NAME...]",
     .summary = "Wait until a service of this host is registered",
     .description = "It exits 0 once the node is there and each check has passed since the wait "
                    "began, else says why not and exits 1. A name stands for all its instances on "
                    "this host. The service, and the agent, may start after the wait has.",
     .examples = "systemctl start orders && zkside wait orders\n"
                 "zkside wait --all --timeout 5m",
-    .max_arguments = 1,
+    .max_arguments = ANY_NUMBER,
     .json = true,
     .options =
         (const Option[]){

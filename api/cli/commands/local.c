@@ -68,12 +68,9 @@ static void refuse_unknown(Client *client, const char *word, unsigned flags, GEr
               *suggestion ? suggestion : " \"zkside status\" lists them.");
 }
 
-char **local_select(Client *client, const char *word, unsigned flags, GError **error)
+/* A NULL `word` stands for every service. */
+static char **keys_of_word(Client *client, const char *word, unsigned flags, GError **error)
 {
-    if (!word && !(flags & SELECT_ALL)) {
-        error_set(error, ERROR_INVALID, "expected a service's key or name, or --all");
-        return NULL;
-    }
     g_autoptr(Answer) answer = list_candidates(client, word, flags, error);
     if (!answer)
         return NULL;
@@ -83,6 +80,26 @@ char **local_select(Client *client, const char *word, unsigned flags, GError **e
         return NULL;
     }
     return check_unambiguous(keys, word, flags, error) ? g_steal_pointer(&keys) : NULL;
+}
+
+char **local_select(Client *client, char *const *words, unsigned flags, GError **error)
+{
+    if (!*words && flags & SELECT_ALL)
+        return keys_of_word(client, NULL, flags, error);
+    if (!*words) {
+        error_set(error, ERROR_INVALID, "expected a service's key or name, or --all");
+        return NULL;
+    }
+    g_autoptr(GPtrArray) all = g_ptr_array_new_null_terminated(1, g_free, true);
+    for (; *words; words++) {
+        g_auto(GStrv) keys = keys_of_word(client, *words, flags, error);
+        if (!keys)
+            return NULL;
+        for (char **key = keys; *key; key++)
+            if (!g_ptr_array_find_with_equal_func(all, *key, g_str_equal, NULL))
+                g_ptr_array_add(all, g_strdup(*key));
+    }
+    return (char **)g_ptr_array_free(g_steal_pointer(&all), false);
 }
 
 GString *local_target(const char *key, const char *suffix)

@@ -10,9 +10,9 @@ typedef enum {
     SELECT_OFFER_ALL = 4,     /* the command has --all to suggest */
 } SelectFlags;
 
-/* The keys that `word`, a key or a name, stands for. No match is ERROR_UNKNOWN_SERVICE, with a
- * suggestion. The caller frees the list. */
-char **local_select(Client *client, const char *word, unsigned flags, GError **error);
+/* The keys that `words`, each a key or a name, stand for. A word with no match is
+ * ERROR_UNKNOWN_SERVICE, with a suggestion. The caller frees the list. */
+char **local_select(Client *client, char *const *words, unsigned flags, GError **error);
 
 /* "/v1/local/KEY", then `suffix`. */
 GString *local_target(const char *key, const char *suffix);

@@ -71,35 +71,43 @@ const Command register_command = {
 
 static int run_deregister(const Invocation *invocation, GError **error)
 {
-    g_auto(GStrv) keys = local_select(invocation->client, invocation->arguments[0], 0, error);
+    g_auto(GStrv) keys = local_select(invocation->client, invocation->arguments, 0, error);
     if (!keys)
         return EXIT_FAILURE;
-    g_autoptr(GString) target = local_target(keys[0], "");
-    g_autoptr(Answer) answer =
-        local_call(invocation->client, "DELETE", target, flags.timeout, error);
-    if (!answer)
-        return EXIT_FAILURE;
 
-    g_autoptr(LocalReport) report = local_report_new(invocation->json);
-    local_report_add(report, answer->json);
-    if (flags.timeout == 0 || json_get_bool(answer->json, "withdrawn"))
+    g_autoptr(LocalReport) report = NULL;
+    const char *unconfirmed = NULL;
+    int64_t deadline = loop_now() + flags.timeout;
+    for (char **key = keys; *key; key++) {
+        g_autoptr(GString) target = local_target(*key, "");
+        g_autoptr(Answer) answer =
+            local_call(invocation->client, "DELETE", target, deadline - loop_now(), error);
+        if (!answer)
+            return EXIT_FAILURE;
+        if (!report)
+            report = local_report_new(invocation->json);
+        local_report_add(report, answer->json);
+        if (!unconfirmed && !json_get_bool(answer->json, "withdrawn"))
+            unconfirmed = *key;
+    }
+    if (flags.timeout == 0 || !unconfirmed)
         return EXIT_SUCCESS;
     error_set(error, ERROR_UNAVAILABLE,
               "ZooKeeper has not confirmed that the node of %s is gone. The agent removes it when "
               "ZooKeeper answers; see \"zkside status\".",
-              keys[0]);
+              unconfirmed);
     return EXIT_FAILURE;
 }
 
 const Command deregister_command = {
     .name = "deregister",
-    .arguments = "KEY-OR-NAME",
+    .arguments = "KEY-OR-NAME...",
     .summary = "Remove a service from this host",
     .description = "Callers with a cached list may go on calling for a while; \"zkside drain\" "
                    "waits for that. A service that comes from a file is removed there.",
     .examples = "zkside deregister orders-8080",
     .min_arguments = 1,
-    .max_arguments = 1,
+    .max_arguments = ANY_NUMBER,
     .json = true,
     .options =
         (const Option[]){
@@ -113,30 +121,35 @@ const Command deregister_command = {
 
 static int run_heartbeat(const Invocation *invocation, GError **error)
 {
-    const char *word = invocation->arguments[0] ? invocation->arguments[0] : g_getenv("ZKSIDE_KEY");
-    if (!word)
+    char *own_key[] = { getenv("ZKSIDE_KEY"), NULL };
+    char **words = invocation->arguments[0] ? invocation->arguments : own_key;
+    if (!*words)
         return cli_wrong_call(error, "expected a service's key or name");
-    g_auto(GStrv) keys = local_select(invocation->client, word, 0, error);
+    g_auto(GStrv) keys = local_select(invocation->client, words, 0, error);
     if (!keys)
         return EXIT_FAILURE;
 
-    g_autoptr(GString) target = local_target(keys[0], "/heartbeat");
-    target_add(target, "status", flags.fail ? "fail" : NULL);
-    target_add(target, "note", flags.note);
-    g_autoptr(Answer) answer = local_call(invocation->client, "PUT", target, 0, error);
-    return answer ? EXIT_SUCCESS : EXIT_FAILURE;
+    for (char **key = keys; *key; key++) {
+        g_autoptr(GString) target = local_target(*key, "/heartbeat");
+        target_add(target, "status", flags.fail ? "fail" : NULL);
+        target_add(target, "note", flags.note);
+        g_autoptr(Answer) answer = local_call(invocation->client, "PUT", target, 0, error);
+        if (!answer)
+            return EXIT_FAILURE;
+    }
+    return EXIT_SUCCESS;
 }
 
 const Command heartbeat_command = {
     .name = "heartbeat",
-    .arguments = "[KEY-OR-NAME]",
+    .arguments = "[KEY-OR-NAME...]",
     .summary = "Feed a service's ttl check",
     .description =
         "It prints nothing unless it fails. A program under \"zkside run\" need not name "
         "the service, since ZKSIDE_KEY does.",
     .examples = "while ./one-round-of-work; do zkside heartbeat reports; done\n"
                 "zkside heartbeat reports --fail --note \"disk is full\"",
-    .max_arguments = 1,
+    .max_arguments = ANY_NUMBER,
     .options =
         (const Option[]){
             { "fail", NULL, "Withdraw it now, until the next passing heartbeat",

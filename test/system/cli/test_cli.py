@@ -48,6 +48,8 @@ def test_every_help_is_regular_and_its_examples_use_real_options(zkside):
 
 def test_help_and_version_answer_to_their_usual_spellings(zkside):
     assert re.fullmatch(r"zkside \d+\.\d+\.\d+\n", zkside.run("--version").stdout)
+    assert zkside.run("version").stdout == zkside.run("--version").stdout
+    assert json.loads(zkside.run("version", "--json").stdout)["version"]
     expected = zkside.run("pick", "--help").stdout
     assert zkside.run("help", "pick").stdout == zkside.run("pick", "-h").stdout == expected
 
@@ -67,6 +69,11 @@ def test_help_and_version_answer_to_their_usual_spellings(zkside):
         ("pick a --zone", "--zone"),
         ("pick a --key 1 --key 2", "--key may be given only once"),
         ("pick a --meta version", "expected KEY=VALUE"),
+        ("pick a --meta version!=1", "no other comparison"),
+        ("services a --meta version>=1", "no other comparison"),
+        ("watch a --meta version==1", "no other comparison"),
+        ("watch a --meta 'version = 1'", "no other comparison"),
+        ("drain a ''", "got an empty argument"),
         ("pick a --token secret", "no option --token"),
         ("wait a --timeout 5", 'got "5", expected a duration'),
         ("drain", "--all"),
@@ -80,8 +87,6 @@ def test_help_and_version_answer_to_their_usual_spellings(zkside):
         ("register --name a --port 1 --check none --check tcp", "none"),
         ("register --name a --file a.yaml", "drop the other flags"),
         ("watch a --meta version", "expected KEY=VALUE"),
-        ("config list a --format env --json", "either --format or --json"),
-        ("elect /a --json -- true", "--json is for showing"),
         ("agent --dev --zookeeper 127.0.0.1:1", "private ZooKeeper"),
     ],
 )
@@ -90,6 +95,32 @@ def test_a_wrong_call_exits_2_and_says_what_is_wrong(zkside, call, message):
     assert (result.returncode, result.stdout) == (2, "")
     assert message in result.stderr
     assert result.stderr.endswith(' --help".\n')
+
+
+@pytest.mark.parametrize(
+    "call, exit_code, code, detail",
+    [
+        ("servcies", 2, "invalid_request", "Did you mean"),
+        ("pick a --zoen=b", 2, "invalid_request", "no option --zoen"),
+        ("config list a --format env", 2, "invalid_request", "either --format or --json"),
+        ("elect /a --ttl 1s", 2, "invalid_request", "name the program"),
+        ("pick absent", 1, "unknown_service", "absent"),
+        ("drain absent", 1, "unknown_service", "absent"),
+        ("config get a/b", 1, "not_found", ""),
+        ("validate absent.yaml", 1, "invalid_config", "absent.yaml"),
+        ("status --agent absent.sock", 1, "agent_unreachable", "no agent is running"),
+    ],
+)
+def test_with_json_an_error_is_json(agent, call, exit_code, code, detail):
+    result = agent.cli(*call.split(), "--json")
+    error = json.loads(result.stderr)
+    assert (result.returncode, error["level"], error["code"]) == (exit_code, "error", code)
+    assert detail in error["detail"]
+
+
+def test_json_does_not_go_with_a_program_to_elect(zkside):
+    result = zkside.run("elect", "/a", "--json", "--", "true", env={"ZKSIDE_AGENT": "absent.sock"})
+    assert result.returncode == 2 and "--json is for showing" in json.loads(result.stderr)["detail"]
 
 
 @pytest.mark.parametrize("call, message", [("id /", "path"), ("lock /a --ttl 0 -- true", "ttl")])

@@ -179,3 +179,23 @@ def test_wait_may_begin_before_the_agent_and_the_service(zk, make_agent):
 
     result = agent.cli("wait", "order", "--timeout", "100ms")
     assert result.returncode == 1 and 'Did you mean "orders"?' in result.stderr
+
+
+def test_a_command_takes_several_services_and_changes_none_if_one_is_unknown(zk, agent):
+    for port, name in enumerate("abc", 1):
+        agent.cli("register", "--name", name, "--port", port, "--check", "ttl=1m")
+
+    def listed_after(*call):
+        result = agent.cli(*call)
+        assert result.returncode == 0, result
+        return [name for name in "abc" if zk.ids(name)]
+
+    listed_after("heartbeat", "a", "b", "c")
+    wait_until(lambda: agent.cli("wait", "a", "b", "c", "--timeout", "0").returncode == 0)
+    for command in ["drain", "deregister"]:
+        assert agent.cli(command, "a", "absent").returncode == 1 and zk.ids("a")
+    assert listed_after("drain", "a", "b", "a-1", "--hold", "0") == ["c"]
+    listed_after("undrain", "a", "b", "--timeout", "0")
+    listed_after("heartbeat", "a", "b")
+    wait_until(lambda: zk.ids("a") and zk.ids("b"))
+    assert listed_after("deregister", "a", "c", "c-3") == ["b"]
