@@ -122,7 +122,7 @@ def test_a_probe_that_lacks_a_descriptor_avoids_nobody(zk, agent, backend):
         resource.prlimit(agent.process.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
         try:
             listed("&failed=a")
-            assert_stays(lambda: listed() == ["a", "b"])
+            assert_stays(lambda: listed() == ["a", "b"], 0.6)
             listed("&failed=b")
         finally:
             resource.prlimit(agent.process.pid, resource.RLIMIT_NOFILE, limits)
