@@ -15,7 +15,7 @@ include(cmake/modules.cmake)
 
 # Calls go one way: a module may use only those listed after USES.
 zkside_module(agent/base USES PkgConfig::glib PkgConfig::cjson PkgConfig::uv PkgConfig::curl
-                              PkgConfig::systemd PkgConfig::xxhash m)
+                              PkgConfig::openssl PkgConfig::systemd PkgConfig::xxhash m)
 zkside_module(agent/instance USES base PkgConfig::uuid)
 zkside_module(agent/config USES instance PkgConfig::yaml)
 zkside_module(agent/zk USES config zookeeper)

@@ -1,7 +1,10 @@
 #include <zkside/base/net.h>
 
 #include <arpa/inet.h>
+#include <netinet/tcp.h>
 #include <string.h>
+
+#define KEEPALIVE_SECONDS 30
 
 static char *without_brackets(const char *host, size_t length)
 {
@@ -113,4 +116,46 @@ bool net_is_loopback_host(const char *host)
     if (g_str_has_suffix(name, "."))
         name[strlen(name) - 1] = '\0';
     return strcmp(name, "localhost") == 0 || g_str_has_suffix(name, ".localhost");
+}
+
+bool net_is_loopback_origin(const char *origin)
+{
+    g_autofree char *host = NULL;
+    return g_uri_split_network(origin, G_URI_FLAGS_NONE, NULL, &host, NULL, NULL) &&
+           net_is_loopback_host(host);
+}
+
+bool subnet_parse(const char *text, Subnet *subnet)
+{
+    const char *slash = strchrnul(text, '/');
+    g_autofree char *host = g_strndup(text, (size_t)(slash - text));
+    if (!address_parse(host, 0, &subnet->address))
+        return false;
+    guint64 bits = is_v4(&subnet->address) ? 32 : 128;
+    if (*slash && !g_ascii_string_to_unsigned(slash + 1, 10, 0, bits, &bits, NULL))
+        return false;
+    subnet->bits = (unsigned)bits;
+    return true;
+}
+
+static const uint8_t *address_bytes(const Address *address)
+{
+    return is_v4(address) ? (const uint8_t *)&address->v4.sin_addr : address->v6.sin6_addr.s6_addr;
+}
+
+bool subnet_contains(const Subnet *subnet, const Address *address)
+{
+    const uint8_t *ours = address_bytes(&subnet->address), *theirs = address_bytes(address);
+    unsigned whole = subnet->bits / 8, rest = subnet->bits % 8;
+    return subnet->address.any.sa_family == address->any.sa_family &&
+           memcmp(ours, theirs, whole) == 0 &&
+           (rest == 0 || (ours[whole] ^ theirs[whole]) >> (8 - rest) == 0);
+}
+
+void net_tune_connection(int fd)
+{
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
+    setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){ 1 }, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &(int){ KEEPALIVE_SECONDS }, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &(int){ KEEPALIVE_SECONDS }, sizeof(int));
 }

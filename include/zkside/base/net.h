@@ -32,6 +32,22 @@ bool net_split(const char *text, uint16_t default_port, char **host, uint16_t *p
 char *net_join(const char *host, uint16_t port);
 /* "localhost", a name under it, or a loopback address. */
 bool net_is_loopback_host(const char *host);
+/* Whether a browser's Origin header names such a host. */
+bool net_is_loopback_origin(const char *origin);
+
+/* A range of addresses, such as 10.0.0.0/8. */
+typedef struct {
+    Address address;
+    unsigned bits;
+} Subnet;
+
+/* An address with no prefix length is a subnet of one. */
+bool subnet_parse(const char *text, Subnet *subnet);
+bool subnet_contains(const Subnet *subnet, const Address *address);
+
+/* Sends small writes at once, and has the kernel notice a peer that has vanished. The connections
+ * of a listening socket inherit both. */
+void net_tune_connection(int fd);
 
 /* A non-blocking listening socket (SOCK_STREAM or SOCK_DGRAM) on a numeric "host:port" or
  * "localhost:port", or -1. A socket that systemd passed for that address is used in place of a

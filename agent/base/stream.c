@@ -1,0 +1,548 @@
+/* All streams share one edge-triggered epoll set, which the loop watches as a single descriptor.
+ * That costs one epoll_ctl() in a connection's life, and lets the streams as a whole yield to
+ * checks and leases however busy they are.
+ *
+ * A stream with anything to do is in the queue `runnable`. Running it reads at most once and then
+ * sends what has gathered. A write puts its stream at the end of the queue, so everything that one
+ * round of reads produces for a socket leaves in one system call. */
+#include <zkside/base/stream.h>
+
+#include <errno.h>
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#define READ_BYTES (128 * 1024)
+#define FULL_BYTES (64 * 1024)
+/* A write of this size goes straight to the kernel, which saves copying it. */
+#define DIRECT_BYTES (16 * 1024)
+/* Each stalled peer strands up to one read. Once they hold this much in all, reads become small. */
+#define CROWDED_BYTES ((size_t)16 * 1024 * 1024)
+#define CROWDED_READ_BYTES 4096
+#define EVENTS_PER_POLL 128
+#define RUNS_PER_CLOCK_READING 16
+#define TURN_US 500
+#define MAX_SPARE_BUFFERS 128
+#define SPARE_BUFFER_BYTES 2048
+
+struct Stream {
+    const StreamHandlers *handlers;
+    void *data;
+    GList link; /* in `runnable` while `link.data` is set */
+    SSL *tls;
+    GString *input;  /* offered and not taken; or NULL */
+    GString *output; /* or NULL */
+    size_t sent;     /* of `output` */
+    size_t stranded; /* what it adds to `stranded_total` */
+    int fd;
+    uint32_t serial;
+    int error;
+    bool accepted : 1, connecting : 1, paused : 1, freed : 1;
+    /* What epoll has said, and no system call has yet taken back. */
+    bool readable : 1, blocked : 1, hung_up : 1, broken : 1;
+    /* What is left to do. */
+    bool must_offer : 1, must_flush : 1, must_shut_down : 1, woken : 1;
+    /* What the handlers have been told. */
+    bool ended : 1, failed : 1;
+};
+
+static int epoll_fd = -1;
+static Poller *poller;
+static Timer *runner;
+static GPtrArray *by_fd;
+static size_t stream_count;
+static GQueue runnable;
+static Stream *running;
+static bool in_turn;
+static size_t stranded_total;
+static GString *spare_buffers[MAX_SPARE_BUFFERS];
+static size_t spare_count;
+
+static void schedule(Stream *stream)
+{
+    if (stream->link.data || stream->freed)
+        return;
+    stream->link.data = stream;
+    g_queue_push_tail_link(&runnable, &stream->link);
+    if (!in_turn)
+        timer_ensure(runner, 0);
+}
+
+static void drop_output(Stream *stream)
+{
+    GString *output = g_steal_pointer(&stream->output);
+    stream->sent = 0;
+    stranded_total -= stream->stranded;
+    stream->stranded = 0;
+    if (output && output->allocated_len <= SPARE_BUFFER_BYTES && spare_count < MAX_SPARE_BUFFERS)
+        spare_buffers[spare_count++] = g_string_truncate(output, 0);
+    else if (output)
+        g_string_free(output, true);
+}
+
+static void drop_input(Stream *stream)
+{
+    if (stream->input)
+        g_string_free(g_steal_pointer(&stream->input), true);
+}
+
+static void fail(Stream *stream, int error, const char *reason)
+{
+    stream->error = error;
+    stream->failed = stream->broken = true;
+    drop_output(stream);
+    stream->handlers->failed(reason, stream->data);
+}
+
+static void fail_with_tls_error(Stream *stream)
+{
+    long verdict = SSL_get_verify_result(stream->tls);
+    const char *cause = verdict != X509_V_OK ? X509_verify_cert_error_string(verdict)
+                                             : ERR_reason_error_string(ERR_peek_error());
+    int error = errno;
+    ERR_clear_error();
+    if (!cause) {
+        fail(stream, error ?: ECONNRESET, g_strerror(error ?: ECONNRESET));
+        return;
+    }
+    g_autofree char *reason = g_strconcat("TLS: ", cause, NULL);
+    fail(stream, 0, reason);
+}
+
+/* Whether a TLS call that returned `result` only has to wait for the socket. */
+static bool tls_must_wait(const Stream *stream, int result)
+{
+    int error = SSL_get_error(stream->tls, result);
+    return error == SSL_ERROR_WANT_READ || error == SSL_ERROR_WANT_WRITE;
+}
+
+static void fail_with_socket_error(Stream *stream)
+{
+    int error = stream->error;
+    if (!error)
+        getsockopt(stream->fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){ sizeof error });
+    fail(stream, error ?: ECONNRESET, g_strerror(error ?: ECONNRESET));
+}
+
+static void continue_connecting(Stream *stream)
+{
+    if (stream->broken && (!stream->tls || SSL_in_before(stream->tls))) {
+        fail_with_socket_error(stream);
+        return;
+    }
+    if (stream->blocked)
+        return;
+    if (stream->tls) {
+        errno = 0;
+        ERR_clear_error();
+        int result = SSL_connect(stream->tls);
+        if (result != 1) {
+            if (!tls_must_wait(stream, result))
+                fail_with_tls_error(stream);
+            return;
+        }
+    }
+    stream->connecting = false;
+    schedule(stream);
+    stream->handlers->writable(stream->data);
+}
+
+/* Returns how many bytes the handlers have taken. */
+static size_t offer(Stream *stream, const char *bytes, size_t length)
+{
+    size_t done = 0, taken = 1;
+    while (done < length && taken > 0 && !stream->paused && !stream->freed) {
+        taken = stream->handlers->received(bytes + done, length - done, stream->data);
+        done += taken;
+    }
+    return done;
+}
+
+static void offer_input(Stream *stream)
+{
+    stream->must_offer = false;
+    size_t taken = offer(stream, stream->input->str, stream->input->len);
+    if (taken == stream->input->len)
+        drop_input(stream);
+    else
+        g_string_erase(stream->input, 0, (gssize)taken);
+}
+
+/* As recv(), but a failure has been reported when it returns -1. */
+static ssize_t receive(Stream *stream, char *buffer, size_t size)
+{
+    if (stream->tls) {
+        errno = 0;
+        ERR_clear_error();
+        int result = SSL_read(stream->tls, buffer, (int)size);
+        if (result > 0 || SSL_get_error(stream->tls, result) == SSL_ERROR_ZERO_RETURN)
+            return MAX(result, 0);
+        stream->readable = false;
+        if (!tls_must_wait(stream, result))
+            fail_with_tls_error(stream);
+        return -1;
+    }
+    ssize_t length = recv(stream->fd, buffer, size, 0);
+    /* A short read has emptied the socket, but an end that came with it brings no new event. */
+    stream->readable = length == (ssize_t)size || (length > 0 && stream->hung_up);
+    if (length < 0 && errno != EAGAIN)
+        fail(stream, errno, g_strerror(errno));
+    return length;
+}
+
+static void read_once(Stream *stream)
+{
+    static char buffer[READ_BYTES];
+    ssize_t length = receive(stream, buffer,
+                             stranded_total < CROWDED_BYTES ? sizeof buffer : CROWDED_READ_BYTES);
+    if (length == 0 && stream->error && stream->error != EPIPE) {
+        /* A write has used the error up, so a reset reads like an orderly end. */
+        fail_with_socket_error(stream);
+    } else if (length == 0) {
+        stream->ended = true;
+        stream->handlers->ended(stream->data);
+    } else if (length > 0 && stream->input) {
+        g_string_append_len(stream->input, buffer, length);
+        offer_input(stream);
+    } else if (length > 0) {
+        size_t taken = offer(stream, buffer, (size_t)length);
+        if (taken < (size_t)length && !stream->freed)
+            stream->input = g_string_new_len(buffer + taken, length - (gssize)taken);
+    }
+}
+
+static void break_on_write(Stream *stream, int error)
+{
+    stream->error = error;
+    stream->broken = stream->readable = stream->hung_up = true;
+    drop_output(stream);
+    schedule(stream);
+}
+
+/* Sends the output and then `more`, as far as the kernel takes them. Returns how much of `more`. */
+static size_t send_plain(Stream *stream, const void *more, size_t length)
+{
+    size_t gathered = stream->output ? stream->output->len - stream->sent : 0;
+    struct iovec parts[] = { { gathered ? stream->output->str + stream->sent : NULL, gathered },
+                             { (void *)more, length } };
+    ssize_t result =
+        length ? sendmsg(stream->fd, &(struct msghdr){ .msg_iov = parts, .msg_iovlen = 2 },
+                         MSG_NOSIGNAL)
+               : send(stream->fd, parts[0].iov_base, gathered, MSG_NOSIGNAL);
+    if (result < 0 && errno != EAGAIN) {
+        break_on_write(stream, errno);
+        return length;
+    }
+    size_t sent = (size_t)MAX(result, 0);
+    stream->blocked = sent < gathered + length;
+    stream->sent += MIN(sent, gathered);
+    if (sent < gathered)
+        return 0;
+    drop_output(stream);
+    return sent - gathered;
+}
+
+static void send_tls(Stream *stream)
+{
+    while (stream->sent < stream->output->len) {
+        size_t sent = 0;
+        ERR_clear_error();
+        int result = SSL_write_ex(stream->tls, stream->output->str + stream->sent,
+                                  stream->output->len - stream->sent, &sent);
+        if (result != 1) {
+            if (tls_must_wait(stream, result))
+                stream->blocked = true;
+            else
+                break_on_write(stream, errno ?: EPIPE);
+            return;
+        }
+        stream->sent += sent;
+    }
+    drop_output(stream);
+}
+
+static void flush(Stream *stream)
+{
+    if (stream->broken)
+        drop_output(stream);
+    else if (!stream->blocked && stream->output && stream->tls)
+        send_tls(stream);
+    else if (!stream->blocked && stream->output)
+        send_plain(stream, NULL, 0);
+    if (stream->output) {
+        g_string_erase(stream->output, 0, (gssize)stream->sent);
+        stream->sent = 0;
+        stranded_total += stream->output->len - stream->stranded;
+        stream->stranded = stream->output->len;
+        return;
+    }
+    stream->must_flush = false;
+    if (stream->must_shut_down && !stream->broken) {
+        stream->must_shut_down = false;
+        if (stream->tls)
+            SSL_shutdown(stream->tls);
+        shutdown(stream->fd, SHUT_WR);
+    }
+    stream->handlers->writable(stream->data);
+}
+
+static bool is_live(const Stream *stream)
+{
+    return !stream->freed && !stream->failed;
+}
+
+static bool can_read(const Stream *stream)
+{
+    return stream->readable && !stream->paused && !stream->ended && is_live(stream);
+}
+
+static void run(Stream *stream)
+{
+    if (stream->failed)
+        return;
+    if (stream->connecting) {
+        continue_connecting(stream);
+        return;
+    }
+    if (stream->broken && (stream->ended || (stream->accepted && stream->paused))) {
+        fail_with_socket_error(stream);
+        return;
+    }
+    if (stream->must_offer && stream->input && !stream->paused)
+        offer_input(stream);
+    else if (can_read(stream))
+        read_once(stream);
+    if (stream->woken && is_live(stream)) {
+        stream->woken = false;
+        stream->handlers->writable(stream->data);
+    }
+    if (stream->must_flush && is_live(stream))
+        flush(stream);
+    if (can_read(stream) || (stream->broken && stream->ended && is_live(stream)))
+        schedule(stream);
+}
+
+static void destroy(Stream *stream)
+{
+    drop_input(stream);
+    g_free(stream);
+    if (--stream_count > 0)
+        return;
+    while (spare_count > 0)
+        g_string_free(spare_buffers[--spare_count], true);
+}
+
+static void run_turn(G_GNUC_UNUSED void *data)
+{
+    in_turn = true;
+    int64_t end = g_get_monotonic_time() + TURN_US;
+    for (unsigned runs = 1; runnable.head; runs++) {
+        running = runnable.head->data;
+        g_queue_pop_head_link(&runnable)->data = NULL;
+        run(running);
+        if (running->freed)
+            destroy(running);
+        running = NULL;
+        if (runs % RUNS_PER_CLOCK_READING == 0 && g_get_monotonic_time() >= end)
+            break;
+    }
+    in_turn = false;
+    if (runnable.head)
+        timer_ensure(runner, 0);
+}
+
+static void on_events(G_GNUC_UNUSED unsigned ready, G_GNUC_UNUSED void *data)
+{
+    struct epoll_event events[EVENTS_PER_POLL];
+    int count = epoll_wait(epoll_fd, events, EVENTS_PER_POLL, 0);
+    in_turn = true;
+    for (int i = 0; i < count; i++) {
+        /* A child between fork and exec can keep a closed socket in the set, hence the serial. */
+        Stream *stream = by_fd->pdata[(uint32_t)events[i].data.u64];
+        if (!stream || stream->serial != events[i].data.u64 >> 32)
+            continue;
+        uint32_t what = events[i].events;
+        if (what & (EPOLLIN | EPOLLRDHUP | EPOLLHUP | EPOLLERR))
+            stream->readable = true;
+        if (what & (EPOLLRDHUP | EPOLLHUP | EPOLLERR))
+            stream->hung_up = true;
+        if (what & EPOLLOUT)
+            stream->blocked = false;
+        if (what & EPOLLERR)
+            stream->broken = true;
+        schedule(stream);
+    }
+    run_turn(NULL);
+}
+
+void streams_open(void)
+{
+    epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+    if (epoll_fd < 0)
+        g_error("cannot make an epoll set: %s", g_strerror(errno));
+    poller = poller_new(epoll_fd, POLLER_READ, on_events, NULL);
+    runner = timer_new(run_turn, NULL);
+    by_fd = g_ptr_array_new();
+}
+
+void streams_close(void)
+{
+    g_clear_pointer(&by_fd, g_ptr_array_unref);
+    g_clear_pointer(&runner, timer_free);
+    g_clear_pointer(&poller, poller_free);
+    close(epoll_fd);
+}
+
+static Stream *stream_new(int fd)
+{
+    static uint32_t serial;
+    Stream *stream = g_new(Stream, 1);
+    *stream = (Stream){ .fd = fd, .serial = ++serial };
+    stream_count++;
+    if ((unsigned)fd >= by_fd->len)
+        g_ptr_array_set_size(by_fd, fd + 1);
+    by_fd->pdata[fd] = stream;
+    struct epoll_event event = { .events = EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET,
+                                 .data.u64 = (uint64_t)serial << 32 | (uint32_t)fd };
+    if (epoll_ctl(epoll_fd, EPOLL_CTL_ADD, fd, &event) < 0)
+        break_on_write(stream, errno);
+    return stream;
+}
+
+Stream *stream_new_accepted(int fd)
+{
+    Stream *stream = stream_new(fd);
+    stream->accepted = true;
+    return stream;
+}
+
+Stream *stream_new_connecting(int fd)
+{
+    Stream *stream = stream_new(fd);
+    stream->connecting = stream->blocked = true;
+    return stream;
+}
+
+void stream_use_tls(Stream *stream, SSL *tls)
+{
+    stream->tls = tls;
+    SSL_set_fd(tls, stream->fd);
+    SSL_set_mode(tls, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER |
+                          SSL_MODE_RELEASE_BUFFERS);
+    /* Many servers close without a last alert, and the protocols on top frame their messages. */
+    SSL_set_options(tls, SSL_OP_IGNORE_UNEXPECTED_EOF | SSL_OP_NO_RENEGOTIATION);
+}
+
+void stream_set_handlers(Stream *stream, const StreamHandlers *handlers, void *data)
+{
+    stream->handlers = handlers;
+    stream->data = data;
+    /* The new owner has seen neither what is waiting nor the end. */
+    if (stream->ended)
+        stream->readable = true;
+    stream->ended = false;
+    stream->paused = true;
+    stream_pause(stream, false);
+}
+
+void stream_free(Stream *stream)
+{
+    if (!stream)
+        return;
+    if (stream->link.data)
+        g_queue_unlink(&runnable, &stream->link);
+    by_fd->pdata[stream->fd] = NULL;
+    SSL_free(stream->tls);
+    close(stream->fd);
+    drop_output(stream);
+    stream->freed = true;
+    if (stream != running)
+        destroy(stream);
+}
+
+void stream_reset(Stream *stream)
+{
+    setsockopt(stream->fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = 1 },
+               sizeof(struct linger));
+    stream_free(stream);
+}
+
+static void request_flush(Stream *stream)
+{
+    stream->must_flush = true;
+    schedule(stream);
+}
+
+GString *stream_output(Stream *stream)
+{
+    request_flush(stream);
+    if (!stream->output)
+        stream->output = spare_count ? spare_buffers[--spare_count] : g_string_sized_new(1000);
+    return stream->output;
+}
+
+void stream_write(Stream *stream, const void *bytes, size_t length)
+{
+    size_t sent = 0;
+    if (length >= DIRECT_BYTES && !stream->tls && !stream->blocked && !stream->broken) {
+        request_flush(stream);
+        sent = send_plain(stream, bytes, length);
+    }
+    if (sent < length)
+        g_string_append_len(stream_output(stream), (const char *)bytes + sent,
+                            (gssize)(length - sent));
+}
+
+void stream_shutdown(Stream *stream)
+{
+    stream->must_shut_down = true;
+    request_flush(stream);
+}
+
+bool stream_has_unsent(const Stream *stream)
+{
+    return stream->must_flush;
+}
+
+bool stream_is_full(const Stream *stream)
+{
+    return stream->output && (stream->blocked || stream->output->len - stream->sent >= FULL_BYTES);
+}
+
+void stream_wake(Stream *stream)
+{
+    stream->woken = true;
+    schedule(stream);
+}
+
+void stream_pause(Stream *stream, bool paused)
+{
+    if (stream->paused == paused)
+        return;
+    stream->paused = paused;
+    stream->must_offer = true;
+    if (stream->broken || (!paused && (stream->input || stream->readable)))
+        schedule(stream);
+}
+
+bool stream_has_news(const Stream *stream)
+{
+    return recv(stream->fd, &(char){ 0 }, 1, MSG_PEEK) >= 0 || errno != EAGAIN;
+}
+
+bool stream_is_open(const Stream *stream)
+{
+    return !stream->hung_up && !stream->broken && !stream->ended;
+}
+
+int stream_error(const Stream *stream)
+{
+    return stream->error;
+}
+
+int stream_fd(const Stream *stream)
+{
+    return stream->fd;
+}

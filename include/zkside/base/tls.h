@@ -1,0 +1,27 @@
+/* What a TLS client trusts, and the certificate that it shows. Parsing the system's bundle takes
+ * tens of milliseconds, so each set of files is parsed on a worker, shared by all who name it, and
+ * parsed again only when a file changes. A renewed file thus needs no restart. */
+#pragma once
+
+#include <openssl/ssl.h>
+
+typedef struct {
+    char *ca_file;              /* NULL: the system's bundle */
+    char *cert_file, *key_file; /* NULL: no certificate of our own */
+} TlsFiles;
+
+typedef struct TlsContext TlsContext;
+typedef struct TlsRequest TlsRequest;
+
+/* Reads nothing yet. What is read later stays in memory until the last release. */
+TlsContext *tls_context_acquire(const TlsFiles *files);
+void tls_context_release(TlsContext *context);
+
+/* Either `settings` or `failure` is NULL. Both are borrowed. */
+typedef void (*TlsLoaded)(SSL_CTX *settings, const char *failure, void *data);
+
+/* Calls `loaded` once. With the files in memory that happens at once, the result is NULL, and a
+ * change to them is looked for afterwards, so that busy workers delay no connection. Otherwise it
+ * happens on a later turn, and frees the request. */
+TlsRequest *tls_context_request(TlsContext *context, TlsLoaded loaded, void *data);
+void tls_request_cancel(TlsRequest *request);
