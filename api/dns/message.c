@@ -1,5 +1,9 @@
-/* ldns reads what callers send. Replies are written in place: an ldns packet takes several
- * allocations a record, and tells its size only once it is whole, too late to stop when full. */
+/* ldns reads what callers send, but replies are written here, straight into their buffer. An ldns
+ * packet takes several allocations for each record, and tells its size only once it is complete,
+ * which is too late to stop when the reply is full.
+ *
+ * A record's "owner" is the name that it is about. It is usually written as a "pointer": two bytes
+ * that give the offset of the same name earlier in the message (RFC 1035, 4.1.4). */
 #include "message.h"
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ldns_pkt, ldns_pkt_free)
@@ -12,6 +16,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(ldns_pkt, ldns_pkt_free)
 #define POINTER_REACH 0x4000
 
 static const uint8_t zone_labels[] = "\7service\2zk";
+static const char parent_labels[] = "\4" DNS_TARGET_PARENT "\7service\2zk";
 
 static const uint8_t response_codes[] = {
 #define X(outcome, label, code) [outcome] = (code),
@@ -26,7 +31,7 @@ static bool find_subject(DnsQuestion *question)
     while (question->name_length - at > sizeof zone_labels) {
         size_t length = name[at];
         for (size_t i = 0; i < length; i++) {
-            /* NUL would cut the text short. Like it, \1 is in no node's name. */
+            /* A NUL would cut the text short, so \1 stands in for it. No node's name has either. */
             char letter = (char)name[at + 1 + i];
             question->subject[at + i] = (char)(letter ? g_ascii_tolower(letter) : '\1');
         }
@@ -50,9 +55,11 @@ static DnsOutcome read_body(DnsQuestion *question, const uint8_t *wire, size_t l
         return malformed;
     g_autoptr(ldns_pkt) packet = parsed;
 
-    /* ldns takes OPT and TSIG records out of the section. */
-    size_t options = LDNS_ARCOUNT(wire) - ldns_rr_list_rr_count(ldns_pkt_additional(packet)) -
-                     (ldns_pkt_tsig(packet) != NULL);
+    /* ldns takes OPT and TSIG records out of the section, so those that are missing tell how many
+     * OPT records there were. */
+    size_t options = LDNS_ARCOUNT(wire) - ldns_rr_list_rr_count(ldns_pkt_additional(packet));
+    if (ldns_pkt_tsig(packet))
+        options--;
     question->edns = options > 0;
     question->dnssec_ok = ldns_pkt_edns_do(packet);
     if (question->edns && !question->over_tcp) {
@@ -128,7 +135,8 @@ size_t dns_reply_room(const DnsReply *reply)
 size_t dns_reply_add(DnsReply *reply, ldns_pkt_section section, size_t owner, ldns_rr_type type,
                      const void *data, size_t length)
 {
-    /* An owner too far in for a pointer is an SRV target: whole, and with no NUL but its last. */
+    /* A pointer reaches only the first 16 KiB. An owner beyond that is an SRV target, which is
+     * copied. It holds no pointer and no NUL but its last byte, so strlen() measures it. */
     bool near = owner < POINTER_REACH;
     size_t owner_length = near ? 2 : strlen((const char *)reply->wire + owner) + 1;
     if (DNS_RECORD_OVERHEAD - 2 + owner_length + length > dns_reply_room(reply))
@@ -179,4 +187,65 @@ void dns_reply_finish(DnsReply *reply, DnsOutcome outcome)
     for (size_t section = 0; section < G_N_ELEMENTS(reply->counts); section++)
         ldns_write_uint16(header + LDNS_QDCOUNT_OFF + 2 * section,
                           (uint16_t)reply->counts[section]);
+}
+
+void dns_target_add(DnsTarget *target, const Address *address)
+{
+    if (address->any.sa_family == AF_INET && !target->has_v4) {
+        memcpy(target->v4, &address->v4.sin_addr, sizeof target->v4);
+        target->has_v4 = true;
+    } else if (address->any.sa_family == AF_INET6 && !target->has_v6) {
+        memcpy(target->v6, &address->v6.sin6_addr, sizeof target->v6);
+        target->has_v6 = true;
+    }
+}
+
+static uint8_t *write_hex(uint8_t *out, const uint8_t *bytes, size_t count)
+{
+    static const uint8_t digits[] = "0123456789abcdef";
+    *out++ = '-';
+    for (size_t i = 0; i < count; i++) {
+        *out++ = digits[bytes[i] >> 4];
+        *out++ = digits[bytes[i] & 15];
+    }
+    return out;
+}
+
+size_t dns_target_write(const DnsTarget *target, uint16_t port,
+                        uint8_t out[static DNS_TARGET_MAX_LENGTH])
+{
+    uint8_t *end = out + 1;
+    for (unsigned unit = 10000; unit > 0; unit /= 10)
+        if (port >= unit || unit == 1)
+            *end++ = (uint8_t)('0' + port / unit % 10);
+    if (target->has_v4)
+        end = write_hex(end, target->v4, sizeof target->v4);
+    if (target->has_v6)
+        end = write_hex(end, target->v6, sizeof target->v6);
+    out[0] = (uint8_t)(end - out - 1);
+    memcpy(end, parent_labels, sizeof parent_labels);
+    return (size_t)(end - out) + sizeof parent_labels;
+}
+
+/* Reads a dash and exactly `count` bytes, or leaves `*text` alone. */
+static bool read_hex(const char **text, uint8_t *bytes, size_t count)
+{
+    if (**text != '-' || strspn(*text + 1, "0123456789abcdef") != 2 * count)
+        return false;
+    const char *digit = *text + 1;
+    for (size_t i = 0; i < count; i++, digit += 2)
+        bytes[i] = (uint8_t)(g_ascii_xdigit_value(digit[0]) * 16 + g_ascii_xdigit_value(digit[1]));
+    *text = digit;
+    return true;
+}
+
+bool dns_target_parse(const char *subject, DnsTarget *target)
+{
+    size_t port_digits = strspn(subject, "0123456789");
+    if (port_digits == 0 || port_digits > 5)
+        return false;
+    const char *rest = subject + port_digits;
+    target->has_v4 = read_hex(&rest, target->v4, sizeof target->v4);
+    target->has_v6 = read_hex(&rest, target->v6, sizeof target->v6);
+    return (target->has_v4 || target->has_v6) && g_str_equal(rest, "." DNS_TARGET_PARENT);
 }

@@ -1,15 +1,18 @@
-/* DNS messages: reads a question, and writes its reply record by record. */
+/* DNS messages: reads a question, writes its reply record by record, and spells SRV targets. */
 #pragma once
 
 #include <glib.h>
 #include <stdbool.h>
 /* After stdbool.h, or ldns defines a bool of its own. */
 #include <ldns/ldns.h>
+#include <zkside/base/net.h>
 #include <zkside/dns_traffic.h>
 
 #define DNS_MAX_QUERY 4096
 #define DNS_MAX_REPLY 65535
 #define DNS_ZONE "service.zk"
+#define DNS_TARGET_PARENT "addr"
+#define DNS_TARGET_MAX_LENGTH 65
 /* What a record takes besides its data, when its owner is a pointer. */
 #define DNS_RECORD_OVERHEAD 12
 
@@ -59,3 +62,20 @@ size_t dns_reply_add(DnsReply *reply, ldns_pkt_section section, size_t owner, ld
 /* Whether it is marked as truncated, so that the caller asks again over TCP. */
 bool dns_reply_invites_retry(const DnsReply *reply);
 void dns_reply_finish(DnsReply *reply, DnsOutcome outcome);
+
+/* The target of an SRV record: "<port>-<address in hex>.addr.service.zk". A target spells out its
+ * own addresses, so it can be resolved with no state, even just after its instance has gone. The
+ * port is there because HAProxy gives an additional record to only one of the SRV records that
+ * share a target. */
+typedef struct {
+    bool has_v4, has_v6;
+    uint8_t v4[4], v6[16];
+} DnsTarget;
+
+/* Keeps the first address of each family. */
+void dns_target_add(DnsTarget *target, const Address *address);
+/* Writes the whole name in wire format, and returns its length. */
+size_t dns_target_write(const DnsTarget *target, uint16_t port,
+                        uint8_t out[static DNS_TARGET_MAX_LENGTH]);
+/* Reads the labels before the zone's, in lower case; false if they are no target. */
+bool dns_target_parse(const char *subject, DnsTarget *target);

@@ -1,16 +1,20 @@
-/* A question that waits is simply tried again, at growing intervals. It may depend on a load and on
- * hundreds of host names at once, and this way holds on to none of them. */
+/* A question that cannot be answered yet is tried again, at growing intervals. It may be waiting
+ * for a service to load and for hundreds of host names at once, and trying again is simpler than
+ * subscribing to each of them. */
 #include "responder.h"
 
 #include <zkside/base/log.h>
 #include <zkside/base/loop.h>
 
+/* Below the two seconds after which the least patient resolvers give up. */
+#define LONGEST_WAIT_MS 1500
+#define MAX_WAITING 1024
 #define LONGEST_PAUSE_MS 100
 
 struct DnsResponder {
     DnsZone *zone;
     DnsTraffic *traffic;
-    GQueue waiting; /* Waiter */
+    GQueue waiting; /* PendingQuestion */
     LogLimit log_limit;
     DnsReply reply;
 };
@@ -22,7 +26,7 @@ typedef struct {
     DnsCaller caller;
     Timer *timer;
     int64_t asked_at;
-} Waiter;
+} PendingQuestion;
 
 DnsResponder *dns_responder_new(const DnsSource *source, DnsTraffic *traffic)
 {
@@ -41,11 +45,11 @@ void dns_responder_free(DnsResponder *responder)
     g_free(responder);
 }
 
-static void waiter_free(Waiter *waiter)
+static void pending_free(PendingQuestion *pending)
 {
-    g_queue_unlink(&waiter->responder->waiting, &waiter->link);
-    timer_free(waiter->timer);
-    g_free(waiter);
+    g_queue_unlink(&pending->responder->waiting, &pending->link);
+    timer_free(pending->timer);
+    g_free(pending);
 }
 
 static void send_reply(DnsResponder *responder, const DnsCaller *caller)
@@ -73,16 +77,16 @@ static void send_reply(DnsResponder *responder, const DnsCaller *caller)
 
 static void try_again(void *data)
 {
-    Waiter *waiter = data;
-    DnsResponder *responder = waiter->responder;
-    int64_t waited = loop_now() - waiter->asked_at;
-    if (!dns_zone_answer(responder->zone, &waiter->question, waited < DNS_WAIT_MS,
+    PendingQuestion *pending = data;
+    DnsResponder *responder = pending->responder;
+    int64_t waited = loop_now() - pending->asked_at;
+    if (!dns_zone_answer(responder->zone, &pending->question, waited < LONGEST_WAIT_MS,
                          &responder->reply)) {
-        timer_start(waiter->timer, MIN(waited / 2 + 1, LONGEST_PAUSE_MS));
+        timer_start(pending->timer, MIN(waited / 2 + 1, LONGEST_PAUSE_MS));
         return;
     }
-    DnsCaller caller = waiter->caller;
-    waiter_free(waiter);
+    DnsCaller caller = pending->caller;
+    pending_free(pending);
     send_reply(responder, &caller);
 }
 
@@ -92,29 +96,29 @@ bool dns_responder_ask(DnsResponder *responder, const uint8_t *wire, size_t leng
     DnsQuestion question;
     if (!dns_question_read(&question, wire, length, caller->transport))
         return false;
-    bool may_wait = responder->waiting.length < DNS_MAX_WAITING;
+    bool may_wait = responder->waiting.length < MAX_WAITING;
     if (dns_zone_answer(responder->zone, &question, may_wait, &responder->reply)) {
         send_reply(responder, caller);
         return true;
     }
-    Waiter *waiter = g_new(Waiter, 1);
-    *waiter = (Waiter){ .link.data = waiter,
-                        .responder = responder,
-                        .question = question,
-                        .caller = *caller,
-                        .timer = timer_new(try_again, waiter),
-                        .asked_at = loop_now() };
-    g_queue_push_tail_link(&responder->waiting, &waiter->link);
-    timer_start(waiter->timer, 1);
+    PendingQuestion *pending = g_new(PendingQuestion, 1);
+    *pending = (PendingQuestion){ .link.data = pending,
+                                  .responder = responder,
+                                  .question = question,
+                                  .caller = *caller,
+                                  .timer = timer_new(try_again, pending),
+                                  .asked_at = loop_now() };
+    g_queue_push_tail_link(&responder->waiting, &pending->link);
+    timer_start(pending->timer, 1);
     return true;
 }
 
 void dns_responder_forget(DnsResponder *responder, const void *channel)
 {
     for (GList *link = responder->waiting.head; link;) {
-        Waiter *waiter = link->data;
+        PendingQuestion *pending = link->data;
         link = link->next;
-        if (waiter->caller.channel == channel)
-            waiter_free(waiter);
+        if (pending->caller.channel == channel)
+            pending_free(pending);
     }
 }

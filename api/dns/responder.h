@@ -4,10 +4,6 @@
 
 #include "zone.h"
 
-/* Below the two seconds after which the least patient resolvers give up. */
-#define DNS_WAIT_MS 1500
-#define DNS_MAX_WAITING 1024
-
 typedef struct DnsResponder DnsResponder;
 
 /* Where a message came from. Plain data. */

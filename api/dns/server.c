@@ -1,8 +1,7 @@
 #include <zkside/dns.h>
 
 #include "directory.h"
-#include "tcp.h"
-#include "udp.h"
+#include "listener.h"
 
 struct DnsServer {
     DnsDirectory *directory;

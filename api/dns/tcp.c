@@ -1,6 +1,7 @@
-/* A connection takes one message per turn of the loop, and none while a reply is unsent. Pipelined
- * questions thus stay in the kernel's buffer, and a caller that never reads costs no memory. */
-#include "tcp.h"
+/* DNS over TCP. A connection takes one message per turn of the loop, and none while a reply is
+ * unsent. Pipelined questions thus stay in the kernel's buffer, and a caller that never reads costs
+ * no memory. */
+#include "listener.h"
 
 #include <errno.h>
 #include <netinet/tcp.h>
@@ -8,6 +9,9 @@
 #include <unistd.h>
 #include <zkside/base/loop.h>
 
+#define MAX_CONNECTIONS 256
+#define IDLE_MS 10000
+/* Each message is preceded by its length. */
 #define PREFIX_LENGTH 2
 /* Questions of one connection that may wait while later ones are answered. */
 #define MAX_UNANSWERED 4
@@ -18,7 +22,7 @@ struct DnsTcp {
     Poller *poller;
     Timer *pause;
     DnsResponder *responder;
-    GQueue connections; /* Connection, the longest silent first */
+    GQueue connections; /* DnsConnection, the longest silent first */
 };
 
 typedef struct {
@@ -32,11 +36,11 @@ typedef struct {
     bool input_ended;
     size_t received;
     uint8_t input[PREFIX_LENGTH + DNS_MAX_QUERY];
-} Connection;
+} DnsConnection;
 
 static void connection_free(void *data)
 {
-    Connection *connection = data;
+    DnsConnection *connection = data;
     if (connection->unanswered > 0)
         dns_responder_forget(connection->tcp->responder, connection);
     g_queue_unlink(&connection->tcp->connections, &connection->link);
@@ -47,7 +51,7 @@ static void connection_free(void *data)
     g_free(connection);
 }
 
-static void update_interest(Connection *connection)
+static void update_interest(DnsConnection *connection)
 {
     unsigned events = 0;
     if (connection->output->len > 0)
@@ -59,7 +63,7 @@ static void update_interest(Connection *connection)
 
 static void queue_reply(const DnsCaller *caller, const uint8_t *wire, size_t length)
 {
-    Connection *connection = caller->channel;
+    DnsConnection *connection = caller->channel;
     uint8_t prefix[PREFIX_LENGTH];
     ldns_write_uint16(prefix, (uint16_t)length);
     g_byte_array_append(connection->output, prefix, sizeof prefix);
@@ -69,13 +73,13 @@ static void queue_reply(const DnsCaller *caller, const uint8_t *wire, size_t len
 }
 
 /* False if the connection is of no more use. */
-static bool take_message(Connection *connection)
+static bool take_message(DnsConnection *connection)
 {
     /* Only a whole message counts as activity, so trickling bytes keeps no connection open. */
     GQueue *connections = &connection->tcp->connections;
     g_queue_unlink(connections, &connection->link);
     g_queue_push_tail_link(connections, &connection->link);
-    timer_start(connection->idle, DNS_TCP_IDLE_MS);
+    timer_start(connection->idle, IDLE_MS);
 
     size_t length = connection->received - PREFIX_LENGTH;
     connection->received = 0;
@@ -85,7 +89,7 @@ static bool take_message(Connection *connection)
                              &caller);
 }
 
-static bool receive(Connection *connection)
+static bool receive(DnsConnection *connection)
 {
     for (;;) {
         size_t wanted = PREFIX_LENGTH;
@@ -107,7 +111,7 @@ static bool receive(Connection *connection)
     }
 }
 
-static bool flush(Connection *connection)
+static bool flush(DnsConnection *connection)
 {
     GByteArray *output = connection->output;
     if (output->len == 0)
@@ -121,7 +125,7 @@ static bool flush(Connection *connection)
 
 static void on_connection_ready(unsigned events, void *data)
 {
-    Connection *connection = data;
+    DnsConnection *connection = data;
     bool usable = (!(events & POLLER_READ) || receive(connection)) && flush(connection);
     bool finished =
         connection->input_ended && connection->unanswered == 0 && connection->output->len == 0;
@@ -144,18 +148,18 @@ static void on_incoming(G_GNUC_UNUSED unsigned events, void *data)
         return;
     }
     /* The longest silent one makes way, so idle connections cannot lock callers out. */
-    if (tcp->connections.length >= DNS_TCP_MAX_CONNECTIONS)
+    if (tcp->connections.length >= MAX_CONNECTIONS)
         connection_free(g_queue_peek_head(&tcp->connections));
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
 
-    Connection *connection = g_new0(Connection, 1);
+    DnsConnection *connection = g_new0(DnsConnection, 1);
     connection->link.data = connection;
     connection->tcp = tcp;
     connection->fd = fd;
     connection->output = g_byte_array_new();
     connection->poller = poller_new(fd, POLLER_READ, on_connection_ready, connection);
     connection->idle = timer_new(connection_free, connection);
-    timer_start(connection->idle, DNS_TCP_IDLE_MS);
+    timer_start(connection->idle, IDLE_MS);
     g_queue_push_tail_link(&tcp->connections, &connection->link);
 }
 

@@ -1,4 +1,6 @@
-#include "udp.h"
+/* DNS over UDP. Datagrams are read in batches, and each reply is sent from the address that was
+ * asked. */
+#include "listener.h"
 
 #include <sys/socket.h>
 #include <unistd.h>
@@ -9,7 +11,7 @@
 
 typedef struct {
     _Alignas(struct cmsghdr) char bytes[CMSG_SPACE(sizeof(struct in6_pktinfo))];
-} Control;
+} ControlBuffer;
 
 struct DnsUdp {
     int fd;
@@ -34,7 +36,7 @@ static void attach_control(struct msghdr *message, int level, int type, const vo
 static void send_datagram(const DnsCaller *caller, const uint8_t *wire, size_t length)
 {
     const DnsUdp *udp = caller->channel;
-    Control control = { 0 };
+    ControlBuffer control = { 0 };
     struct msghdr message = { .msg_name = (void *)&caller->peer,
                               .msg_namelen = address_length(&caller->peer),
                               .msg_iov = &(struct iovec){ (void *)wire, length },
@@ -70,7 +72,7 @@ static void on_readable(G_GNUC_UNUSED unsigned events, void *data)
     DnsUdp *udp = data;
     struct mmsghdr batch[BATCH];
     struct iovec buffers[BATCH];
-    Control controls[BATCH];
+    ControlBuffer controls[BATCH];
     Address peers[BATCH];
     for (size_t i = 0; i < BATCH; i++) {
         buffers[i] = (struct iovec){ udp->messages[i], sizeof udp->messages[i] };
@@ -99,7 +101,8 @@ DnsUdp *dns_udp_new(const char *endpoint, DnsResponder *responder, GError **erro
     int fd = net_listen(endpoint, SOCK_DGRAM, error);
     if (fd < 0)
         return NULL;
-    /* An IPv4 socket refuses the first. An IPv6 one reports IPv4 callers through it too. */
+    /* Asks for each datagram's destination address. An IPv4 socket refuses the IPv6 option, and an
+     * IPv6 socket needs only that one, for IPv4 callers too. */
     const int on = 1;
     if (setsockopt(fd, IPPROTO_IPV6, IPV6_RECVPKTINFO, &on, sizeof on) < 0)
         setsockopt(fd, IPPROTO_IP, IP_PKTINFO, &on, sizeof on);
