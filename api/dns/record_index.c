@@ -265,7 +265,7 @@ DnsOutcome dns_record_index_list(DnsRecordIndex *index, const Selection *selecti
     add_answers(reply, records, kind, invites_retry ? list->truncated_turn++ : list->turn++);
     if (kind == DNS_KIND_SRV)
         add_target_addresses(reply, records);
-    if (reply->truncated) {
+    if (reply->truncated && records->len > 0) {
         reply->first_cut = !list->was_cut;
         list->was_cut = true;
     }
