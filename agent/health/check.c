@@ -3,10 +3,33 @@
 #include <string.h>
 #include <zkside/base/text.h>
 
+#include "authorities.h"
+#include "probe.h"
+
 /* A lone new check runs at once; many that start together are this far apart. */
 #define FIRST_PROBE_GAP_US 500
 /* Waking up with cold caches costs more than a probe does, so a few checks share each wake-up. */
 #define CHECKS_PER_PHASE 4
+
+struct Check {
+    ProbeTarget target;
+    char *description;
+    Verdict verdict;
+    ProbeOutcome outcome;
+    char *summary, *output;
+    int64_t probed_at;
+    uint64_t passes, failures;
+
+    Callback observed;
+    void *data;
+    ServiceSpec *service; /* keeps `target` valid */
+    char *advertised;
+    Authorities *authorities; /* keeps them parsed between probes */
+    Timer *timer;
+    Probe *probe;
+    double phase;
+    int64_t due, eager_until;
+};
 
 static bool is_ttl(const Check *check)
 {
@@ -90,6 +113,14 @@ static int64_t first_probe_delay(void)
     return slot_us / 1000 - now;
 }
 
+static char *describe(const Check *check)
+{
+    if (!is_ttl(check))
+        return probe_describe(&check->target);
+    g_autofree char *ttl = duration_format(check->target.check->ttl);
+    return g_strdup_printf("a heartbeat every %s", ttl);
+}
+
 Check *check_new(ServiceSpec *service, const CheckSpec *spec, const char *advertised,
                  Callback observed, void *data)
 {
@@ -98,7 +129,7 @@ Check *check_new(ServiceSpec *service, const CheckSpec *spec, const char *advert
     check->service = service_spec_ref(service);
     check->advertised = g_strdup(advertised);
     check->target = (ProbeTarget){ spec, service, check->advertised };
-    check->description = probe_kind(spec->kind)->describe(&check->target);
+    check->description = describe(check);
     check->observed = observed;
     check->data = data;
     check->summary = g_strdup(is_ttl(check) ? "no heartbeat yet" : "not probed yet");
@@ -134,4 +165,31 @@ bool check_matches(const Check *check, const ServiceSpec *service, const CheckSp
                                         !g_str_equal(service->name, check->service->name)))
         return false;
     return is_ttl(check) || spec->host || g_str_equal(check->advertised, advertised);
+}
+
+CheckStatus check_status(const Check *check)
+{
+    return (CheckStatus){
+        .spec = check->target.check,
+        .target = check->description,
+        .up = check->verdict.up,
+        .outcome = check->outcome,
+        .streak = check->verdict.streak,
+        .summary = check->summary,
+        .output = check->output,
+        .probed_at = check->probed_at,
+        .passes = check->passes,
+        .failures = check->failures,
+        .has_passed = check->verdict.has_passed,
+    };
+}
+
+Verdict check_verdict(const Check *check)
+{
+    return check->verdict;
+}
+
+void check_set_verdict(Check *check, Verdict verdict)
+{
+    check->verdict = verdict;
 }

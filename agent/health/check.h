@@ -1,29 +1,9 @@
 /* One running check: when it probes, and what it has seen. */
 #pragma once
 
-#include "authorities.h"
-#include "probe.h"
 #include "verdict.h"
 
-typedef struct {
-    ProbeTarget target;
-    char *description;
-    Verdict verdict;
-    ProbeOutcome outcome;
-    char *summary, *output;
-    int64_t probed_at;
-    uint64_t passes, failures;
-
-    Callback observed;
-    void *data;
-    ServiceSpec *service; /* keeps `target` valid */
-    char *advertised;
-    Authorities *authorities; /* keeps them parsed between probes */
-    Timer *timer;
-    Probe *probe;
-    double phase;
-    int64_t due, eager_until;
-} Check;
+typedef struct Check Check;
 
 /* Starts `spec`, a check of `service`. `observed` is called after each result. */
 Check *check_new(ServiceSpec *service, const CheckSpec *spec, const char *advertised,
@@ -34,3 +14,8 @@ bool check_matches(const Check *check, const ServiceSpec *service, const CheckSp
                    const char *advertised);
 /* False, doing nothing, unless it is a ttl check. */
 bool check_heartbeat(Check *check, bool passed, const char *note);
+
+CheckStatus check_status(const Check *check);
+Verdict check_verdict(const Check *check);
+/* For a new check that carries on from an earlier one. */
+void check_set_verdict(Check *check, Verdict verdict);

@@ -12,31 +12,31 @@ struct Health {
     bool unannounced; /* the state has changed since `changed` was last called */
     char *reason;
     int64_t failing_since;
-    Timer *timer; /* announces a change made inside a call, or ends a hold */
+    Timer *timer; /* announces a change made inside a call, or ends the damping */
     Callback changed;
     void *data;
 };
 
 static char *describe_fault(const Check *check)
 {
-    const CheckSpec *spec = check->target.check;
-    const char *kind = check_kind_name(spec->kind);
-    if (check->outcome == PROBE_PASSED)
-        return g_strdup_printf("%s check: recovering, %u of %u passes", kind, check->verdict.streak,
-                               spec->rise);
-    return g_strdup_printf("%s check: %s", kind, check->summary);
+    CheckStatus status = check_status(check);
+    const char *kind = check_kind_name(status.spec->kind);
+    if (status.outcome == PROBE_PASSED)
+        return g_strdup_printf("%s check: recovering, %u of %u passes", kind, status.streak,
+                               status.spec->rise);
+    return g_strdup_printf("%s check: %s", kind, status.summary);
 }
 
 static char *describe_state(const Health *health, const Check *culprit)
 {
     if (health->state == HEALTH_PASSING)
         return NULL;
-    int64_t hold = flapping_hold(&health->flapping);
-    if (hold == 0)
+    int64_t damping = flapping_damping(&health->flapping);
+    if (damping == 0)
         return describe_fault(culprit);
 
     g_autofree char *fault = culprit ? describe_fault(culprit) : NULL;
-    g_autofree char *duration = duration_format(hold);
+    g_autofree char *duration = duration_format(damping);
     return g_strdup_printf("%s%sflapping: it went down %u times, so it must pass for %s to return",
                            fault ? fault : "", fault ? "; " : "", health->flapping.falls, duration);
 }
@@ -48,7 +48,8 @@ static void evaluate(Health *health)
     const Check *culprit = NULL;
     for (unsigned i = 0; i < health->checks->len; i++) {
         const Check *check = health->checks->pdata[i];
-        HealthState combined = verdict_combine(checks, &check->verdict);
+        Verdict verdict = check_verdict(check);
+        HealthState combined = verdict_combine(checks, &verdict);
         if (combined != checks)
             culprit = check;
         checks = combined;
@@ -58,7 +59,8 @@ static void evaluate(Health *health)
     HealthState state = flapping_observe(&health->flapping, checks, now);
     if (health->state == HEALTH_PASSING && state != HEALTH_PASSING)
         health->failing_since = now;
-    health->unannounced |= state != health->state;
+    if (state != health->state)
+        health->unannounced = true;
     health->state = state;
     text_replace(&health->reason, describe_state(health, culprit));
 }
@@ -68,7 +70,7 @@ static void evaluate_and_announce(void *data)
     Health *health = data;
     evaluate(health);
     if (health->state == HEALTH_FLAPPING) {
-        int64_t release = health->flapping.passing_since + flapping_hold(&health->flapping);
+        int64_t release = health->flapping.passing_since + flapping_damping(&health->flapping);
         timer_start_at(health->timer, release);
     }
     if (health->unannounced) {
@@ -104,7 +106,7 @@ static void start_checks(Health *health, bool trusted)
         Check *check = running ? take_matching(running, health, spec) : NULL;
         if (!check) {
             check = check_new(health->spec, spec, health->address, evaluate_and_announce, health);
-            check->verdict.up = trusted;
+            check_set_verdict(check, (Verdict){ .up = trusted });
         }
         g_ptr_array_add(health->checks, check);
     }
@@ -113,8 +115,8 @@ static void start_checks(Health *health, bool trusted)
 /* A hash, since a command's arguments or a URL's query may hold a secret. */
 static Index fingerprint(const Check *check)
 {
-    const char *text = check->description;
-    return index_from_hash(text_hash(text, strlen(text), check->target.check->kind));
+    CheckStatus status = check_status(check);
+    return index_from_hash(text_hash(status.target, strlen(status.target), status.spec->kind));
 }
 
 cJSON *health_save(const Health *health)
@@ -123,11 +125,12 @@ cJSON *health_save(const Health *health)
     for (unsigned i = 0; i < health->checks->len; i++) {
         const Check *check = health->checks->pdata[i];
         Index id = fingerprint(check);
+        Verdict verdict = check_verdict(check);
         cJSON *entry = json_append_object(saved);
         json_add_string(entry, "check", id.text);
-        /* A restart must not let in a service that is being held out. */
-        cJSON_AddBoolToObject(entry, "up", check->verdict.up && health->state != HEALTH_FLAPPING);
-        cJSON_AddBoolToObject(entry, "has_passed", check->verdict.has_passed);
+        /* A restart must not let in a service that is being damped. */
+        cJSON_AddBoolToObject(entry, "up", verdict.up && health->state != HEALTH_FLAPPING);
+        cJSON_AddBoolToObject(entry, "has_passed", verdict.has_passed);
     }
     return saved;
 }
@@ -140,9 +143,10 @@ static void restore(Check *check, const cJSON *saved)
         if (g_strcmp0(json_get_string(entry, "check"), id.text) != 0)
             continue;
         /* Checks that differ only in what they expect share a fingerprint: the worst counts. */
-        check->verdict.up = json_get_bool(entry, "up");
-        check->verdict.has_passed = json_get_bool(entry, "has_passed");
-        if (!check->verdict.up)
+        Verdict verdict = { .up = json_get_bool(entry, "up"),
+                            .has_passed = json_get_bool(entry, "has_passed") };
+        check_set_verdict(check, verdict);
+        if (!verdict.up)
             return;
     }
 }
@@ -203,8 +207,10 @@ void health_restart(Health *health)
 bool health_heartbeat(Health *health, bool passed, const char *note)
 {
     bool fed = false;
-    for (unsigned i = 0; i < health->checks->len; i++)
-        fed |= check_heartbeat(health->checks->pdata[i], passed, note);
+    for (unsigned i = 0; i < health->checks->len; i++) {
+        if (check_heartbeat(health->checks->pdata[i], passed, note))
+            fed = true;
+    }
     evaluate_and_announce_later(health);
     return fed;
 }
@@ -231,18 +237,5 @@ size_t health_check_count(const Health *health)
 
 CheckStatus health_check(const Health *health, size_t position)
 {
-    const Check *check = health->checks->pdata[position];
-    return (CheckStatus){
-        .spec = check->target.check,
-        .target = check->description,
-        .up = check->verdict.up,
-        .outcome = check->outcome,
-        .streak = check->verdict.streak,
-        .summary = check->summary,
-        .output = check->output,
-        .probed_at = check->probed_at,
-        .passes = check->passes,
-        .failures = check->failures,
-        .has_passed = check->verdict.has_passed,
-    };
+    return check_status(health->checks->pdata[position]);
 }

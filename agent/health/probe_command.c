@@ -1,6 +1,6 @@
 /* The command check: passes when the program exits with 0. It is killed with all its descendants
  * when it times out or the agent dies. */
-#include "probe.h"
+#include "attempt.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -12,11 +12,12 @@
 #define MAX_DRAINED_MIB 16
 
 typedef struct {
+    Attempt *attempt;
     Process *process;
     int output_fd;
     Poller *poller;
     size_t drained;
-} Command;
+} CommandProbe;
 
 /* Only listed variables are passed on: any other may hold a secret that the settings refer to. */
 static char **environment_for(const ProbeTarget *target)
@@ -36,8 +37,8 @@ static char **environment_for(const ProbeTarget *target)
 
 static void read_output(G_GNUC_UNUSED unsigned events, void *data)
 {
-    Attempt *attempt = data;
-    Command *command = attempt->state;
+    CommandProbe *command = data;
+    Attempt *attempt = command->attempt;
     char bytes[64 * 1024];
     ssize_t length = read(command->output_fd, bytes, sizeof bytes);
     if (length == 0)
@@ -53,39 +54,42 @@ static void read_output(G_GNUC_UNUSED unsigned events, void *data)
 
 static void on_exited(int status, void *data)
 {
-    read_output(POLLER_READ, data);
-    attempt_finish(data, status == 0 ? ATTEMPT_PASSED : ATTEMPT_FAILED, "exit status %d", status);
+    CommandProbe *command = data;
+    read_output(POLLER_READ, command);
+    attempt_finish(command->attempt, status == 0 ? ATTEMPT_PASSED : ATTEMPT_FAILED,
+                   "exit status %d", status);
 }
 
-static void start(Attempt *attempt)
+static void *start(Attempt *attempt)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0) {
         attempt_finish_errno(attempt, errno);
-        return;
+        return NULL;
     }
-    Command *command = g_new0(Command, 1);
+    CommandProbe *command = g_new0(CommandProbe, 1);
     command->output_fd = ends[0];
-    command->poller = poller_new(ends[0], POLLER_READ, read_output, attempt);
-    attempt->state = command;
+    command->poller = poller_new(ends[0], POLLER_READ, read_output, command);
+    command->attempt = attempt;
 
-    g_auto(GStrv) environment = environment_for(attempt->target);
-    ProcessOptions options = { .argv = attempt->target->check->command,
+    g_auto(GStrv) environment = environment_for(attempt_target(attempt));
+    ProcessOptions options = { .argv = attempt_target(attempt)->check->command,
                                .envp = environment,
                                .output_fd = ends[1] };
     g_autoptr(GError) error = NULL;
-    command->process = process_spawn(&options, on_exited, attempt, &error);
+    command->process = process_spawn(&options, on_exited, command, &error);
     if (g_error_matches(error, ERROR_DOMAIN, ERROR_LIMIT))
         attempt_finish(attempt, ATTEMPT_NOT_RUN,
                        "the agent could not probe: it is out of descriptors, processes or memory");
     else if (error)
         attempt_finish_unprepared(attempt, "the command cannot be started", error->message);
     close(ends[1]);
+    return command;
 }
 
-static void stop(Attempt *attempt)
+static void stop(void *state)
 {
-    Command *command = attempt->state;
+    CommandProbe *command = state;
     g_clear_pointer(&command->process, process_free);
     g_clear_pointer(&command->poller, poller_free);
     close(command->output_fd);

@@ -1,6 +1,6 @@
 /* The grpc check: one call of the standard health protocol, which must answer SERVING. */
-#include "exchange.h"
 #include "grpc_health.h"
+#include "probe_request.h"
 
 #include <string.h>
 
@@ -12,10 +12,9 @@ enum {
     GRPC_UNIMPLEMENTED = 12
 };
 
-static void judge_error(Exchange *exchange, int64_t code)
+static void judge_error(Attempt *attempt, const ProbeAnswer *answer, int64_t code)
 {
-    Attempt *attempt = exchange->attempt;
-    const char *message = transfer_header(exchange->easy, "grpc-message");
+    const char *message = transfer_header(answer->easy, "grpc-message");
     g_autofree char *decoded = g_uri_unescape_string(message, NULL);
     if (decoded)
         attempt_add_output(attempt, decoded, strlen(decoded));
@@ -28,19 +27,18 @@ static void judge_error(Exchange *exchange, int64_t code)
         attempt_finish(attempt, ATTEMPT_FAILED, "gRPC status %" G_GINT64_FORMAT, code);
 }
 
-static void judge(Exchange *exchange)
+static void judge(Attempt *attempt, const ProbeAnswer *answer)
 {
-    Attempt *attempt = exchange->attempt;
-    const GString *body = exchange->body;
-    const char *code_text = transfer_header(exchange->easy, "grpc-status");
+    const GString *body = answer->body;
+    const char *code_text = transfer_header(answer->easy, "grpc-status");
     int64_t code = GRPC_OK;
     uint64_t status = GRPC_HEALTH_UNKNOWN;
 
     if (!code_text || !g_ascii_string_to_signed(code_text, 10, 0, INT32_MAX, &code, NULL))
         attempt_finish(attempt, ATTEMPT_FAILED, "the answer is not gRPC (HTTP status %ld)",
-                       exchange->status);
+                       answer->status);
     else if (code != GRPC_OK)
-        judge_error(exchange, code);
+        judge_error(attempt, answer, code);
     else if (!grpc_health_read_status((const uint8_t *)body->str, body->len, &status))
         attempt_finish(attempt, ATTEMPT_FAILED, "the answer is no HealthCheckResponse");
     else if (status == GRPC_HEALTH_SERVING)
@@ -52,17 +50,19 @@ static void judge(Exchange *exchange)
                        status == GRPC_HEALTH_NOT_SERVING ? "NOT_SERVING" : "UNKNOWN");
 }
 
-static void start(Attempt *attempt)
+static void *start(Attempt *attempt)
 {
-    g_autoptr(GByteArray) request = grpc_health_request(attempt->target->check->grpc_service);
-    Exchange *exchange = exchange_new(attempt, "/grpc.health.v1.Health/Check", judge);
-    CURL *easy = exchange->easy;
+    g_autoptr(GByteArray) message =
+        grpc_health_request(attempt_target(attempt)->check->grpc_service);
+    ProbeRequest *request = probe_request_new(attempt, "/grpc.health.v1.Health/Check", judge);
+    CURL *easy = probe_request_easy(request);
     curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_2_PRIOR_KNOWLEDGE);
-    curl_easy_setopt(easy, CURLOPT_POSTFIELDSIZE, (long)request->len);
-    curl_easy_setopt(easy, CURLOPT_COPYPOSTFIELDS, (const char *)request->data);
-    exchange_add_header(exchange, "Content-Type: application/grpc");
-    exchange_add_header(exchange, "TE: trailers");
-    exchange_send(exchange);
+    curl_easy_setopt(easy, CURLOPT_POSTFIELDSIZE, (long)message->len);
+    curl_easy_setopt(easy, CURLOPT_COPYPOSTFIELDS, (const char *)message->data);
+    probe_request_add_header(request, "Content-Type: application/grpc");
+    probe_request_add_header(request, "TE: trailers");
+    probe_request_send(request);
+    return request;
 }
 
 static char *describe(const ProbeTarget *target)
@@ -74,5 +74,5 @@ static char *describe(const ProbeTarget *target)
 }
 
 const ProbeKind probe_kind_grpc = {
-    .connects = true, .describe = describe, .start = start, .stop = exchange_stop
+    .connects = true, .describe = describe, .start = start, .stop = probe_request_free
 };

@@ -1,14 +1,15 @@
 /* The tcp check: passes when a connection is accepted. Nothing is sent. */
-#include "probe.h"
+#include "attempt.h"
 
 #include <errno.h>
 #include <string.h>
 #include <unistd.h>
 
 typedef struct {
+    Attempt *attempt;
     int fd;
     Poller *poller;
-} Connection;
+} TcpProbe;
 
 /* When nothing listens on a local port, the kernel may choose that very port as the source, and the
  * socket then connects to itself. */
@@ -20,17 +21,17 @@ static bool is_connected_to_itself(int fd, const Address *peer)
 }
 
 /* The first call starts connecting; later ones tell how that went. False while it is under way. */
-static bool try_connect(Attempt *attempt)
+static bool try_connect(const TcpProbe *tcp)
 {
-    const Connection *connection = attempt->state;
-    const Address *address = &attempt->address;
-    int failure = connect(connection->fd, &address->any, address_length(address)) < 0 ? errno : 0;
+    Attempt *attempt = tcp->attempt;
+    const Address *address = attempt_address(attempt);
+    int failure = connect(tcp->fd, &address->any, address_length(address)) < 0 ? errno : 0;
     if (failure == EINPROGRESS || failure == EALREADY)
         return false;
 
     if (failure)
         attempt_finish_errno(attempt, failure);
-    else if (is_connected_to_itself(connection->fd, address))
+    else if (is_connected_to_itself(tcp->fd, address))
         attempt_finish_errno(attempt, ECONNREFUSED);
     else
         attempt_finish(attempt, ATTEMPT_PASSED, "connected");
@@ -39,36 +40,37 @@ static bool try_connect(Attempt *attempt)
 
 static void on_writable(G_GNUC_UNUSED unsigned events, void *data)
 {
-    Attempt *attempt = data;
-    Connection *connection = attempt->state;
-    if (try_connect(attempt))
-        g_clear_pointer(&connection->poller, poller_free);
+    TcpProbe *tcp = data;
+    if (try_connect(tcp))
+        g_clear_pointer(&tcp->poller, poller_free);
 }
 
-static void start(Attempt *attempt)
+static void *start(Attempt *attempt)
 {
-    int fd = socket(attempt->address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int fd = socket(attempt_address(attempt)->any.sa_family,
+                    SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0) {
         attempt_finish_errno(attempt, errno);
-        return;
+        return NULL;
     }
-    Connection *connection = g_new0(Connection, 1);
-    connection->fd = fd;
-    attempt->state = connection;
+    TcpProbe *tcp = g_new0(TcpProbe, 1);
+    tcp->fd = fd;
+    tcp->attempt = attempt;
 
-    if (try_connect(attempt))
-        return;
+    if (try_connect(tcp))
+        return tcp;
     /* A handshake within this host is over by now, so asking again usually saves the poller. */
-    if (!try_connect(attempt))
-        connection->poller = poller_new(fd, POLLER_WRITE, on_writable, attempt);
+    if (!try_connect(tcp))
+        tcp->poller = poller_new(fd, POLLER_WRITE, on_writable, tcp);
+    return tcp;
 }
 
-static void stop(Attempt *attempt)
+static void stop(void *state)
 {
-    Connection *connection = attempt->state;
-    g_clear_pointer(&connection->poller, poller_free);
-    close(connection->fd);
-    g_free(connection);
+    TcpProbe *tcp = state;
+    g_clear_pointer(&tcp->poller, poller_free);
+    close(tcp->fd);
+    g_free(tcp);
 }
 
 static char *describe(const ProbeTarget *target)

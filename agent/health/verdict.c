@@ -22,12 +22,12 @@ HealthState verdict_combine(HealthState others, const Verdict *verdict)
     return verdict->has_passed ? HEALTH_FAILING : HEALTH_STARTING;
 }
 
-int64_t flapping_hold(const Flapping *flapping)
+int64_t flapping_damping(const Flapping *flapping)
 {
     if (flapping->falls <= FLAP_FREE_FALLS)
         return 0;
     unsigned doublings = MIN(flapping->falls - FLAP_FREE_FALLS - 1, 16);
-    return MIN(FLAP_FIRST_HOLD << doublings, FLAP_LONGEST_HOLD);
+    return MIN(FLAP_FIRST_DAMPING << doublings, FLAP_LONGEST_DAMPING);
 }
 
 HealthState flapping_observe(Flapping *flapping, HealthState checks, int64_t now)
@@ -41,7 +41,7 @@ HealthState flapping_observe(Flapping *flapping, HealthState checks, int64_t now
         flapping->passing_since = now;
     flapping->passing = passing;
 
-    if (passing && now - flapping->passing_since < flapping_hold(flapping))
+    if (passing && now - flapping->passing_since < flapping_damping(flapping))
         return HEALTH_FLAPPING;
     return checks;
 }

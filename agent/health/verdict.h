@@ -1,5 +1,18 @@
-/* What probe results amount to: rise and fall for one check, flapping for a service, and when to
- * probe next. No I/O and no clock of its own. */
+/* What probe results amount to. These are decisions with no I/O and no clock of their own.
+ *
+ * A check's verdict is up or down. `rise` and `fall` are its settings for how many results in a row
+ * change that:
+ *
+ *   Verdict        Result              Next
+ *   never passed   passed              up
+ *   never passed   any failure         down
+ *   up             refused             down
+ *   up             another failure     down at the `fall`th in a row
+ *   down           passed              up at the `rise`th in a row
+ *   any            not run             unchanged
+ *
+ * A service passes while all its checks are up. One that keeps going down is flapping, and is
+ * damped: it stays out until its checks have passed for a time that doubles with each fall. */
 #pragma once
 
 #include <zkside/base/duration.h>
@@ -9,16 +22,16 @@
 #define EAGER_INTERVAL 500
 #define EAGER_PERIOD MINUTES(2)
 
-/* So many withdrawals in a row are restarts or bad luck; one more is flapping. */
+/* Up to this many withdrawals count as restarts or bad luck. One more is flapping. */
 #define FLAP_FREE_FALLS 3
-#define FLAP_FIRST_HOLD SECONDS(5)
-#define FLAP_LONGEST_HOLD MINUTES(1)
-/* Passing for this long ends the row. */
+#define FLAP_FIRST_DAMPING SECONDS(5)
+#define FLAP_LONGEST_DAMPING MINUTES(1)
+/* The count of withdrawals goes back to zero after passing for this long. */
 #define FLAP_CALM MINUTES(2)
 
 /* One check's standing. Zeroed, it is a new check, which its first pass brings up. */
 typedef struct {
-    bool up;         /* without `has_passed`: on trust, until its first result */
+    bool up; /* may be set from the start, to keep a service listed until the first result */
     bool has_passed; /* from then on `rise` and `fall` apply */
     unsigned streak; /* results in a row that went against `up` */
 } Verdict;
@@ -29,7 +42,7 @@ HealthState verdict_combine(HealthState others, const Verdict *verdict);
 
 /* A service's record of coming and going. Starts zeroed. */
 typedef struct {
-    bool passing; /* its checks are, whether or not it is held out */
+    bool passing; /* its checks are, whether or not it is damped */
     int64_t passing_since;
     unsigned falls; /* in a row, with no calm between them */
 } Flapping;
@@ -37,7 +50,7 @@ typedef struct {
 /* The service's state, given that of its checks. */
 HealthState flapping_observe(Flapping *flapping, HealthState checks, int64_t now);
 /* For how long the checks must pass before the service is let back in; 0 unless it flaps. */
-int64_t flapping_hold(const Flapping *flapping);
+int64_t flapping_damping(const Flapping *flapping);
 
 /* The first time after `after` that lies `phase` (in [0, 1)) of the way through an interval. Checks
  * with different phases stay apart however they started. */

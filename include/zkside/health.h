@@ -10,7 +10,7 @@ typedef enum {
     HEALTH_STARTING, /* no verdict yet, or it has never passed */
     HEALTH_PASSING,
     HEALTH_FAILING,
-    HEALTH_FLAPPING, /* passing, but held out for having changed too often */
+    HEALTH_FLAPPING, /* passing, but damped: kept out for having gone down too often */
 } HealthState;
 
 typedef enum {

@@ -72,7 +72,7 @@ static void test_saved_state_grants_one_fresh_ttl(void)
     health_free(after);
 }
 
-static void test_service_that_is_held_out_is_not_saved_as_passing(void)
+static void test_service_that_is_damped_is_not_saved_as_passing(void)
 {
     Health *before = start("1h", NULL);
     make_flap(before);
@@ -121,7 +121,7 @@ int main(int argc, char **argv)
     g_test_init(&argc, &argv, NULL);
     ADD(change_shows_at_once_and_is_announced_later);
     ADD(saved_state_grants_one_fresh_ttl);
-    ADD(service_that_is_held_out_is_not_saved_as_passing);
+    ADD(service_that_is_damped_is_not_saved_as_passing);
     ADD(restart_forgets_verdicts_and_flapping);
     ADD(update_trusts_a_new_check_only_on_the_same_endpoint);
     loop_open();

@@ -92,7 +92,7 @@ static void test_verdict_follows_the_latest_run_of_results(void)
     }
 }
 
-/* Takes the service down for a second, and returns how long it was then held out. */
+/* Takes the service down for a second, and returns how long it was then damped. */
 static int64_t bounce(Flapping *flapping, int64_t *now)
 {
     g_assert_cmpint(flapping_observe(flapping, HEALTH_FAILING, *now), ==, HEALTH_FAILING);
@@ -103,7 +103,7 @@ static int64_t bounce(Flapping *flapping, int64_t *now)
     return *now - back_at;
 }
 
-static void test_holds_grow_to_a_bound_and_calm_ends_them(void)
+static void test_damping_grows_to_a_bound_and_calm_ends_it(void)
 {
     static const int seconds[] = { 0, 0, 0, 5, 10, 20, 40, 60, 60 };
     Flapping flapping = { 0 };
@@ -112,7 +112,7 @@ static void test_holds_grow_to_a_bound_and_calm_ends_them(void)
     for (size_t i = 0; i < G_N_ELEMENTS(seconds); i++)
         g_assert_cmpint(bounce(&flapping, &now), ==, SECONDS(seconds[i]));
     for (int i = 0; i < 100; i++)
-        g_assert_cmpint(bounce(&flapping, &now), ==, FLAP_LONGEST_HOLD);
+        g_assert_cmpint(bounce(&flapping, &now), ==, FLAP_LONGEST_DAMPING);
 
     now += FLAP_CALM;
     g_assert_cmpint(bounce(&flapping, &now), ==, 0);
@@ -132,7 +132,7 @@ static void test_restarts_with_calm_between_them_never_flap(void)
 
 static void test_flapping_only_ever_delays_a_return_and_by_a_bounded_time(void)
 {
-    unsigned held = 0;
+    unsigned damped = 0;
     for (guint32 seed = 0; seed < SEEDS; seed++) {
         g_autoptr(GRand) random = g_rand_new_with_seed(seed);
         Flapping flapping = { 0 };
@@ -148,14 +148,15 @@ static void test_flapping_only_ever_delays_a_return_and_by_a_bounded_time(void)
             }
             HealthState before = state;
             state = flapping_observe(&flapping, passing ? HEALTH_PASSING : HEALTH_FAILING, now);
-            held += state == HEALTH_FLAPPING;
+            if (state == HEALTH_FLAPPING)
+                damped++;
             if (!passing)
                 g_assert_cmpint(state, ==, HEALTH_FAILING);
-            else if (before == HEALTH_PASSING || now - since >= FLAP_LONGEST_HOLD)
+            else if (before == HEALTH_PASSING || now - since >= FLAP_LONGEST_DAMPING)
                 g_assert_cmpint(state, ==, HEALTH_PASSING);
         }
     }
-    g_assert_cmpuint(held, >, 0);
+    g_assert_cmpuint(damped, >, 0);
 }
 
 static void test_schedule_keeps_its_period(void)
@@ -196,7 +197,7 @@ int main(int argc, char **argv)
     ADD(trust_ends_with_the_first_result);
     ADD(all_checks_must_be_up);
     ADD(verdict_follows_the_latest_run_of_results);
-    ADD(holds_grow_to_a_bound_and_calm_ends_them);
+    ADD(damping_grows_to_a_bound_and_calm_ends_it);
     ADD(restarts_with_calm_between_them_never_flap);
     ADD(flapping_only_ever_delays_a_return_and_by_a_bounded_time);
     ADD(schedule_keeps_its_period);

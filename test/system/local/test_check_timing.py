@@ -89,7 +89,7 @@ def test_all_of_a_services_checks_must_pass(zk, make_agent, make_backend):
     wait_for_value(lambda: zk.ids("orders"), [])
 
 
-def test_restarts_are_not_flapping_but_a_crash_loop_is_held_out(zk, make_agent, backend):
+def test_restarts_are_not_flapping_but_a_crash_loop_is_damped(zk, make_agent, backend):
     agent = make_agent(services=[checked("orders", backend.port, {"tcp": "", "interval": "20ms"})])
 
     def restart():

@@ -1,0 +1,196 @@
+#include "probe_request.h"
+
+#include <errno.h>
+#include <openssl/ssl.h>
+#include <string.h>
+
+#include "authorities.h"
+
+#define MAX_HEADER_KIB 64
+
+struct ProbeRequest {
+    Attempt *attempt;
+    ProbeJudge judge;
+    CURL *easy;
+    struct curl_slist *headers, *connect_to;
+    AuthoritiesRequest *authorities;
+    X509_STORE *store;
+    Transfer *transfer;
+    int socket_errno;
+    size_t header_bytes;
+    GString *body;
+    bool truncated;
+    char error[CURL_ERROR_SIZE];
+};
+
+char *probe_request_url(const CheckSpec *check, const char *host, const char *path)
+{
+    g_autofree char *endpoint = net_join(host, check->port);
+    return g_strconcat(check->tls ? "https://" : "http://", endpoint, path, NULL);
+}
+
+static size_t on_body(char *bytes, size_t size, size_t count, void *data)
+{
+    ProbeRequest *request = data;
+    size_t kept = MIN(size * count, PROBE_MAX_BODY - request->body->len);
+    g_string_append_len(request->body, bytes, (gssize)kept);
+    request->truncated = kept < size * count;
+    return kept;
+}
+
+static size_t on_header(G_GNUC_UNUSED char *bytes, size_t size, size_t count, void *data)
+{
+    ProbeRequest *request = data;
+    request->header_bytes += size * count;
+    if (request->header_bytes <= (size_t)MAX_HEADER_KIB * 1024)
+        return size * count;
+    attempt_finish(request->attempt, ATTEMPT_FAILED, "sent more than %d KiB of headers",
+                   MAX_HEADER_KIB);
+    return CURL_WRITEFUNC_ERROR;
+}
+
+/* libcurl would not tell a socket that cannot be made from a host that cannot be reached. */
+static curl_socket_t open_socket(void *data, G_GNUC_UNUSED curlsocktype purpose,
+                                 struct curl_sockaddr *address)
+{
+    ProbeRequest *request = data;
+    int fd = socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+    request->socket_errno = fd < 0 ? errno : 0;
+    return fd;
+}
+
+ProbeRequest *probe_request_new(Attempt *attempt, const char *path, ProbeJudge judge)
+{
+    const CheckSpec *check = attempt_target(attempt)->check;
+    ProbeRequest *request = g_new0(ProbeRequest, 1);
+    request->attempt = attempt;
+    request->judge = judge;
+    request->body = g_string_new(NULL);
+    CURL *easy = request->easy = curl_easy_init();
+
+    /* The URL gives the name for the Host header and the certificate; the address is ours. */
+    const char *name =
+        check->server_name ? check->server_name : probe_target_host(attempt_target(attempt));
+    g_autofree char *url = probe_request_url(check, name, path);
+    g_autofree char *endpoint = address_endpoint(attempt_address(attempt));
+    g_autofree char *route = g_strconcat("::", endpoint, NULL);
+    request->connect_to = curl_slist_append(NULL, route);
+    curl_easy_setopt(easy, CURLOPT_URL, url);
+    curl_easy_setopt(easy, CURLOPT_PATH_AS_IS, 1L);
+    curl_easy_setopt(easy, CURLOPT_CONNECT_TO, request->connect_to);
+    curl_easy_setopt(easy, CURLOPT_PROXY, "");
+
+    /* A kept connection would hide a listener that has closed, and tie up a server that takes one
+     * caller at a time. libcurl 7.88 also fails on reusing HTTP/2 that began without TLS. */
+    curl_easy_setopt(easy, CURLOPT_FRESH_CONNECT, 1L);
+    curl_easy_setopt(easy, CURLOPT_FORBID_REUSE, 1L);
+
+    curl_easy_setopt(easy, CURLOPT_USERAGENT, "zkside-check");
+    curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, request->error);
+    curl_easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, open_socket);
+    curl_easy_setopt(easy, CURLOPT_OPENSOCKETDATA, request);
+    curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, on_header);
+    curl_easy_setopt(easy, CURLOPT_HEADERDATA, request);
+    curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_body);
+    curl_easy_setopt(easy, CURLOPT_WRITEDATA, request);
+    return request;
+}
+
+CURL *probe_request_easy(const ProbeRequest *request)
+{
+    return request->easy;
+}
+
+void probe_request_add_header(ProbeRequest *request, const char *header)
+{
+    /* To libcurl "Name:" removes a header, and "Name;" sends it empty. */
+    g_autofree char *line = g_strchomp(g_strdup(header));
+    char *colon = strchr(line, ':');
+    if (colon && colon[1] == '\0')
+        *colon = ';';
+    request->headers = curl_slist_append(request->headers, line);
+}
+
+static const char *failure_summary(CURLcode result)
+{
+    switch (result) {
+    case CURLE_PEER_FAILED_VERIFICATION:
+        return "the certificate was not accepted";
+    case CURLE_SSL_CONNECT_ERROR:
+        return "the TLS handshake failed";
+    case CURLE_GOT_NOTHING:
+        return "the connection was closed with no answer";
+    case CURLE_UNSUPPORTED_PROTOCOL:
+    case CURLE_WEIRD_SERVER_REPLY:
+        return "the answer is not HTTP";
+    default:
+        return curl_easy_strerror(result);
+    }
+}
+
+static void on_done(CURLcode result, void *data)
+{
+    ProbeRequest *request = data;
+    Attempt *attempt = request->attempt;
+    request->transfer = NULL;
+
+    if (result == CURLE_OK || request->truncated) {
+        ProbeAnswer answer = { request->easy, 0, request->body, request->truncated };
+        curl_easy_getinfo(request->easy, CURLINFO_RESPONSE_CODE, &answer.status);
+        request->judge(attempt, &answer);
+    } else if (result == CURLE_OUT_OF_MEMORY) {
+        attempt_finish_errno(attempt, ENOMEM);
+    } else if (result == CURLE_COULDNT_CONNECT) {
+        long number = 0;
+        curl_easy_getinfo(request->easy, CURLINFO_OS_ERRNO, &number);
+        attempt_finish_errno(attempt, request->socket_errno ? request->socket_errno : (int)number);
+    } else {
+        attempt_add_output(attempt, request->error, strlen(request->error));
+        attempt_finish(attempt, ATTEMPT_FAILED, "%s", failure_summary(result));
+    }
+}
+
+static CURLcode use_store(G_GNUC_UNUSED CURL *easy, void *context, void *store)
+{
+    return SSL_CTX_set1_verify_cert_store(context, store) ? CURLE_OK : CURLE_SSL_CACERT_BADFILE;
+}
+
+static void on_authorities(X509_STORE *store, const char *failure, void *data)
+{
+    ProbeRequest *request = data;
+    request->authorities = NULL;
+    if (!store) {
+        attempt_finish_unprepared(request->attempt, "the CA file cannot be read", failure);
+        return;
+    }
+    X509_STORE_up_ref(store);
+    request->store = store;
+    curl_easy_setopt(request->easy, CURLOPT_CAINFO, NULL);
+    curl_easy_setopt(request->easy, CURLOPT_CAPATH, NULL);
+    curl_easy_setopt(request->easy, CURLOPT_SSL_CTX_FUNCTION, use_store);
+    curl_easy_setopt(request->easy, CURLOPT_SSL_CTX_DATA, store);
+    request->transfer = transfer_start(request->easy, on_done, request);
+}
+
+void probe_request_send(ProbeRequest *request)
+{
+    const CheckSpec *check = attempt_target(request->attempt)->check;
+    curl_easy_setopt(request->easy, CURLOPT_HTTPHEADER, request->headers);
+    if (check->tls)
+        request->authorities = authorities_request(check->ca_file, on_authorities, request);
+    else
+        request->transfer = transfer_start(request->easy, on_done, request);
+}
+
+void probe_request_free(void *state)
+{
+    ProbeRequest *request = state;
+    g_clear_pointer(&request->authorities, authorities_cancel);
+    g_clear_pointer(&request->transfer, transfer_cancel);
+    curl_easy_cleanup(request->easy);
+    curl_slist_free_all(request->headers);
+    curl_slist_free_all(request->connect_to);
+    X509_STORE_free(request->store);
+    g_string_free(request->body, true);
+    g_free(request);
+}
