@@ -62,6 +62,8 @@ typedef struct {
     char *(*describe)(const ProbeTarget *target);
     /* Returns the kind's own state, or NULL if it keeps none. May finish the attempt at once. */
     void *(*start)(Attempt *attempt);
+    /* Optional: a last chance to finish the attempt, just before it is timed out. */
+    void (*conclude)(void *state);
     /* Releases the state, whether or not the attempt has finished. */
     void (*stop)(void *state);
 } ProbeKind;

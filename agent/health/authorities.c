@@ -2,6 +2,8 @@
 
 #include <errno.h>
 #include <openssl/err.h>
+#include <openssl/x509v3.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <zkside/base/loop.h>
 
@@ -149,4 +151,28 @@ void authorities_cancel(AuthoritiesRequest *request)
 {
     g_queue_remove(&request->authorities->requests, request);
     g_free(request);
+}
+
+static bool is_for_name(X509 *certificate, const char *name)
+{
+    size_t length = g_str_has_suffix(name, ".") ? strlen(name) - 1 : strlen(name);
+    int as_address = X509_check_ip_asc(certificate, name, 0);
+    /* As in curl, an IP address may also be the common name of a certificate with no others. */
+    if (as_address >= 0 && X509_get_ext_by_NID(certificate, NID_subject_alt_name, -1) >= 0)
+        return as_address == 1;
+    return X509_check_host(certificate, name, length, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS, NULL) ==
+           1;
+}
+
+bool authorities_verify(X509_STORE_CTX *chain, const char *name, bool may_be_nameless)
+{
+    if (X509_verify_cert(chain) != 1)
+        return false;
+    X509 *certificate = X509_STORE_CTX_get0_cert(chain);
+    bool is_itself_trusted = X509_STORE_CTX_get_num_untrusted(chain) == 0;
+    bool is_nameless = X509_get_ext_by_NID(certificate, NID_subject_alt_name, -1) < 0;
+    if ((may_be_nameless && is_itself_trusted && is_nameless) || is_for_name(certificate, name))
+        return true;
+    X509_STORE_CTX_set_error(chain, X509_V_ERR_HOSTNAME_MISMATCH);
+    return false;
 }

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <openssl/x509_vfy.h>
+#include <stdbool.h>
 
 typedef struct Authorities Authorities;
 typedef struct AuthoritiesRequest AuthoritiesRequest;
@@ -20,3 +21,8 @@ typedef void (*AuthoritiesLoaded)(X509_STORE *store, const char *failure, void *
  * happens on a later turn, and frees the request. */
 AuthoritiesRequest *authorities_request(const char *file, AuthoritiesLoaded loaded, void *data);
 void authorities_cancel(AuthoritiesRequest *request);
+
+/* For SSL_CTX_set_cert_verify_callback(): whether the server's chain is trusted, and is for `name`,
+ * a host name or an IP address. With `may_be_nameless`, a certificate that is itself among the
+ * authorities and lists no names is accepted too: only the holder of its key can present it. */
+bool authorities_verify(X509_STORE_CTX *chain, const char *name, bool may_be_nameless);

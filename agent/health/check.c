@@ -1,6 +1,7 @@
 #include "check.h"
 
 #include <string.h>
+#include <zkside/base/countdown.h>
 #include <zkside/base/text.h>
 
 #include "authorities.h"
@@ -25,7 +26,8 @@ struct Check {
     ServiceSpec *service; /* keeps `target` valid */
     char *advertised;
     Authorities *authorities; /* keeps them parsed between probes */
-    Timer *timer;
+    Timer *timer;             /* starts the next probe; NULL for a ttl check */
+    Countdown *ttl;           /* NULL for any other */
     Probe *probe;
     double phase;
     int64_t due, eager_until;
@@ -100,7 +102,7 @@ bool check_heartbeat(Check *check, bool passed, const char *note)
     record(check, &(ProbeResult){ passed ? PROBE_PASSED : PROBE_REFUSED,
                                   passed ? "heartbeat received" : "the service reported a failure",
                                   output });
-    timer_start(check->timer, check->target.check->ttl);
+    countdown_start(check->ttl, check->target.check->ttl);
     return true;
 }
 
@@ -137,8 +139,13 @@ Check *check_new(ServiceSpec *service, const CheckSpec *spec, const char *advert
     check->authorities = spec->tls ? authorities_acquire(spec->ca_file) : NULL;
     check->phase = schedule_phase(created++ / CHECKS_PER_PHASE);
     check->eager_until = loop_now() + EAGER_PERIOD;
-    check->timer = timer_new(is_ttl(check) ? on_silence : on_due, check);
-    timer_start(check->timer, is_ttl(check) ? spec->ttl : first_probe_delay());
+    if (is_ttl(check)) {
+        check->ttl = countdown_new(on_silence, check);
+        countdown_start(check->ttl, spec->ttl);
+    } else {
+        check->timer = timer_new(on_due, check);
+        timer_start(check->timer, first_probe_delay());
+    }
     return check;
 }
 
@@ -146,6 +153,7 @@ void check_free(Check *check)
 {
     g_clear_pointer(&check->probe, probe_cancel);
     g_clear_pointer(&check->authorities, authorities_release);
+    g_clear_pointer(&check->ttl, countdown_free);
     timer_free(check->timer);
     service_spec_unref(check->service);
     g_free(check->advertised);

@@ -4,10 +4,14 @@
  * stopped from inside its own callback. */
 #include "probe.h"
 
+#include <zkside/base/countdown.h>
 #include <zkside/base/duration.h>
 #include <zkside/base/resolver.h>
 
 #define MAX_ADDRESSES 8
+/* If the agent lost this much time during a probe, a failure may be its own doing: the server may
+ * have hung up on a connection that sent nothing. */
+#define LOST_TIME_EXCUSE_MS 1000
 
 struct Probe {
     ProbeTarget target;
@@ -16,8 +20,10 @@ struct Probe {
     ProbeDone done;
     void *data;
     Timer *timer;
+    Countdown *timeout;
     Lookup *lookup;
-    int64_t deadline, next_attempt_at;
+    int64_t deadline; /* only for sharing the timeout among the addresses */
+    int64_t next_attempt_at;
     size_t count, started; /* of addresses, and of attempts */
     Address addresses[MAX_ADDRESSES];
     Attempt *attempts[MAX_ADDRESSES];
@@ -60,6 +66,7 @@ void probe_cancel(Probe *probe)
     }
     g_clear_pointer(&probe->lookup, lookup_cancel);
     timer_free(probe->timer);
+    countdown_free(probe->timeout);
     g_free(probe->own_check.host);
     g_free(probe);
 }
@@ -83,29 +90,37 @@ static void report(Probe *probe, const Attempt *attempt)
     g_autofree char *summary = g_strdup(attempt_summary(attempt));
     g_autofree char *output = attempt_output(attempt);
     ProbeResult result = { outcomes[attempt_end(attempt)], summary, output };
+    if (result.outcome == PROBE_FAILED &&
+        countdown_lost_time(probe->timeout) >= LOST_TIME_EXCUSE_MS)
+        result = (ProbeResult){ PROBE_NOT_RUN, "the agent was held up during the probe", "" };
     ProbeDone done = probe->done;
     void *data = probe->data;
     probe_cancel(probe);
     done(&result, data);
 }
 
-static void time_out(Probe *probe)
+static void on_timeout(void *data)
 {
+    Probe *probe = data;
     g_autofree char *timeout = duration_format(probe->target.check->timeout);
     if (probe->started == 0)
         attempt_finish(add_attempt(probe), ATTEMPT_TIMED_OUT,
                        "the host's name was not resolved within %s", timeout);
-    for (size_t i = 0; i < probe->started; i++)
+    for (size_t i = 0; i < probe->started; i++) {
+        if (probe->states[i] && probe->kind->conclude)
+            probe->kind->conclude(probe->states[i]);
         attempt_finish(probe->attempts[i], ATTEMPT_TIMED_OUT, "timed out after %s", timeout);
+    }
+    g_clear_pointer(&probe->lookup, lookup_cancel);
     probe->count = probe->started;
 }
 
 static void start_next_attempt(Probe *probe, int64_t now)
 {
     size_t next = probe->started;
-    int64_t share = (probe->deadline - now) / (int64_t)(probe->count - next);
-    probe->next_attempt_at = now + share;
-    timer_start(probe->timer, share);
+    probe->next_attempt_at = now + (probe->deadline - now) / (int64_t)(probe->count - next);
+    if (next + 1 < probe->count)
+        timer_start_at(probe->timer, probe->next_attempt_at);
     probe->states[next] = probe->kind->start(add_attempt(probe));
 }
 
@@ -113,9 +128,6 @@ static void advance(void *data)
 {
     Probe *probe = data;
     int64_t now = loop_now();
-    if (now >= probe->deadline)
-        time_out(probe);
-
     const Attempt *best = NULL;
     bool waiting = probe->lookup && probe->started == 0;
     for (size_t i = 0; i < probe->started; i++) {
@@ -133,8 +145,8 @@ static void advance(void *data)
         report(probe, best);
     else if (untried && (!waiting || now >= probe->next_attempt_at))
         start_next_attempt(probe, now);
-    else
-        timer_start(probe->timer, (untried ? probe->next_attempt_at : probe->deadline) - now);
+    else if (untried)
+        timer_start_at(probe->timer, probe->next_attempt_at);
 }
 
 static void on_resolved(const Resolution *resolution, void *data)
@@ -162,6 +174,8 @@ static Probe *launch(Probe *probe, ProbeDone done, void *data)
     probe->done = done;
     probe->data = data;
     probe->timer = timer_new(advance, probe);
+    probe->timeout = countdown_new(on_timeout, probe);
+    countdown_start(probe->timeout, check->timeout);
     probe->deadline = now + check->timeout;
 
     const char *host = probe_target_host(&probe->target);
@@ -170,7 +184,6 @@ static Probe *launch(Probe *probe, ProbeDone done, void *data)
         start_next_attempt(probe, now);
     } else {
         probe->lookup = resolver_lookup(host, RESOLVE_CACHED, on_resolved, probe);
-        timer_start(probe->timer, check->timeout);
     }
     return probe;
 }

@@ -27,9 +27,9 @@ static void judge_error(Attempt *attempt, const ProbeAnswer *answer, int64_t cod
         attempt_finish(attempt, ATTEMPT_FAILED, "gRPC status %" G_GINT64_FORMAT, code);
 }
 
-static void judge(Attempt *attempt, const ProbeAnswer *answer)
+static void judge(Attempt *attempt, const ProbeAnswer *answer, G_GNUC_UNUSED void *data)
 {
-    const GString *body = answer->body;
+    const GString *body = answer->head;
     const char *code_text = transfer_header(answer->easy, "grpc-status");
     int64_t code = GRPC_OK;
     uint64_t status = GRPC_HEALTH_UNKNOWN;
@@ -54,7 +54,8 @@ static void *start(Attempt *attempt)
 {
     g_autoptr(GByteArray) message =
         grpc_health_request(attempt_target(attempt)->check->grpc_service);
-    ProbeRequest *request = probe_request_new(attempt, "/grpc.health.v1.Health/Check", judge);
+    ProbeRequest *request =
+        probe_request_new(attempt, "/grpc.health.v1.Health/Check", (ProbeReader){ .judge = judge });
     CURL *easy = probe_request_easy(request);
     curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_2_PRIOR_KNOWLEDGE);
     curl_easy_setopt(easy, CURLOPT_POSTFIELDSIZE, (long)message->len);

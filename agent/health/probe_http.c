@@ -3,6 +3,15 @@
 
 #include <string.h>
 
+#include "health_body.h"
+
+typedef struct {
+    ProbeRequest *request;
+    HealthBody *body;
+    const char *wanted; /* `body_contains`, until it has been found; else NULL */
+    GString *tail;      /* the end of the body so far, in which `wanted` may have begun */
+} HttpProbe;
+
 static bool is_expected(const GArray *statuses, long status)
 {
     for (unsigned i = 0; i < statuses->len; i++) {
@@ -13,19 +22,18 @@ static bool is_expected(const GArray *statuses, long status)
     return false;
 }
 
-/* The "status" of a body that is a JSON object, else NULL. The caller frees it. */
-static char *reported_status(const ProbeAnswer *answer)
+static void read_body(const char *bytes, size_t length, void *data)
 {
-    const GString *body = answer->body;
-    if (!strstr(body->str, "\"status\""))
-        return NULL;
-    /* What was cut cannot be parsed whole, but Actuator puts the status before its details. */
-    g_autofree char *head = NULL;
-    if (answer->truncated)
-        head = g_strdup_printf("%.*s}", (int)strcspn(body->str, ","), body->str);
-    g_autoptr(cJSON) json = head ? json_parse(head, strlen(head), NULL, NULL)
-                                 : json_parse(body->str, body->len, NULL, NULL);
-    return g_strdup(json_get_string(json, "status"));
+    HttpProbe *http = data;
+    health_body_feed(http->body, bytes, length);
+    if (!http->wanted)
+        return;
+    GString *tail = g_string_append_len(http->tail, bytes, (gssize)length);
+    size_t wanted_length = strlen(http->wanted);
+    if (memmem(tail->str, tail->len, http->wanted, wanted_length))
+        http->wanted = NULL;
+    else if (tail->len > wanted_length)
+        g_string_erase(tail, 0, (gssize)(tail->len - wanted_length));
 }
 
 static bool is_actuator(const Attempt *attempt, const ProbeAnswer *answer)
@@ -35,39 +43,42 @@ static bool is_actuator(const Attempt *attempt, const ProbeAnswer *answer)
            strstr(attempt_target(attempt)->check->path, "/actuator/");
 }
 
-/* What the body says in place of UP, or NULL. Other frameworks answer "ok" or "pass", so a word
- * that is not Spring's own counts against Actuator alone. */
-static const char *bad_status(const Attempt *attempt, const ProbeAnswer *answer)
+/* Whether the check itself says which answers are good. Text that only means "up" does not: it also
+ * occurs in "unhealthy", and in the components of a service that is down. */
+static bool overrules_body(const CheckSpec *check, long status)
 {
-    static const char *const words[] = { "DOWN", "OUT_OF_SERVICE", "UNKNOWN" };
-    g_autofree char *status = reported_status(answer);
-    if (!status || g_ascii_strcasecmp(status, "UP") == 0)
-        return NULL;
-    for (size_t i = 0; i < G_N_ELEMENTS(words); i++) {
-        if (g_ascii_strcasecmp(status, words[i]) == 0)
-            return words[i];
-    }
-    return is_actuator(attempt, answer) ? "a status other than UP" : NULL;
+    const char *text = check->body_contains;
+    return status / 100 != 2 || (text && *text && !health_body_text_means_up(text));
 }
 
-static void judge(Attempt *attempt, const ProbeAnswer *answer)
+/* What the body says in place of up, or NULL. Actuator answers 200 for a status that an application
+ * has added itself, so there an unknown word is a failure. */
+static const char *bad_report(const Attempt *attempt, const ProbeAnswer *answer, HealthBody *body)
 {
-    const CheckSpec *check = attempt_target(attempt)->check;
-    const GString *body = answer->body;
-    const char *wanted = check->body_contains;
-    const char *reported = bad_status(attempt, answer);
-    long status = answer->status;
-    attempt_add_output(attempt, body->str, body->len);
+    if (overrules_body(attempt_target(attempt)->check, answer->status))
+        return NULL;
+    BodyReport report = health_body_finish(body);
+    if (report.meaning == BODY_SAYS_OTHER && is_actuator(attempt, answer))
+        return "a status other than UP";
+    return report.word;
+}
 
-    if (!is_expected(check->statuses, status))
+static void judge(Attempt *attempt, const ProbeAnswer *answer, void *data)
+{
+    const HttpProbe *http = data;
+    const char *reported = bad_report(attempt, answer, http->body);
+    long status = answer->status;
+    attempt_add_output(attempt, answer->head->str, answer->head->len);
+
+    if (!is_expected(attempt_target(attempt)->check->statuses, status))
         attempt_finish(attempt, ATTEMPT_FAILED, "status %ld%s", status,
                        status / 100 == 3 ? " (redirects are not followed)" : "");
     else if (reported)
         attempt_finish(attempt, ATTEMPT_FAILED, "status %ld, but the body reports %s", status,
                        reported);
-    else if (wanted && !memmem(body->str, body->len, wanted, strlen(wanted)))
+    else if (http->wanted)
         attempt_finish(attempt, ATTEMPT_FAILED, "status %ld, but the expected text is not in %s",
-                       status, answer->truncated ? "the body's first 64 KiB" : "the body");
+                       status, answer->truncated ? "as much of the body as was read" : "the body");
     else
         attempt_finish(attempt, ATTEMPT_PASSED, "status %ld", status);
 }
@@ -75,15 +86,36 @@ static void judge(Attempt *attempt, const ProbeAnswer *answer)
 static void *start(Attempt *attempt)
 {
     const CheckSpec *check = attempt_target(attempt)->check;
-    ProbeRequest *request = probe_request_new(attempt, check->path, judge);
-    curl_easy_setopt(probe_request_easy(request), CURLOPT_HTTP_VERSION,
-                     (long)CURL_HTTP_VERSION_1_1);
+    HttpProbe *http = g_new(HttpProbe, 1);
+    *http = (HttpProbe){
+        .request = probe_request_new(attempt, check->path, (ProbeReader){ read_body, judge, http }),
+        .body = health_body_new(),
+        .wanted = check->body_contains && *check->body_contains ? check->body_contains : NULL,
+        .tail = g_string_new(NULL),
+    };
+    CURL *easy = probe_request_easy(http->request);
+    curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
     if (check->credentials)
-        curl_easy_setopt(probe_request_easy(request), CURLOPT_USERPWD, check->credentials);
+        curl_easy_setopt(easy, CURLOPT_USERPWD, check->credentials);
     for (char **header = check->headers; header && *header; header++)
-        probe_request_add_header(request, *header);
-    probe_request_send(request);
-    return request;
+        probe_request_add_header(http->request, *header);
+    probe_request_send(http->request);
+    return http;
+}
+
+static void conclude(void *state)
+{
+    const HttpProbe *http = state;
+    probe_request_conclude(http->request);
+}
+
+static void stop(void *state)
+{
+    HttpProbe *http = state;
+    probe_request_free(http->request);
+    g_string_free(http->tail, true);
+    g_free(http->body);
+    g_free(http);
 }
 
 static char *describe(const ProbeTarget *target)
@@ -92,5 +124,5 @@ static char *describe(const ProbeTarget *target)
 }
 
 const ProbeKind probe_kind_http = {
-    .connects = true, .describe = describe, .start = start, .stop = probe_request_free
+    .connects = true, .describe = describe, .start = start, .conclude = conclude, .stop = stop
 };

@@ -7,19 +7,21 @@
 #include "authorities.h"
 
 #define MAX_HEADER_KIB 64
+#define HEAD_BYTES ((size_t)64 * 1024)
+#define MAX_BODY_BYTES ((size_t)PROBE_MAX_BODY_MIB * 1024 * 1024)
 
 struct ProbeRequest {
     Attempt *attempt;
-    ProbeJudge judge;
+    ProbeReader reader;
     CURL *easy;
     struct curl_slist *headers, *connect_to;
     AuthoritiesRequest *authorities;
     X509_STORE *store;
     Transfer *transfer;
     int socket_errno;
-    size_t header_bytes;
-    GString *body;
-    bool truncated;
+    size_t header_bytes, body_bytes;
+    GString *head;
+    bool decompresses;
     char error[CURL_ERROR_SIZE];
 };
 
@@ -29,13 +31,20 @@ char *probe_request_url(const CheckSpec *check, const char *host, const char *pa
     return g_strconcat(check->tls ? "https://" : "http://", endpoint, path, NULL);
 }
 
+static const char *server_name(const ProbeTarget *target)
+{
+    return target->check->server_name ? target->check->server_name : probe_target_host(target);
+}
+
 static size_t on_body(char *bytes, size_t size, size_t count, void *data)
 {
     ProbeRequest *request = data;
-    size_t kept = MIN(size * count, PROBE_MAX_BODY - request->body->len);
-    g_string_append_len(request->body, bytes, (gssize)kept);
-    request->truncated = kept < size * count;
-    return kept;
+    size_t length = size * count;
+    g_string_append_len(request->head, bytes, (gssize)MIN(length, HEAD_BYTES - request->head->len));
+    if (request->reader.read)
+        request->reader.read(bytes, length, request->reader.data);
+    request->body_bytes += length;
+    return request->body_bytes > MAX_BODY_BYTES ? CURL_WRITEFUNC_ERROR : length;
 }
 
 static size_t on_header(G_GNUC_UNUSED char *bytes, size_t size, size_t count, void *data)
@@ -59,19 +68,18 @@ static curl_socket_t open_socket(void *data, G_GNUC_UNUSED curlsocktype purpose,
     return fd;
 }
 
-ProbeRequest *probe_request_new(Attempt *attempt, const char *path, ProbeJudge judge)
+ProbeRequest *probe_request_new(Attempt *attempt, const char *path, ProbeReader reader)
 {
     const CheckSpec *check = attempt_target(attempt)->check;
     ProbeRequest *request = g_new0(ProbeRequest, 1);
     request->attempt = attempt;
-    request->judge = judge;
-    request->body = g_string_new(NULL);
+    request->reader = reader;
+    request->head = g_string_new(NULL);
+    request->decompresses = true;
     CURL *easy = request->easy = curl_easy_init();
 
     /* The URL gives the name for the Host header and the certificate; the address is ours. */
-    const char *name =
-        check->server_name ? check->server_name : probe_target_host(attempt_target(attempt));
-    g_autofree char *url = probe_request_url(check, name, path);
+    g_autofree char *url = probe_request_url(check, server_name(attempt_target(attempt)), path);
     g_autofree char *endpoint = address_endpoint(attempt_address(attempt));
     g_autofree char *route = g_strconcat("::", endpoint, NULL);
     request->connect_to = curl_slist_append(NULL, route);
@@ -84,6 +92,10 @@ ProbeRequest *probe_request_new(Attempt *attempt, const char *path, ProbeJudge j
      * caller at a time. libcurl 7.88 also fails on reusing HTTP/2 that began without TLS. */
     curl_easy_setopt(easy, CURLOPT_FRESH_CONNECT, 1L);
     curl_easy_setopt(easy, CURLOPT_FORBID_REUSE, 1L);
+    /* A resumed TLS session shows no certificate, so it would outlive the trust in one. */
+    curl_easy_setopt(easy, CURLOPT_SSL_SESSIONID_CACHE, 0L);
+    /* This asks for no compression, and makes libcurl undo any that comes regardless. */
+    curl_easy_setopt(easy, CURLOPT_ACCEPT_ENCODING, "identity");
 
     curl_easy_setopt(easy, CURLOPT_USERAGENT, "zkside-check");
     curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, request->error);
@@ -128,16 +140,33 @@ static const char *failure_summary(CURLcode result)
     }
 }
 
+static void judge(ProbeRequest *request, bool truncated)
+{
+    ProbeAnswer answer = { .easy = request->easy, .head = request->head, .truncated = truncated };
+    curl_easy_getinfo(request->easy, CURLINFO_RESPONSE_CODE, &answer.status);
+    request->reader.judge(request->attempt, &answer, request->reader.data);
+}
+
+void probe_request_conclude(ProbeRequest *request)
+{
+    if (request->transfer && request->body_bytes > HEAD_BYTES)
+        judge(request, true);
+}
+
 static void on_done(CURLcode result, void *data)
 {
     ProbeRequest *request = data;
     Attempt *attempt = request->attempt;
     request->transfer = NULL;
 
-    if (result == CURLE_OK || request->truncated) {
-        ProbeAnswer answer = { request->easy, 0, request->body, request->truncated };
-        curl_easy_getinfo(request->easy, CURLINFO_RESPONSE_CODE, &answer.status);
-        request->judge(attempt, &answer);
+    if (result == CURLE_OK || request->body_bytes > MAX_BODY_BYTES) {
+        judge(request, result != CURLE_OK);
+    } else if (result == CURLE_BAD_CONTENT_ENCODING && request->decompresses &&
+               request->body_bytes == 0) {
+        /* Some servers put a character set in Content-Encoding. Their body is plain. */
+        request->decompresses = false;
+        curl_easy_setopt(request->easy, CURLOPT_ACCEPT_ENCODING, NULL);
+        request->transfer = transfer_start(request->easy, on_done, request);
     } else if (result == CURLE_OUT_OF_MEMORY) {
         attempt_finish_errno(attempt, ENOMEM);
     } else if (result == CURLE_COULDNT_CONNECT) {
@@ -150,9 +179,20 @@ static void on_done(CURLcode result, void *data)
     }
 }
 
-static CURLcode use_store(G_GNUC_UNUSED CURL *easy, void *context, void *store)
+static int verify_server(X509_STORE_CTX *chain, void *data)
 {
-    return SSL_CTX_set1_verify_cert_store(context, store) ? CURLE_OK : CURLE_SSL_CACERT_BADFILE;
+    const ProbeRequest *request = data;
+    const ProbeTarget *target = attempt_target(request->attempt);
+    bool may_be_nameless = target->check->ca_file && !target->check->server_name;
+    return authorities_verify(chain, server_name(target), may_be_nameless);
+}
+
+static CURLcode use_store(G_GNUC_UNUSED CURL *easy, void *context, void *data)
+{
+    ProbeRequest *request = data;
+    SSL_CTX_set_cert_verify_callback(context, verify_server, request);
+    return SSL_CTX_set1_verify_cert_store(context, request->store) ? CURLE_OK
+                                                                   : CURLE_SSL_CACERT_BADFILE;
 }
 
 static void on_authorities(X509_STORE *store, const char *failure, void *data)
@@ -168,7 +208,9 @@ static void on_authorities(X509_STORE *store, const char *failure, void *data)
     curl_easy_setopt(request->easy, CURLOPT_CAINFO, NULL);
     curl_easy_setopt(request->easy, CURLOPT_CAPATH, NULL);
     curl_easy_setopt(request->easy, CURLOPT_SSL_CTX_FUNCTION, use_store);
-    curl_easy_setopt(request->easy, CURLOPT_SSL_CTX_DATA, store);
+    curl_easy_setopt(request->easy, CURLOPT_SSL_CTX_DATA, request);
+    /* verify_server() checks the name. */
+    curl_easy_setopt(request->easy, CURLOPT_SSL_VERIFYHOST, 0L);
     request->transfer = transfer_start(request->easy, on_done, request);
 }
 
@@ -191,6 +233,6 @@ void probe_request_free(void *state)
     curl_slist_free_all(request->headers);
     curl_slist_free_all(request->connect_to);
     X509_STORE_free(request->store);
-    g_string_free(request->body, true);
+    g_string_free(request->head, true);
     g_free(request);
 }

@@ -19,7 +19,7 @@ typedef enum {
     PROBE_REFUSED, /* nothing listens, or the service said so itself: withdraws at once */
     PROBE_TIMED_OUT,
     PROBE_FAILED,
-    PROBE_NOT_RUN, /* the agent lacked descriptors or memory, which says nothing of the service */
+    PROBE_NOT_RUN, /* the agent lacked descriptors, memory or time: no fault of the service */
 } ProbeOutcome;
 
 /* One word, as the API shows it. */

@@ -48,13 +48,22 @@ def probed(agent: Agent, key: str, times: int = 1) -> Any:
 
 
 class Certificate:
-    """A new self-signed certificate for names such as "IP:127.0.0.1" and "DNS:orders.test"."""
+    """A new self-signed certificate for names such as "IP:127.0.0.1" and "DNS:orders.test".
 
-    def __init__(self, folder: Path, *names: str) -> None:
+    With an `issuer` it is signed by that one instead.
+    """
+
+    def __init__(
+        self, folder: Path, *names: str, common_name: str = "", issuer: "Certificate | None" = None
+    ) -> None:
         folder.mkdir(parents=True)
         self.file, self.key_file = folder / "certificate.pem", folder / "key.pem"
         command = "openssl req -x509 -nodes -days 2 -newkey ec -pkeyopt ec_paramgen_curve:P-256"
-        subject = ["-subj", f"/CN={folder.name}", "-addext", f"subjectAltName={','.join(names)}"]
+        subject = ["-subj", f"/CN={common_name or folder.name}"]
+        if names:
+            subject += ["-addext", f"subjectAltName={','.join(names)}"]
+        if issuer:
+            subject += ["-CA", str(issuer.file), "-CAkey", str(issuer.key_file)]
         files = ["-out", str(self.file), "-keyout", str(self.key_file)]
         subprocess.run([*command.split(), *subject, *files], check=True, capture_output=True)
         self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import gzip
 import json
 import os
 import shutil
@@ -18,7 +19,7 @@ ACTUATOR = "application/vnd.spring-boot.actuator.v3+json"
 
 @pytest.fixture
 def make_certificate(owner):
-    return lambda *names: Certificate(owner.path("certificate"), *names)
+    return lambda *names, **more: Certificate(owner.path("certificate"), *names, **more)
 
 
 @pytest.fixture
@@ -78,6 +79,72 @@ def test_actuator_body_that_is_not_up_fails_despite_200(verdicts, make_backend):
     assert found["down"][1] == "status 200, but the body reports DOWN"
 
 
+def test_a_body_that_says_down_fails_however_it_is_sent(verdicts, make_backend):
+    def service(name, body, encoding=None, path="/health"):
+        backend = make_backend(body=body)
+        if encoding:
+            backend.headers["Content-Encoding"] = encoding
+        return checked(name, backend.port, {"http": path, "interval": "1s"})
+
+    down, up = b'{"status":"DOWN"}', b'{"status":"UP"}'
+    found = verdicts([
+        service("word", '{"status":"unhealthy"}'),
+        service("nested", '{"status":{"code":"DOWN"}}'),
+        service("plain", "Unhealthy"),
+        service("last", json.dumps({"components": {"db": "x" * 300_000}, "status": "DOWN"})),
+        service("gzip", gzip.compress(down), "gzip"),
+        service("mislabelled", down, "UTF-8"),
+        service("gzip-up", gzip.compress(up), "gzip"),
+        service("mislabelled-up", up, "UTF-8"),
+        service("actuator-up", '{"status":"ok"}', path="/actuator/health"),
+    ])
+    assert {name for name, (up, _) in found.items() if up} == {n for n in found if "-up" in n}
+    assert found["gzip"] == found["mislabelled"] == (False, "status 200, but the body reports DOWN")
+
+
+def test_what_the_check_asks_for_outranks_the_body(verdicts, make_backend):
+    def service(name, code, word, **check):
+        body = json.dumps({"status": word, "components": {"db": {"status": "UP"}}})
+        port = make_backend(status=code, body=body).port
+        return checked(name, port, {"http": "/actuator/health", **check})
+
+    found = verdicts([
+        service("degraded", 200, "DEGRADED", body_contains="DEGRADED"),
+        service("component", 200, "DOWN", body_contains='"db": {"status": "UP"}'),
+        service("any-answer", 503, "DOWN", status=[200, 503]),
+        service("unasked", 200, "DEGRADED"),
+        service("wants-200", 200, "DOWN", status=200),
+        service("wants-up", 200, "DOWN", body_contains='"status": "UP"'),
+        service("wants-healthy", 200, "unhealthy", body_contains="healthy"),
+    ])
+    assert {n for n, (up, _) in found.items() if up} == {"degraded", "component", "any-answer"}
+
+
+def test_a_large_page_is_read_to_its_end_and_closed_cleanly(verdicts, request):
+    page, endings = b"x" * 300_000 + b"ready", []
+
+    def serve(peer):
+        peer.recv(4096)
+        try:
+            peer.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(page), page))
+            endings.append(peer.recv(1))
+        except OSError as error:
+            endings.append(error)
+
+    listener = Listener(serve, "127.0.0.1", None)
+    listener.start()
+    request.addfinalizer(listener.stop)
+    found = verdicts([checked("page", listener.port, {"http": "/", "body_contains": "xready"})])
+    wait_until(lambda: len(endings) >= 3)
+    assert (found, endings[:3]) == ({"page": (True, "status 200")}, [b""] * 3)
+
+
+def test_a_long_body_that_never_ends_is_judged_when_time_is_up(verdicts, backend):
+    backend.body, backend.headers["Content-Length"] = "x" * 100_000, "200000"
+    found = verdicts([checked("stream", backend.port, {"http": "/", "timeout": "1s"})])
+    assert found == {"stream": (True, "status 200")}
+
+
 def test_http_sends_headers_and_credentials_but_never_shows_them(make_agent, backend):
     backend.status, backend.body = 500, "stack trace"
     check = {
@@ -134,7 +201,7 @@ def test_http_copes_with_answers_that_are_not_proper(verdicts, request):
     assert found["silent"][1] == "the connection was closed with no answer"
     assert found["foreign"][1] == "the answer is not HTTP"
     assert found["headers"][1] == "sent more than 64 KiB of headers"
-    assert "first 64 KiB" in found["searched"][1]
+    assert "as much of the body as was read" in found["searched"][1]
     assert len(local(verdicts.agent, "endless")["checks"][0]["output"]) == 2048
 
 
@@ -166,6 +233,42 @@ def test_https_verifies_the_authority_and_the_name(verdicts, make_backend, make_
         "wrong-name": rejected,
         "other-name": rejected,
     }
+
+
+def test_a_certificate_with_no_names_is_trusted_only_if_it_is_the_ca_file(
+    verdicts, make_backend, make_certificate
+):
+    own, twin = make_certificate(common_name="Unknown"), make_certificate(common_name="Unknown")
+    issued = make_certificate(issuer=own)
+
+    def service(name, served, trusted=own, **check):
+        check = {"http": "/", "interval": "1s", "ca_file": str(trusted.file), **check}
+        return checked(name, make_backend(tls=served.context).port, check, secure=True)
+
+    found = verdicts([
+        service("itself", own),
+        service("issued-itself", issued, issued),
+        service("issued-for-host", make_certificate("IP:127.0.0.1", issuer=own)),
+        service("issued-for-common-name", make_certificate(common_name="127.0.0.1", issuer=own)),
+        service("twin", twin),
+        service("issued", issued),
+        service("issued-for-other", make_certificate("IP:127.0.0.2", issuer=own)),
+        service("name-demanded", own, server_name="orders.test"),
+    ])
+    rejected = {name for name, (_, why) in found.items() if "certificate was not accepted" in why}
+    assert rejected == {"twin", "issued", "issued-for-other", "name-demanded"}
+    assert all(up for name, (up, _) in found.items() if name not in rejected)
+
+
+def test_every_probe_verifies_the_certificate_anew(make_agent, make_backend, make_certificate):
+    served, other = make_certificate("IP:127.0.0.1"), make_certificate("IP:127.0.0.1")
+    backend = make_backend(tls=served.context)
+    check = {"http": f"{backend.url}/", "ca_file": str(served.file)}
+    agent = make_agent(services=[checked("orders", backend.port, check)])
+    assert probed(agent, "orders", 3)["up"]
+    os.replace(other.file, served.file)
+    assert "certificate was not accepted" in wait_for_state(agent, "orders", "failing")["reason"]
+    assert served.context.session_stats()["hits"] == 0
 
 
 def test_ca_file_is_read_again_only_when_it_changes(

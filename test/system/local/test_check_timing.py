@@ -4,7 +4,9 @@ import http.client
 import json
 import resource
 import socket
+import threading
 import time
+from signal import SIGCONT, SIGSTOP
 
 import pytest
 
@@ -159,6 +161,51 @@ def test_the_agents_own_lack_of_descriptors_withdraws_nothing(zk, owner, make_ag
             resource.prlimit(agent.process.pid, resource.RLIMIT_NOFILE, limits)
         wait_for_value(outcomes, {"passed"})
     assert "keeps its last verdict" in agent.log
+
+
+def test_heartbeats_that_wait_for_a_paused_agent_are_in_time(zk, make_agent):
+    agent = make_agent(services=[checked("orders", 8080, {"ttl": "2s"})])
+    heartbeat = "/v1/local/orders/heartbeat"
+    wait_until(lambda: agent.put(heartbeat).status < 300 and local(agent, "orders")["registered"])
+    agent.put(heartbeat)
+    agent.signal(SIGSTOP)
+    try:
+        waiting = agent.send("PUT", heartbeat)
+        time.sleep(2.5)  # The length of the pause is what is tested.
+    finally:
+        agent.signal(SIGCONT)
+    assert waiting.reply().status < 300
+    assert local(agent, "orders")["checks"][0]["failures"] == 0
+
+    assert "no heartbeat for 2s" in wait_for_state(agent, "orders", "failing")["reason"]
+
+
+@pytest.mark.parametrize("server", ["is paused too", "hangs up"])
+def test_a_probe_does_not_fail_because_the_agent_was_paused(make_agent, backend, server):
+    check = {"http": "/", "timeout": "1s", "fall": 1}
+    agent = make_agent(services=[checked("orders", backend.port, check)])
+    failures = wait_for_state(agent, "orders", "registered")["checks"][0]["failures"]
+    answer, paused, resumed = backend.answer, threading.Event(), threading.Event()
+
+    def pause_the_agent(handler):
+        backend.answer = answer
+        agent.signal(SIGSTOP)
+        paused.set()
+        if server == "is paused too":
+            resumed.wait(30)
+            time.sleep(0.1)
+            answer(handler)
+        handler.close_connection = True
+
+    backend.answer = pause_the_agent
+    try:
+        wait_until(paused.is_set)
+        time.sleep(2)  # The length of the pause is what is tested.
+    finally:
+        agent.signal(SIGCONT)
+        resumed.set()
+    passes = probed(agent, "orders")["passes"]
+    assert probed(agent, "orders", passes + failures + 2)["failures"] == failures
 
 
 @pytest.mark.large
