@@ -191,14 +191,11 @@ char *instance_uri(const Instance *instance)
     return custom ? g_strdup(custom) : plain_uri(instance->host, instance->port, instance->secure);
 }
 
-InstanceHttp instance_http(const Instance *instance)
+uint16_t instance_http_port(const Instance *instance)
 {
     const char *custom = instance_custom_uri(instance);
     Uri uri;
     if (!custom || !uri_split(custom, &uri))
-        return (InstanceHttp){ .port = instance->port, .prefix = "" };
-    size_t length = strlen(uri.path);
-    while (length > 0 && uri.path[length - 1] == '/')
-        length--;
-    return (InstanceHttp){ uri.speaks_http ? uri.port : 0, uri.path, length };
+        return instance->port;
+    return uri.speaks_http ? uri.port : 0;
 }

@@ -34,7 +34,7 @@ typedef struct {
     /* Metadata "weight", rounded and at most INSTANCE_MAX_WEIGHT; 0 only if it says 0, and 1 if it
      * is absent, negative or no number. */
     uint16_t weight;
-    uint16_t port; /* the node's; see instance_http() for the one that answers HTTP */
+    uint16_t port; /* the node's; see also instance_http_port() */
     bool secure;
     bool healthy;
     uint8_t format : 7;      /* InstanceFormat */
@@ -75,14 +75,8 @@ char *instance_endpoint(const Instance *instance);
 char *instance_uri(const Instance *instance);
 /* The same if it is anything but "http[s]://host:port"; else NULL. */
 const char *instance_custom_uri(const Instance *instance);
-
-/* The URI in parts, for making an HTTP request. */
-typedef struct {
-    uint16_t port;      /* 0: the instance speaks no HTTP */
-    const char *prefix; /* goes before each request's path; no trailing slash, and not terminated */
-    size_t prefix_length;
-} InstanceHttp;
-InstanceHttp instance_http(const Instance *instance);
+/* The port that answers HTTP, or 0 if the instance speaks none. */
+uint16_t instance_http_port(const Instance *instance);
 
 /* Reads any producer's node data. The error says why it is no instance. */
 Instance *instance_parse(const char *name, const char *id, const char *data, size_t length,

@@ -344,9 +344,7 @@ static void test_with_two_ports_the_path_goes_on_the_tls_port(void)
     g_autoptr(Instance) instance = parse("{\"address\":\"::1\",\"port\":80,\"sslPort\":8443,"
                                          "\"uriSpec\":\"{scheme}://{address}:{port}/shop/\"}");
     g_assert_cmpstr(instance_custom_uri(instance), ==, "https://[::1]:8443/shop/");
-    InstanceHttp http = instance_http(instance);
-    g_assert_cmpuint(http.port, ==, 8443);
-    g_assert_cmpmem(http.prefix, http.prefix_length, "/shop", strlen("/shop"));
+    g_assert_cmpuint(instance_http_port(instance), ==, 8443);
 }
 
 static void test_dubbo_uri_is_its_http_endpoint_if_it_has_one(void)
@@ -369,7 +367,7 @@ static void test_dubbo_uri_is_its_http_endpoint_if_it_has_one(void)
         g_autofree char *uri = instance_uri(instance);
         g_assert_cmpstr(uri, ==, cases[i].uri);
         g_assert_cmpuint(instance->port, ==, 80);
-        g_assert_cmpuint(instance_http(instance).port, ==, cases[i].http_port);
+        g_assert_cmpuint(instance_http_port(instance), ==, cases[i].http_port);
     }
 }
 
