@@ -7,6 +7,7 @@
 #include <netinet/tcp.h>
 #include <sys/socket.h>
 #include <unistd.h>
+#include <zkside/base/acceptor.h>
 #include <zkside/base/loop.h>
 
 #define MAX_CONNECTIONS 256
@@ -15,12 +16,9 @@
 #define PREFIX_LENGTH 2
 /* Questions of one connection that may wait while later ones are answered. */
 #define MAX_UNANSWERED 4
-#define ACCEPT_PAUSE_MS 100
 
 struct DnsTcp {
-    int fd;
-    Poller *poller;
-    Timer *pause;
+    Acceptor *acceptor;
     DnsResponder *responder;
     GQueue connections; /* DnsConnection, the longest silent first */
 };
@@ -135,18 +133,9 @@ static void on_connection_ready(unsigned events, void *data)
         update_interest(connection);
 }
 
-static void on_incoming(G_GNUC_UNUSED unsigned events, void *data)
+static void on_accepted(int fd, G_GNUC_UNUSED const Address *peer, void *data)
 {
     DnsTcp *tcp = data;
-    int fd = accept4(tcp->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-    if (fd < 0) {
-        /* Out of descriptors, the socket stays readable and would keep the loop spinning. */
-        if (errno != EAGAIN && errno != ECONNABORTED) {
-            poller_set(tcp->poller, 0);
-            timer_start(tcp->pause, ACCEPT_PAUSE_MS);
-        }
-        return;
-    }
     /* The longest silent one makes way, so idle connections cannot lock callers out. */
     if (tcp->connections.length >= MAX_CONNECTIONS)
         connection_free(g_queue_peek_head(&tcp->connections));
@@ -163,22 +152,14 @@ static void on_incoming(G_GNUC_UNUSED unsigned events, void *data)
     g_queue_push_tail_link(&tcp->connections, &connection->link);
 }
 
-static void resume_accepting(void *data)
-{
-    DnsTcp *tcp = data;
-    poller_set(tcp->poller, POLLER_READ);
-}
-
 DnsTcp *dns_tcp_new(const char *endpoint, DnsResponder *responder, GError **error)
 {
     int fd = net_listen(endpoint, SOCK_STREAM, error);
     if (fd < 0)
         return NULL;
     DnsTcp *tcp = g_new0(DnsTcp, 1);
-    tcp->fd = fd;
     tcp->responder = responder;
-    tcp->poller = poller_new(fd, POLLER_READ, on_incoming, tcp);
-    tcp->pause = timer_new(resume_accepting, tcp);
+    tcp->acceptor = acceptor_new(fd, on_accepted, tcp);
     return tcp;
 }
 
@@ -186,8 +167,6 @@ void dns_tcp_free(DnsTcp *tcp)
 {
     while (!g_queue_is_empty(&tcp->connections))
         connection_free(g_queue_peek_head(&tcp->connections));
-    timer_free(tcp->pause);
-    poller_free(tcp->poller);
-    close(tcp->fd);
+    acceptor_free(tcp->acceptor);
     g_free(tcp);
 }
