@@ -3,8 +3,7 @@
 
 #include "api/cli/client/places.h"
 #include "api/cli/wrap/child.h"
-#include "help.h"
-#include "options.h"
+#include "command.h"
 #include "output.h"
 #include "suggest.h"
 
@@ -81,15 +80,6 @@ static const Option client_options[] = {
       .text = &common.token_file },
     { 0 },
 };
-
-int cli_wrong_call(GError **error, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    g_propagate_error(error, g_error_new_valist(ERROR_DOMAIN, ERROR_INVALID, format, arguments));
-    va_end(arguments);
-    return EXIT_WRONG_CALL;
-}
 
 static void add_options(GPtrArray *all, const Option *options)
 {

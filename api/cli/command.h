@@ -7,6 +7,7 @@
 #include "api/cli/client/client.h"
 
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #define EXIT_WRONG_CALL 2
@@ -58,8 +59,23 @@ struct Command {
     const Command *const *subcommands; /* in place of `run`; ends with NULL */
 };
 
+/* From options.c. */
+
+/* `options` holds const Option. Removes the options from `*words`, leaving the arguments. */
+bool options_parse(GPtrArray *options, char ***words, GError **error);
+/* Frees the text and lists that were read, and `options` itself. */
+void options_free(GPtrArray *options);
+
+/* The VALUE of a flag's KEY=VALUE, or NULL. `*key` is the caller's to free. */
+const char *options_split_pair(const char *flag, const char *pair, char **key, GError **error);
+/* `argument`, or if that is NULL all of standard input, which may be bytes of any kind. */
+GString *options_argument_or_input(const char *argument, GError **error);
 /* Fills `error` and returns EXIT_WRONG_CALL. The message is followed by a pointer to --help. */
 int cli_wrong_call(GError **error, const char *format, ...) G_GNUC_PRINTF(2, 3);
+
+/* From help.c. `path` is what was typed to reach the command, such as "zkside config get".
+ * `options` holds const Option. */
+void help_print(FILE *stream, const char *path, const Command *command, GPtrArray *options);
 
 extern const Command agent_command, config_command, deregister_command, doctor_command,
     drain_command, elect_command, explain_command, heartbeat_command, id_command, lock_command,

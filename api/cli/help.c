@@ -1,4 +1,6 @@
-#include "help.h"
+/* The text of --help. Its layout is regular, so that manual pages and completions can be made from
+ * it: a usage line, paragraphs, then the sections "Commands:", "Options:" and "Examples:". */
+#include "command.h"
 
 #include <string.h>
 

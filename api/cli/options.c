@@ -1,9 +1,11 @@
-#include "options.h"
-
+/* Reads a command's options into their targets. */
+#include "command.h"
 #include "suggest.h"
 
+#include <zkside/api_limits.h>
 #include <zkside/base/duration.h>
 
+#include <errno.h>
 #include <string.h>
 
 /* What GOption collects for one option. */
@@ -132,4 +134,28 @@ const char *options_split_pair(const char *flag, const char *pair, char **key, G
     }
     *key = g_strndup(pair, (size_t)(equals - pair));
     return equals + 1;
+}
+
+GString *options_argument_or_input(const char *argument, GError **error)
+{
+    if (argument)
+        return g_string_new(argument);
+    g_autoptr(GString) text = g_string_sized_new(API_MAX_BODY + 1);
+    g_string_set_size(text, fread(text->str, 1, API_MAX_BODY + 1, stdin));
+    if (ferror(stdin))
+        error_set(error, ERROR_FAILED, "cannot read standard input: %s", g_strerror(errno));
+    else if (text->len > API_MAX_BODY)
+        error_set(error, ERROR_TOO_LARGE, "the input is past the limit of %zu bytes", API_MAX_BODY);
+    else
+        return g_steal_pointer(&text);
+    return NULL;
+}
+
+int cli_wrong_call(GError **error, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    g_propagate_error(error, g_error_new_valist(ERROR_DOMAIN, ERROR_INVALID, format, arguments));
+    va_end(arguments);
+    return EXIT_WRONG_CALL;
 }

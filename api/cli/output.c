@@ -1,6 +1,7 @@
 #include "output.h"
 
 #include <zkside/base/duration.h>
+#include <zkside/base/error.h>
 #include <zkside/base/text.h>
 
 #include <errno.h>
@@ -95,6 +96,21 @@ bool output_flush(void)
         failure = errno ? errno : EIO;
     errno = failure;
     return !failure;
+}
+
+bool output_raw(const GString *text, GError **error)
+{
+    bool written = true;
+    if (isatty(STDOUT_FILENO)) {
+        g_autofree char *whole = g_utf8_make_valid(text->str, (gssize)text->len);
+        g_auto(GStrv) lines = g_strsplit(whole, "\n", -1);
+        for (char **line = lines; *line && (**line || line[1]); line++)
+            output_line(TONE_PLAIN, "%s", *line);
+    } else {
+        written = fwrite(text->str, 1, text->len, stdout) == text->len;
+    }
+    return (written && output_flush()) ||
+           error_set(error, ERROR_FAILED, "cannot write the output: %s", g_strerror(errno));
 }
 
 void output_report_in_json(bool json)

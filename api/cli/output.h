@@ -19,6 +19,9 @@ void output_line(Tone tone, const char *format, ...) G_GNUC_PRINTF(2, 3);
 void output_newline(void);
 /* One line of JSON, for --json. */
 void output_json(const cJSON *json);
+/* A value or a queue item: exactly these bytes to a file or pipe; to a terminal, printable lines.
+ */
+bool output_raw(const GString *text, GError **error);
 /* False, with errno, once standard output has failed: a command that never ends should then. */
 bool output_flush(void);
 

@@ -1,5 +1,4 @@
 /* The small languages of the command line: targets, event streams and --check. */
-#include "api/cli/client/event_reader.h"
 #include "api/cli/commands/service_flags.h"
 
 #include <string.h>
@@ -25,7 +24,7 @@ static void test_events_are_the_same_however_the_stream_is_cut(void)
         g_autoptr(GString) seen = g_string_new(NULL);
         for (size_t at = 0; at < strlen(stream); at += piece) {
             g_string_append_len(buffer, stream + at, (gssize)MIN(piece, strlen(stream) - at));
-            while (event_reader_next(buffer, name, data))
+            while (client_next_event(buffer, name, data))
                 g_string_append_printf(seen, "<%s|%s>", name->str, data->str);
         }
         g_assert_cmpstr(seen->str, ==, "<one|1><message|a\n b>");

@@ -1,6 +1,6 @@
 #include "call_target.h"
 
-#include "api/cli/options.h"
+#include "api/cli/command.h"
 
 #include <zkside/base/duration.h>
 
@@ -13,7 +13,7 @@ GString *target_new(const char *route, const char *name)
 GString *target_for_node(const char *route, const char *path)
 {
     /* The root keeps its slash, so that it is refused as a path and not as a route. */
-    return target_new(route, path + (path[0] == '/' && path[1]));
+    return target_new(route, path[0] == '/' && path[1] ? path + 1 : path);
 }
 
 void target_add(GString *target, const char *parameter, const char *value)

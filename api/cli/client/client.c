@@ -6,7 +6,6 @@
 #include <zkside/base/transfer.h>
 
 #include "api/cli/output.h"
-#include "event_reader.h"
 
 #include <string.h>
 
@@ -17,14 +16,14 @@ struct Client {
     char *warning;      /* the agent's latest, or NULL */
 };
 
-struct Exchange {
+struct PendingCall {
     Client *client;
     const char *place;
     CURL *easy;
     struct curl_slist *headers;
     GString *received;
     char curl_message[CURL_ERROR_SIZE];
-    int64_t patience; /* 0: endless */
+    int64_t timeout; /* 0: endless */
     bool raw;
 
     Transfer *transfer; /* NULL once it has ended, with `result` */
@@ -32,8 +31,8 @@ struct Exchange {
     Timer *delivery; /* callers are called from here, where they may cancel */
     Timer *silence;
     bool delivering, cancelled;
-    ExchangeEvent event;
-    ExchangeDone done;
+    CallEvent event;
+    CallDone done;
     void *data;
 };
 
@@ -89,58 +88,57 @@ const char *answer_text(const cJSON *object, const char *name)
 
 static size_t receive(char *bytes, size_t size, size_t count, void *data)
 {
-    Exchange *exchange = data;
-    g_string_append_len(exchange->received, bytes, (gssize)(size * count));
-    if (exchange->event) {
-        timer_ensure(exchange->delivery, 0);
-        if (exchange->patience)
-            timer_start(exchange->silence, exchange->patience);
+    PendingCall *pending = data;
+    g_string_append_len(pending->received, bytes, (gssize)(size * count));
+    if (pending->event) {
+        timer_ensure(pending->delivery, 0);
+        if (pending->timeout)
+            timer_start(pending->silence, pending->timeout);
     }
     return size * count;
 }
 
-static void add_header(Exchange *exchange, const char *header)
+static void add_header(PendingCall *pending, const char *header)
 {
-    exchange->headers = curl_slist_append(exchange->headers, header);
+    pending->headers = curl_slist_append(pending->headers, header);
 }
 
-static void set_request(Exchange *exchange, const Call *call)
+static void set_request(PendingCall *pending, const Call *call)
 {
-    CURL *easy = exchange->easy;
-    bool by_url = place_is_url(exchange->place);
+    CURL *easy = pending->easy;
+    bool by_url = place_is_url(pending->place);
     g_autofree char *url =
-        g_strconcat(by_url ? exchange->place : "http://localhost", call->target, NULL);
+        g_strconcat(by_url ? pending->place : "http://localhost", call->target, NULL);
     curl_easy_setopt(easy, CURLOPT_URL, url);
-    curl_easy_setopt(easy, CURLOPT_UNIX_SOCKET_PATH, by_url ? NULL : exchange->place);
+    curl_easy_setopt(easy, CURLOPT_UNIX_SOCKET_PATH, by_url ? NULL : pending->place);
     curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, call->method);
 
     if (call->body) {
         size_t length = call->body_length ? call->body_length : strlen(call->body);
         curl_easy_setopt(easy, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)length);
         curl_easy_setopt(easy, CURLOPT_COPYPOSTFIELDS, call->body);
-        add_header(exchange, "Content-Type:");
+        add_header(pending, "Content-Type:");
     }
     if (call->header)
-        add_header(exchange, call->header);
-    if (by_url && exchange->client->places->token) {
+        add_header(pending, call->header);
+    if (by_url && pending->client->places->token) {
         g_autofree char *header =
-            g_strconcat("Authorization: Bearer ", exchange->client->places->token, NULL);
-        add_header(exchange, header);
+            g_strconcat("Authorization: Bearer ", pending->client->places->token, NULL);
+        add_header(pending, header);
     }
-    curl_easy_setopt(easy, CURLOPT_HTTPHEADER, exchange->headers);
+    curl_easy_setopt(easy, CURLOPT_HTTPHEADER, pending->headers);
 }
 
-static Exchange *exchange_new(Client *client, const Call *call)
+static PendingCall *pending_call_new(Client *client, const Call *call)
 {
-    Exchange *exchange = g_new0(Exchange, 1);
-    exchange->client = client;
-    exchange->place =
-        client->place ? client->place : places_choose(client->places, &client->denied);
-    exchange->received = g_string_new(NULL);
-    exchange->patience = call->wait + CLIENT_PATIENCE_MS;
-    exchange->raw = call->raw;
+    PendingCall *pending = g_new0(PendingCall, 1);
+    pending->client = client;
+    pending->place = client->place ? client->place : places_choose(client->places, &client->denied);
+    pending->received = g_string_new(NULL);
+    pending->timeout = call->wait + CLIENT_TIMEOUT_MS;
+    pending->raw = call->raw;
 
-    CURL *easy = exchange->easy = curl_easy_init();
+    CURL *easy = pending->easy = curl_easy_init();
     curl_easy_setopt(easy, CURLOPT_USERAGENT, "zkside/" ZKSIDE_VERSION);
     curl_easy_setopt(easy, CURLOPT_PROXY, "");
     curl_easy_setopt(easy, CURLOPT_PATH_AS_IS, 1L);
@@ -148,30 +146,30 @@ static Exchange *exchange_new(Client *client, const Call *call)
     /* libcurl silently repeats a request that dies on a reused connection, which could add a queue
      * item twice. */
     curl_easy_setopt(easy, CURLOPT_FORBID_REUSE, 1L);
-    curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT_MS, (long)CLIENT_PATIENCE_MS);
-    curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, exchange->curl_message);
+    curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT_MS, (long)CLIENT_TIMEOUT_MS);
+    curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, pending->curl_message);
     curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, receive);
-    curl_easy_setopt(easy, CURLOPT_WRITEDATA, exchange);
-    set_request(exchange, call);
-    return exchange;
+    curl_easy_setopt(easy, CURLOPT_WRITEDATA, pending);
+    set_request(pending, call);
+    return pending;
 }
 
-static void exchange_free(Exchange *exchange)
+static void pending_call_free(PendingCall *pending)
 {
-    g_clear_pointer(&exchange->transfer, transfer_cancel);
-    g_clear_pointer(&exchange->delivery, timer_free);
-    g_clear_pointer(&exchange->silence, timer_free);
-    curl_easy_cleanup(exchange->easy);
-    curl_slist_free_all(exchange->headers);
-    g_string_free(exchange->received, true);
-    g_free(exchange);
+    g_clear_pointer(&pending->transfer, transfer_cancel);
+    g_clear_pointer(&pending->delivery, timer_free);
+    g_clear_pointer(&pending->silence, timer_free);
+    curl_easy_cleanup(pending->easy);
+    curl_slist_free_all(pending->headers);
+    g_string_free(pending->received, true);
+    g_free(pending);
 }
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Exchange, exchange_free)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(PendingCall, pending_call_free)
 
-static long exchange_number(const Exchange *exchange, CURLINFO which)
+static long pending_call_number(const PendingCall *pending, CURLINFO which)
 {
     long number = 0;
-    curl_easy_getinfo(exchange->easy, which, &number);
+    curl_easy_getinfo(pending->easy, which, &number);
     return number;
 }
 
@@ -183,40 +181,40 @@ static void explain_denied_socket(const Client *client, GError **error)
               client->denied);
 }
 
-static void explain_no_answer(const Exchange *exchange, GError **error)
+static void explain_no_answer(const PendingCall *pending, GError **error)
 {
-    const Client *client = exchange->client;
+    const Client *client = pending->client;
     const char *cause =
-        *exchange->curl_message ? exchange->curl_message : curl_easy_strerror(exchange->result);
+        *pending->curl_message ? pending->curl_message : curl_easy_strerror(pending->result);
 
-    if (exchange->result == CURLE_COULDNT_CONNECT && client->denied && !client->place) {
+    if (pending->result == CURLE_COULDNT_CONNECT && client->denied && !client->place) {
         explain_denied_socket(client, error);
-    } else if (exchange->result == CURLE_COULDNT_CONNECT) {
+    } else if (pending->result == CURLE_COULDNT_CONNECT) {
         g_autofree char *places = g_strjoinv(" or ", client->places->candidates);
         g_set_error(error, CLIENT_ERROR, CLIENT_UNREACHABLE,
                     "no agent is running at %s. Start one (\"systemctl start zkside\" or \"zkside "
                     "agent\"), or say where it is with --agent or ZKSIDE_AGENT.",
                     client->place ? client->place : places);
-    } else if (exchange_number(exchange, CURLINFO_REQUEST_SIZE) == 0) {
+    } else if (pending_call_number(pending, CURLINFO_REQUEST_SIZE) == 0) {
         g_set_error(error, CLIENT_ERROR, CLIENT_UNREACHABLE, "cannot reach the agent at %s: %s",
-                    exchange->place, cause);
-    } else if (exchange->result == CURLE_OPERATION_TIMEDOUT) {
-        g_autofree char *patience = duration_format(exchange->patience);
+                    pending->place, cause);
+    } else if (pending->result == CURLE_OPERATION_TIMEDOUT) {
+        g_autofree char *timeout = duration_format(pending->timeout);
         g_set_error(error, CLIENT_ERROR, CLIENT_LOST,
                     "the agent at %s said nothing for %s; it may be paused or overloaded",
-                    exchange->place, patience);
+                    pending->place, timeout);
     } else {
-        g_set_error(error, CLIENT_ERROR, CLIENT_LOST, "lost the agent at %s: %s", exchange->place,
-                    exchange->result == CURLE_OK ? "it closed the stream" : cause);
+        g_set_error(error, CLIENT_ERROR, CLIENT_LOST, "lost the agent at %s: %s", pending->place,
+                    pending->result == CURLE_OK ? "it closed the stream" : cause);
     }
 }
 
-static void explain_stranger(const Exchange *exchange, GError **error)
+static void explain_foreign_answer(const PendingCall *pending, GError **error)
 {
     error_set(error, ERROR_FAILED,
               "the answer from %s (status %ld) is not a zkside agent's; check --agent and "
               "ZKSIDE_AGENT",
-              exchange->place, exchange_number(exchange, CURLINFO_RESPONSE_CODE));
+              pending->place, pending_call_number(pending, CURLINFO_RESPONSE_CODE));
 }
 
 static ErrorCode code_named(const char *text)
@@ -230,19 +228,19 @@ static ErrorCode code_named(const char *text)
     return ERROR_FAILED;
 }
 
-static void explain_problem(const Exchange *exchange, const cJSON *problem, GError **error)
+static void explain_problem(const PendingCall *pending, const cJSON *problem, GError **error)
 {
     const char *name = json_get_string(problem, "code");
     const char *detail = json_get_string(problem, "detail");
     if (!name || !detail) {
-        explain_stranger(exchange, error);
+        explain_foreign_answer(pending, error);
         return;
     }
 
-    const Client *client = exchange->client;
+    const Client *client = pending->client;
     ErrorCode code = code_named(name);
     bool lacks_token = (code == ERROR_UNAUTHENTICATED || code == ERROR_FORBIDDEN) &&
-                       place_is_url(exchange->place) && !client->places->token;
+                       place_is_url(pending->place) && !client->places->token;
     if (lacks_token && client->denied)
         explain_denied_socket(client, error);
     else if (lacks_token)
@@ -264,42 +262,42 @@ static void show_warning(Client *client, const char *warning)
     output_warning("%s", warning);
 }
 
-static Answer *exchange_finish(Exchange *exchange, GError **error)
+static Answer *pending_call_finish(PendingCall *pending, GError **error)
 {
-    long status = exchange_number(exchange, CURLINFO_RESPONSE_CODE);
+    long status = pending_call_number(pending, CURLINFO_RESPONSE_CODE);
     if (status)
-        exchange->client->place = exchange->place;
-    if (exchange->result != CURLE_OK || (exchange->event && status / 100 == 2)) {
-        explain_no_answer(exchange, error);
+        pending->client->place = pending->place;
+    if (pending->result != CURLE_OK || (pending->event && status / 100 == 2)) {
+        explain_no_answer(pending, error);
         return NULL;
     }
 
-    show_warning(exchange->client, transfer_header(exchange->easy, "Zkside-Warning"));
+    show_warning(pending->client, transfer_header(pending->easy, "Zkside-Warning"));
     g_autoptr(Answer) answer = g_new0(Answer, 1);
     answer->status = (unsigned)status;
-    answer->body = g_string_new_len(exchange->received->str, (gssize)exchange->received->len);
-    answer->etag = g_strdup(transfer_header(exchange->easy, "ETag"));
-    const char *stale = transfer_header(exchange->easy, "Zkside-Stale");
+    answer->body = g_string_new_len(pending->received->str, (gssize)pending->received->len);
+    answer->etag = g_strdup(transfer_header(pending->easy, "ETag"));
+    const char *stale = transfer_header(pending->easy, "Zkside-Stale");
     answer->stale = stale ? g_ascii_strtoll(stale, NULL, 10) : -1;
-    const char *type = transfer_header(exchange->easy, "Content-Type");
+    const char *type = transfer_header(pending->easy, "Content-Type");
     if (type && strstr(type, "json"))
         answer->json = json_parse(answer->body->str, answer->body->len, NULL, NULL);
 
     if (status / 100 != 2)
-        explain_problem(exchange, answer->json, error);
-    else if (answer->json || exchange->raw || status == 202 || status == 204)
+        explain_problem(pending, answer->json, error);
+    else if (answer->json || pending->raw || status == 202 || status == 204)
         return g_steal_pointer(&answer);
     else
-        explain_stranger(exchange, error);
+        explain_foreign_answer(pending, error);
     return NULL;
 }
 
 Answer *client_call(Client *client, const Call *call, GError **error)
 {
-    g_autoptr(Exchange) exchange = exchange_new(client, call);
-    curl_easy_setopt(exchange->easy, CURLOPT_TIMEOUT_MS, (long)exchange->patience);
-    exchange->result = curl_easy_perform(exchange->easy);
-    return exchange_finish(exchange, error);
+    g_autoptr(PendingCall) pending = pending_call_new(client, call);
+    curl_easy_setopt(pending->easy, CURLOPT_TIMEOUT_MS, (long)pending->timeout);
+    pending->result = curl_easy_perform(pending->easy);
+    return pending_call_finish(pending, error);
 }
 
 Answer *client_get(Client *client, const char *target, GError **error)
@@ -307,77 +305,133 @@ Answer *client_get(Client *client, const char *target, GError **error)
     return client_call(client, &(Call){ .target = target }, error);
 }
 
-static void deliver_events(Exchange *exchange)
+/* What follows "field:" and an optional space; NULL if the line is about something else. */
+static const char *field_value(const char *line, const char *field)
+{
+    if (!g_str_has_prefix(line, field))
+        return NULL;
+    const char *value = line + strlen(field);
+    return *value == ' ' ? value + 1 : value;
+}
+
+static bool read_block(const char *block, GString *name, GString *data)
+{
+    g_string_assign(name, "message");
+    g_string_truncate(data, 0);
+    bool has_data = false;
+    g_auto(GStrv) lines = g_strsplit(block, "\n", 0);
+    for (char **line = lines; *line; line++) {
+        const char *event = field_value(*line, "event:");
+        const char *text = field_value(*line, "data:");
+        if (event)
+            g_string_assign(name, event);
+        if (text) {
+            g_string_append(data, has_data ? "\n" : "");
+            g_string_append(data, text);
+            has_data = true;
+        }
+    }
+    return has_data;
+}
+
+bool client_next_event(GString *buffer, GString *name, GString *data)
+{
+    char *end = NULL;
+    while ((end = strstr(buffer->str, "\n\n"))) {
+        *end = '\0';
+        bool is_event = read_block(buffer->str, name, data);
+        g_string_erase(buffer, 0, end + 2 - buffer->str);
+        if (is_event)
+            return true;
+    }
+    return false;
+}
+
+static void deliver_events(PendingCall *pending)
 {
     g_autoptr(GString) name = g_string_new(NULL);
     g_autoptr(GString) text = g_string_new(NULL);
-    exchange->client->place = exchange->place;
-    exchange->delivering = true;
-    while (!exchange->cancelled && event_reader_next(exchange->received, name, text)) {
+    pending->client->place = pending->place;
+    pending->delivering = true;
+    while (!pending->cancelled && client_next_event(pending->received, name, text)) {
         g_autoptr(cJSON) json = json_parse(text->str, text->len, NULL, NULL);
-        exchange->event(name->str, json, exchange->data);
+        pending->event(name->str, json, pending->data);
     }
-    exchange->delivering = false;
+    pending->delivering = false;
 }
 
 static void deliver(void *data)
 {
-    Exchange *exchange = data;
-    if (exchange->event && exchange_number(exchange, CURLINFO_RESPONSE_CODE) / 100 == 2)
-        deliver_events(exchange);
-    if (exchange->cancelled) {
-        exchange_free(exchange);
-    } else if (!exchange->transfer) {
+    PendingCall *pending = data;
+    if (pending->event && pending_call_number(pending, CURLINFO_RESPONSE_CODE) / 100 == 2)
+        deliver_events(pending);
+    if (pending->cancelled) {
+        pending_call_free(pending);
+    } else if (!pending->transfer) {
         g_autoptr(GError) error = NULL;
-        g_autoptr(Answer) answer = exchange_finish(exchange, &error);
-        ExchangeDone done = exchange->done;
-        void *done_data = exchange->data;
-        exchange_free(exchange);
+        g_autoptr(Answer) answer = pending_call_finish(pending, &error);
+        CallDone done = pending->done;
+        void *done_data = pending->data;
+        pending_call_free(pending);
         done(answer, error, done_data);
     }
 }
 
 static void on_transfer_done(CURLcode result, void *data)
 {
-    Exchange *exchange = data;
-    exchange->transfer = NULL;
-    exchange->result = result;
-    timer_stop(exchange->silence);
-    timer_ensure(exchange->delivery, 0);
+    PendingCall *pending = data;
+    pending->transfer = NULL;
+    pending->result = result;
+    timer_stop(pending->silence);
+    timer_ensure(pending->delivery, 0);
 }
 
 static void on_silence(void *data)
 {
-    transfer_cancel(((Exchange *)data)->transfer);
+    transfer_cancel(((PendingCall *)data)->transfer);
     on_transfer_done(CURLE_OPERATION_TIMEDOUT, data);
 }
 
-Exchange *client_stream(Client *client, const Call *call, ExchangeEvent event, ExchangeDone done,
-                        void *data)
+PendingCall *client_stream(Client *client, const Call *call, CallEvent event, CallDone done,
+                           void *data)
 {
-    Exchange *exchange = exchange_new(client, call);
-    exchange->event = event;
-    exchange->done = done;
-    exchange->data = data;
-    exchange->delivery = timer_new(deliver, exchange);
-    exchange->silence = timer_new(on_silence, exchange);
+    PendingCall *pending = pending_call_new(client, call);
+    pending->event = event;
+    pending->done = done;
+    pending->data = data;
+    pending->delivery = timer_new(deliver, pending);
+    pending->silence = timer_new(on_silence, pending);
     if (event && call->wait == 0)
-        exchange->patience = 0;
+        pending->timeout = 0;
     else
-        timer_start(exchange->silence, exchange->patience);
-    exchange->transfer = transfer_start(exchange->easy, on_transfer_done, exchange);
-    return exchange;
+        timer_start(pending->silence, pending->timeout);
+    pending->transfer = transfer_start(pending->easy, on_transfer_done, pending);
+    return pending;
 }
 
-Exchange *client_start(Client *client, const Call *call, ExchangeDone done, void *data)
+PendingCall *client_start(Client *client, const Call *call, CallDone done, void *data)
 {
     return client_stream(client, call, NULL, done, data);
 }
 
-void exchange_cancel(Exchange *exchange)
+void pending_call_cancel(PendingCall *pending)
 {
-    if (exchange->delivering)
-        exchange->cancelled = true;
+    if (pending->delivering)
+        pending->cancelled = true;
     else
-        exchange_free(exchange);
+        pending_call_free(pending);
+}
+
+int64_t retry_after(RetryState *retry, RetryUrgency urgency, const char *note, const GError *error)
+{
+    bool refused = !client_error_is_outage(error);
+    if (note && (retry->failures == 0 || refused != retry->refused))
+        output_warning("%s: %s", note, error->message);
+    retry->refused = refused;
+    return duration_backoff(RETRY_URGENT, urgency, retry->failures++, g_random_double());
+}
+
+void retry_sleep(RetryState *retry, RetryUrgency urgency, const char *note, const GError *error)
+{
+    g_usleep((gulong)retry_after(retry, urgency, note, error) * 1000);
 }

@@ -7,13 +7,13 @@
 #include "places.h"
 
 /* How long the agent gets to answer, beyond a call's own `wait`. */
-#define CLIENT_PATIENCE_MS 10000
+#define CLIENT_TIMEOUT_MS 10000
 
 typedef struct Client Client;
 
 /* Takes `places`. Once an agent has answered, all later calls go to the same place. */
 Client *client_new(Places *places);
-/* Cancel its exchanges first. */
+/* Cancel its pending calls first. */
 void client_free(Client *client);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Client, client_free)
 
@@ -27,7 +27,7 @@ typedef struct {
     const char *body;   /* or NULL */
     size_t body_length; /* 0: up to the NUL */
     const char *header; /* one more, as "Name: value"; or NULL */
-    int64_t wait;       /* how long the agent was told that it may hold the call */
+    int64_t wait;       /* how long the agent was told that it may delay its answer */
     bool raw;           /* the answer need not be JSON */
 } Call;
 
@@ -63,16 +63,40 @@ bool client_error_is_outage(const GError *error);
 Answer *client_call(Client *client, const Call *call, GError **error);
 Answer *client_get(Client *client, const char *target, GError **error);
 
-typedef struct Exchange Exchange;
-/* One of `answer` and `error` is NULL. Called once, on a later turn; the exchange is gone. */
-typedef void (*ExchangeDone)(const Answer *answer, const GError *error, void *data);
+typedef struct PendingCall PendingCall;
+/* One of `answer` and `error` is NULL. Called once, on a later turn; the pending call is gone. */
+typedef void (*CallDone)(const Answer *answer, const GError *error, void *data);
 /* `json` is the event's data, or NULL if that is not JSON. */
-typedef void (*ExchangeEvent)(const char *name, const cJSON *json, void *data);
+typedef void (*CallEvent)(const char *name, const cJSON *json, void *data);
 
-Exchange *client_start(Client *client, const Call *call, ExchangeDone done, void *data);
+PendingCall *client_start(Client *client, const Call *call, CallDone done, void *data);
 /* For server-sent events. The call's `wait` is the longest silence to expect, or 0 for any. A
  * stream has no good end, so `done` always gets an error. */
-Exchange *client_stream(Client *client, const Call *call, ExchangeEvent event, ExchangeDone done,
-                        void *data);
+PendingCall *client_stream(Client *client, const Call *call, CallEvent event, CallDone done,
+                           void *data);
+/* Takes the first complete event off the front of `buffer`; false if there is none yet. Comments
+ * are dropped. `name` becomes "message" for an event that has none. */
+bool client_next_event(GString *buffer, GString *name, GString *data);
 /* Closes the connection, and calls nothing more. Allowed inside its own `event`. */
-void exchange_cancel(Exchange *exchange);
+void pending_call_cancel(PendingCall *pending);
+
+/* Every command that rides out failures spaces its tries, and reports them, through a RetryState.
+ */
+
+/* The longest pause between two tries, in milliseconds. */
+typedef enum {
+    RETRY_URGENT = 100, /* a lease or a node is running out, or someone is waiting at a prompt */
+    RETRY_RELAXED = 1000,
+} RetryUrgency;
+
+/* A run of failures. It starts zeroed, and is zeroed again after a success. */
+typedef struct {
+    unsigned failures;
+    bool refused; /* the latest was a refusal, as opposed to an outage */
+} RetryState;
+
+/* Counts a failure, and returns how long to pause. Unless `note` is NULL it warns "note: error",
+ * for the first failure of a run and when outages turn into refusals or back. */
+int64_t retry_after(RetryState *retry, RetryUrgency urgency, const char *note, const GError *error);
+/* Likewise, and sleeps for that long. Not for use while the loop runs. */
+void retry_sleep(RetryState *retry, RetryUrgency urgency, const char *note, const GError *error);

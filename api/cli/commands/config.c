@@ -1,12 +1,10 @@
 /* zkside config get, set, delete, list and watch */
 #include "api/cli/command.h"
 #include "api/cli/output.h"
-#include "api/cli/raw_text.h"
 
 #include <zkside/base/duration.h>
 
 #define POLL_LENGTH MINUTES(5)
-#define RETRY_DELAY_US 500000
 
 static struct {
     char *profile, *format, *prefix, *version;
@@ -43,9 +41,9 @@ static int run_get(const Invocation *invocation, GError **error)
     if (!answer)
         return EXIT_FAILURE;
     if (!invocation->json)
-        return raw_text_print(answer->body, error) ? EXIT_SUCCESS : EXIT_FAILURE;
+        return output_raw(answer->body, error) ? EXIT_SUCCESS : EXIT_FAILURE;
     g_autoptr(cJSON) json = cJSON_CreateObject();
-    g_autofree char *value = raw_text_as_utf8(answer->body);
+    g_autofree char *value = g_utf8_make_valid(answer->body->str, (gssize)answer->body->len);
     json_add_string(json, "value", value);
     cJSON_AddNumberToObject(json, "version",
                             answer->etag ? g_ascii_strtod(answer->etag + 1, NULL) : 0);
@@ -67,7 +65,7 @@ static int run_set(const Invocation *invocation, GError **error)
 {
     if (!check_condition(error))
         return EXIT_WRONG_CALL;
-    g_autoptr(GString) value = raw_text_read(invocation->arguments[1], error);
+    g_autoptr(GString) value = options_argument_or_input(invocation->arguments[1], error);
     g_autoptr(Answer) answer = value ? call_value(invocation, "PUT", value, error) : NULL;
     if (answer && invocation->json)
         output_json(answer->json);
@@ -113,7 +111,7 @@ static bool print_properties(const Answer *answer, GError **error)
     g_autoptr(GString) text = g_string_new_len(answer->body->str, (gssize)answer->body->len);
     if (answer->json && !g_str_has_suffix(text->str, "\n"))
         g_string_append_c(text, '\n');
-    return raw_text_print(text, error);
+    return output_raw(text, error);
 }
 
 static int run_list(const Invocation *invocation, GError **error)
@@ -125,7 +123,7 @@ static int run_list(const Invocation *invocation, GError **error)
 static int run_watch(const Invocation *invocation, GError **error)
 {
     g_autofree char *index = NULL;
-    for (bool failing = false;;) {
+    for (RetryState retry = { 0 };;) {
         g_autoptr(GError) failure = NULL;
         g_autoptr(Answer) answer = call_properties(invocation, index, &failure);
         if (!answer) {
@@ -133,13 +131,10 @@ static int run_watch(const Invocation *invocation, GError **error)
                 g_propagate_error(error, g_steal_pointer(&failure));
                 return EXIT_FAILURE;
             }
-            if (!failing)
-                output_warning("still trying: %s", failure->message);
-            failing = true;
-            g_usleep(RETRY_DELAY_US);
+            retry_sleep(&retry, RETRY_RELAXED, "trying again", failure);
             continue;
         }
-        failing = false;
+        retry = (RetryState){ 0 };
         g_autofree char *before = g_steal_pointer(&index);
         index = g_strstrip(g_strdelimit(g_strdup(answer->etag ? answer->etag : ""), "\"", ' '));
         if (g_strcmp0(before, index) == 0)

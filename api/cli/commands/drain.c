@@ -1,9 +1,9 @@
 /* zkside drain, zkside undrain, zkside wait: the steps of a deploy script. */
 #include <zkside/base/duration.h>
 
+#include "api/cli/client/host_services.h"
 #include "api/cli/wrap/child.h"
 #include "api/cli/wrap/hold.h"
-#include "local.h"
 
 #include <signal.h>
 
@@ -15,18 +15,18 @@ static struct {
 
 static char **select_keys(const Invocation *invocation, unsigned more, GError **error)
 {
-    return local_select(invocation->client, invocation->arguments,
-                        SELECT_OFFER_ALL | (flags.all ? SELECT_ALL : 0) | more, error);
+    return host_services_select(invocation->client, invocation->arguments,
+                                SELECT_OFFER_ALL | (flags.all ? SELECT_ALL : 0) | more, error);
 }
 
 static Answer *put_drain(Client *client, const char *key, int64_t wait, GError **error)
 {
-    g_autoptr(GString) target = local_target(key, "/drain");
+    g_autoptr(GString) target = host_service_target(key, "/drain");
     target_add(target, "reason", flags.reason);
-    return local_call(client, "PUT", target, wait, error);
+    return host_service_call(client, "PUT", target, wait, error);
 }
 
-static bool withdraw(Client *client, char **keys, LocalReport *report, GError **error)
+static bool withdraw(Client *client, char **keys, ServiceReport *report, GError **error)
 {
     /* All leave at once; only then is each waited for. */
     for (char **key = keys; *key; key++) {
@@ -47,7 +47,7 @@ static bool withdraw(Client *client, char **keys, LocalReport *report, GError **
                              "be sent to it.\nThe drain stands, and is carried out when ZooKeeper "
                              "answers. See \"zkside status\", then drain again or undrain.",
                              *key);
-        local_report_add(report, answer->json);
+        service_report_add(report, answer->json);
     }
     return true;
 }
@@ -78,7 +78,7 @@ static bool wait_out_hold(int64_t duration)
 static bool check_still_out(Client *client, char **keys, GError **error)
 {
     for (char **key = keys; *key; key++) {
-        g_autoptr(GString) target = local_target(*key, "");
+        g_autoptr(GString) target = host_service_target(*key, "");
         g_autoptr(Answer) answer = client_get(client, target->str, NULL);
         if (answer && !cJSON_IsObject(json_get(answer->json, "drain")))
             return error_set(error, ERROR_CONFLICT, "%s was undrained during the hold", *key);
@@ -94,7 +94,7 @@ static int run_drain(const Invocation *invocation, GError **error)
     if (!status)
         return EXIT_FAILURE;
 
-    g_autoptr(LocalReport) report = local_report_new(invocation->json);
+    g_autoptr(ServiceReport) report = service_report_new(invocation->json);
     if (!*keys) {
         output_note("this host has no services to drain");
         return EXIT_SUCCESS;
@@ -138,13 +138,13 @@ const Command drain_command = {
 };
 
 static bool await_all(Client *client, char **keys, int64_t since, int64_t deadline,
-                      LocalReport *report, GError **error)
+                      ServiceReport *report, GError **error)
 {
     for (char **key = keys; *key; key++) {
-        g_autoptr(Answer) answer = local_await(client, *key, since, deadline, error);
+        g_autoptr(Answer) answer = host_service_await(client, *key, since, deadline, error);
         if (!answer)
             return false;
-        local_report_add(report, answer->json);
+        service_report_add(report, answer->json);
     }
     return true;
 }
@@ -156,17 +156,18 @@ static int run_undrain(const Invocation *invocation, GError **error)
     if (!keys)
         return EXIT_FAILURE;
 
-    g_autoptr(LocalReport) report = local_report_new(invocation->json);
+    g_autoptr(ServiceReport) report = service_report_new(invocation->json);
     g_autoptr(GStrvBuilder) expected = g_strv_builder_new();
     for (char **key = keys; *key; key++) {
-        g_autoptr(GString) target = local_target(*key, "/drain");
-        g_autoptr(Answer) answer = local_call(invocation->client, "DELETE", target, 0, error);
+        g_autoptr(GString) target = host_service_target(*key, "/drain");
+        g_autoptr(Answer) answer =
+            host_service_call(invocation->client, "DELETE", target, 0, error);
         if (!answer)
             return EXIT_FAILURE;
         /* A service that was asked for by name is expected back, as when its wrapper restarts. */
         bool is_away = g_str_equal(answer_text(answer->json, "state"), "removed");
         if (flags.timeout == 0 || (is_away && !invocation->arguments[0]))
-            local_report_add(report, answer->json);
+            service_report_add(report, answer->json);
         else
             g_strv_builder_add(expected, *key);
     }
@@ -205,12 +206,12 @@ static int run_wait(const Invocation *invocation, GError **error)
     int64_t deadline = loop_now() + flags.timeout;
     g_auto(GStrv) keys = NULL;
     while (!(keys = select_keys(invocation, invocation->arguments[0] ? SELECT_ALL : 0, error))) {
-        if (!local_keep_waiting(*error, deadline))
+        if (!host_service_keep_waiting(*error, deadline))
             return EXIT_FAILURE;
         g_clear_error(error);
     }
 
-    g_autoptr(LocalReport) report = local_report_new(invocation->json);
+    g_autoptr(ServiceReport) report = service_report_new(invocation->json);
     return await_all(invocation->client, keys, since, deadline, report, error) ? EXIT_SUCCESS
                                                                                : EXIT_FAILURE;
 }

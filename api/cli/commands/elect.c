@@ -1,11 +1,11 @@
 /* zkside elect */
 #include "api/cli/output.h"
-#include "api/cli/wrap/holder.h"
+#include "api/cli/wrap/lease_owner.h"
 
 static struct {
     char *id, *recipe;
     int64_t ttl;
-} flags = { .ttl = HOLDER_USUAL_TTL };
+} flags = { .ttl = LEASE_USUAL_TTL };
 
 static int show_election(const Invocation *invocation, GError **error)
 {
@@ -35,7 +35,7 @@ static int show_election(const Invocation *invocation, GError **error)
 
 static int run_elect(const Invocation *invocation, GError **error)
 {
-    if (!invocation->child && (flags.id || flags.recipe || flags.ttl != HOLDER_USUAL_TTL))
+    if (!invocation->child && (flags.id || flags.recipe || flags.ttl != LEASE_USUAL_TTL))
         return cli_wrong_call(error, "to stand, name the program to run after --");
     if (!invocation->child)
         return show_election(invocation, error);
@@ -43,17 +43,17 @@ static int run_elect(const Invocation *invocation, GError **error)
         return cli_wrong_call(error, "--json is for showing an election; drop it or the program");
 
     g_autoptr(GString) target =
-        holder_target("/v1/elections/", invocation->arguments[0], flags.ttl);
+        lease_owner_target("/v1/elections/", invocation->arguments[0], flags.ttl);
     target_add(target, "id", flags.id);
     target_add(target, "recipe", flags.recipe);
-    g_autoptr(Holder) holder = holder_new(invocation->client);
+    g_autoptr(LeaseOwner) owner = lease_owner_new(invocation->client);
     for (;;) {
-        int code = holder_acquire(holder, target->str, HOLDER_FOR_EVER, error);
+        int code = lease_owner_acquire(owner, target->str, LEASE_FOR_EVER, error);
         if (code != EXIT_SUCCESS)
             return code;
-        code = holder_run(holder, invocation->child, error);
-        holder_release(holder, 0);
-        if (!holder_is_lost(holder) || holder_was_stopped(holder))
+        code = lease_owner_run(owner, invocation->child, error);
+        lease_owner_release(owner, 0);
+        if (!lease_owner_is_lost(owner) || lease_owner_was_stopped(owner))
             return code;
         output_note("standing again");
     }

@@ -1,5 +1,5 @@
 /* zkside explain */
-#include "local.h"
+#include "api/cli/client/host_services.h"
 
 #define MAX_OUTPUT_LINES 10
 
@@ -44,7 +44,7 @@ static void print_history(const cJSON *history)
         g_autoptr(GDateTime) at =
             g_date_time_new_from_unix_local(json_get_integer(change, "at", 0) / 1000);
         g_autofree char *time = at ? g_date_time_format(at, "%F %T") : g_strdup("?");
-        g_autofree char *description = local_describe(change);
+        g_autofree char *description = host_service_describe(change);
         output_line(TONE_PLAIN, "  %s  %s", time, description);
     }
     output_newline();
@@ -68,7 +68,7 @@ static void print_conclusion(const cJSON *report)
         bool warned = has_warning(json_get(report, "lookup"));
         const cJSON *service = NULL;
         cJSON_ArrayForEach(service, json_get(report, "local"))
-            warned |= has_warning(json_get(service, "steps"));
+            warned = warned || has_warning(json_get(service, "steps"));
         output_line(warned ? TONE_WARNING : TONE_GOOD, "%s is listed%s.", name,
                     warned ? ", but see the warnings above" : "");
         return;

@@ -1,39 +1,40 @@
 /* zkside lock */
-#include "api/cli/wrap/holder.h"
+#include "api/cli/wrap/lease_owner.h"
 
 #include <zkside/api_limits.h>
 
 static struct {
     char *mode, *lease;
     int64_t wait, ttl, at_least;
-} flags = { .ttl = HOLDER_USUAL_TTL };
+} flags = { .ttl = LEASE_USUAL_TTL };
 
 static int run_lock(const Invocation *invocation, GError **error)
 {
     if (flags.at_least > API_MAX_KEEP)
         return cli_wrong_call(error, "--at-least can be a day at most");
-    g_autoptr(GString) target = holder_target("/v1/locks/", invocation->arguments[0], flags.ttl);
+    g_autoptr(GString) target =
+        lease_owner_target("/v1/locks/", invocation->arguments[0], flags.ttl);
     target_add(target, "mode", flags.mode);
     target_add(target, "lease", flags.lease);
 
-    g_autoptr(Holder) holder = holder_new(invocation->client);
-    int code = holder_acquire(holder, target->str, flags.wait, error);
+    g_autoptr(LeaseOwner) owner = lease_owner_new(invocation->client);
+    int code = lease_owner_acquire(owner, target->str, flags.wait, error);
     if (code != EXIT_SUCCESS)
         return code;
-    code = holder_run(holder, invocation->child, error);
+    code = lease_owner_run(owner, invocation->child, error);
     /* A job that never started is left to another host. */
-    holder_release(holder, *error ? 0 : flags.at_least);
+    lease_owner_release(owner, *error ? 0 : flags.at_least);
     return code;
 }
 
 const Command lock_command = {
     .name = "lock",
     .arguments = "PATH",
-    .summary = "Run a program while holding a lock",
+    .summary = "Run a program as the owner of a lock",
     .description =
         "The lock excludes Curator's InterProcessMutex on the same path, or with --mode its "
         "InterProcessReadWriteLock. The program gets ZKSIDE_FENCE, a number that rises with each "
-        "holder, and ZKSIDE_LEASE. If the lease cannot be renewed, the program is stopped before "
+        "owner, and ZKSIDE_LEASE. If the lease cannot be renewed, the program is stopped before "
         "anyone else can have the lock.\n\n"
         "Exits with the program's code, or with 75 if the lock is busy.",
     .examples = "zkside lock /locks/migrate --wait 5m -- ./migrate.sh\n"
@@ -50,7 +51,7 @@ const Command lock_command = {
               .text = &flags.mode },
             { "ttl", "DURATION", "Free the lock this long after the last renewal (default: 15s)",
               .duration = &flags.ttl },
-            { "lease", "LEASE", "Re-enter a lock that is held, as in ZKSIDE_LEASE",
+            { "lease", "LEASE", "Re-enter the lock of this lease, as in ZKSIDE_LEASE",
               .text = &flags.lease },
             { 0 },
         },

@@ -1,7 +1,6 @@
 /* zkside queue add and take */
 #include "api/cli/output.h"
-#include "api/cli/raw_text.h"
-#include "api/cli/wrap/holder.h"
+#include "api/cli/wrap/lease_owner.h"
 
 #include <errno.h>
 #include <sys/mman.h>
@@ -9,11 +8,11 @@
 
 static struct {
     int64_t wait, ttl;
-} flags = { .ttl = HOLDER_USUAL_TTL };
+} flags = { .ttl = LEASE_USUAL_TTL };
 
 static int run_add(const Invocation *invocation, GError **error)
 {
-    g_autoptr(GString) item = raw_text_read(invocation->arguments[1], error);
+    g_autoptr(GString) item = options_argument_or_input(invocation->arguments[1], error);
     if (!item)
         return EXIT_FAILURE;
     g_autoptr(GString) target = target_for_node("/v1/queues/", invocation->arguments[0]);
@@ -36,7 +35,7 @@ static GString *item_content(const cJSON *grant)
     return g_string_new_len((const char *)bytes, (gssize)length);
 }
 
-/* A file, not a pipe, so that a program that does not read it cannot hold up the renewals. */
+/* A file, not a pipe, so that a program that does not read it cannot delay the renewals. */
 static bool replace_input(const GString *content, GError **error)
 {
     int fd = memfd_create("item", 0);
@@ -49,25 +48,26 @@ static bool replace_input(const GString *content, GError **error)
     return replaced;
 }
 
-static int deliver(Holder *holder, char *const *program, GError **error)
+static int deliver(LeaseOwner *owner, char *const *program, GError **error)
 {
-    g_autoptr(GString) content = item_content(holder_grant(holder));
+    g_autoptr(GString) content = item_content(lease_owner_grant(owner));
     if (!program)
-        return raw_text_print(content, error) ? EXIT_SUCCESS : EXIT_FAILURE;
-    return replace_input(content, error) ? holder_run(holder, program, error) : EXIT_FAILURE;
+        return output_raw(content, error) ? EXIT_SUCCESS : EXIT_FAILURE;
+    return replace_input(content, error) ? lease_owner_run(owner, program, error) : EXIT_FAILURE;
 }
 
 static int run_take(const Invocation *invocation, GError **error)
 {
-    g_autoptr(GString) target = holder_target("/v1/claims/", invocation->arguments[0], flags.ttl);
-    g_autoptr(Holder) holder = holder_new(invocation->client);
-    int code = holder_acquire(holder, target->str, flags.wait, error);
+    g_autoptr(GString) target =
+        lease_owner_target("/v1/claims/", invocation->arguments[0], flags.ttl);
+    g_autoptr(LeaseOwner) owner = lease_owner_new(invocation->client);
+    int code = lease_owner_acquire(owner, target->str, flags.wait, error);
     if (code != EXIT_SUCCESS)
         return code;
-    code = deliver(holder, invocation->child, error);
+    code = deliver(owner, invocation->child, error);
     if (code == EXIT_SUCCESS)
-        return holder_acknowledge(holder, error) ? EXIT_SUCCESS : EXIT_FAILURE;
-    holder_release(holder, 0);
+        return lease_owner_acknowledge(owner, error) ? EXIT_SUCCESS : EXIT_FAILURE;
+    lease_owner_release(owner, 0);
     return code;
 }
 

@@ -2,7 +2,7 @@
 #include <zkside/base/duration.h>
 #include <zkside/base/loop.h>
 
-#include "local.h"
+#include "api/cli/client/host_services.h"
 #include "service_flags.h"
 
 /* Time for the first probe, so that the state that is printed is seldom "starting". */
@@ -16,7 +16,7 @@ static struct {
 
 static Answer *put_service(Client *client, const ServiceSpec *spec, int64_t wait, GError **error)
 {
-    g_autoptr(GString) target = local_target(spec->key, "");
+    g_autoptr(GString) target = host_service_target(spec->key, "");
     target_add_duration(target, "wait", wait);
     g_autofree char *body = service_body(spec);
     Call call = { .method = "PUT", .target = target->str, .body = body, .wait = wait };
@@ -29,23 +29,24 @@ static int run_register(const Invocation *invocation, GError **error)
     if (!specs)
         return EXIT_FAILURE;
 
-    g_autoptr(LocalReport) report = local_report_new(invocation->json);
+    g_autoptr(ServiceReport) report = service_report_new(invocation->json);
     for (unsigned i = 0; i < specs->len; i++) {
         g_autoptr(Answer) answer =
             put_service(invocation->client, specs->pdata[i], SETTLE_MS / specs->len, error);
         if (!answer)
             return EXIT_FAILURE;
         if (flags.wait == 0)
-            local_report_add(report, answer->json);
+            service_report_add(report, answer->json);
     }
 
     int64_t deadline = loop_now() + flags.wait;
     for (unsigned i = 0; flags.wait > 0 && i < specs->len; i++) {
         const ServiceSpec *spec = specs->pdata[i];
-        g_autoptr(Answer) answer = local_await(invocation->client, spec->key, 0, deadline, error);
+        g_autoptr(Answer) answer =
+            host_service_await(invocation->client, spec->key, 0, deadline, error);
         if (!answer)
             return EXIT_FAILURE;
-        local_report_add(report, answer->json);
+        service_report_add(report, answer->json);
     }
     return EXIT_SUCCESS;
 }
@@ -71,22 +72,22 @@ const Command register_command = {
 
 static int run_deregister(const Invocation *invocation, GError **error)
 {
-    g_auto(GStrv) keys = local_select(invocation->client, invocation->arguments, 0, error);
+    g_auto(GStrv) keys = host_services_select(invocation->client, invocation->arguments, 0, error);
     if (!keys)
         return EXIT_FAILURE;
 
-    g_autoptr(LocalReport) report = NULL;
+    g_autoptr(ServiceReport) report = NULL;
     const char *unconfirmed = NULL;
     int64_t deadline = loop_now() + flags.timeout;
     for (char **key = keys; *key; key++) {
-        g_autoptr(GString) target = local_target(*key, "");
+        g_autoptr(GString) target = host_service_target(*key, "");
         g_autoptr(Answer) answer =
-            local_call(invocation->client, "DELETE", target, deadline - loop_now(), error);
+            host_service_call(invocation->client, "DELETE", target, deadline - loop_now(), error);
         if (!answer)
             return EXIT_FAILURE;
         if (!report)
-            report = local_report_new(invocation->json);
-        local_report_add(report, answer->json);
+            report = service_report_new(invocation->json);
+        service_report_add(report, answer->json);
         if (!unconfirmed && !json_get_bool(answer->json, "withdrawn"))
             unconfirmed = *key;
     }
@@ -125,15 +126,15 @@ static int run_heartbeat(const Invocation *invocation, GError **error)
     char **words = invocation->arguments[0] ? invocation->arguments : own_key;
     if (!*words)
         return cli_wrong_call(error, "expected a service's key or name");
-    g_auto(GStrv) keys = local_select(invocation->client, words, 0, error);
+    g_auto(GStrv) keys = host_services_select(invocation->client, words, 0, error);
     if (!keys)
         return EXIT_FAILURE;
 
     for (char **key = keys; *key; key++) {
-        g_autoptr(GString) target = local_target(*key, "/heartbeat");
+        g_autoptr(GString) target = host_service_target(*key, "/heartbeat");
         target_add(target, "status", flags.fail ? "fail" : NULL);
         target_add(target, "note", flags.note);
-        g_autoptr(Answer) answer = local_call(invocation->client, "PUT", target, 0, error);
+        g_autoptr(Answer) answer = host_service_call(invocation->client, "PUT", target, 0, error);
         if (!answer)
             return EXIT_FAILURE;
     }

@@ -2,8 +2,6 @@
  * line has no rules of its own for what a service is. */
 #include "service_flags.h"
 
-#include "api/cli/options.h"
-
 #include <string.h>
 
 static struct {

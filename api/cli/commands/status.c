@@ -3,7 +3,7 @@
 #include <zkside/base/net.h>
 #include <zkside/base/text.h>
 
-#include "local.h"
+#include "api/cli/client/host_services.h"
 
 #define RELOAD_WAIT SECONDS(30)
 
@@ -117,13 +117,13 @@ static void print_local(const cJSON *local)
     const cJSON *services = json_get(local, "services"), *drains = json_get(local, "unused_drains");
     const cJSON *entry = NULL;
     cJSON_ArrayForEach(entry, services) {
-        g_autofree char *state = local_describe(entry);
+        g_autofree char *state = host_service_describe(entry);
         g_autofree char *endpoint =
             net_join(answer_text(entry, "host"), (uint16_t)count_of(entry, "port"));
         table_text(table, TONE_PLAIN, json_get_string(entry, "key"));
         table_text(table, TONE_PLAIN, json_get_string(entry, "name"));
         table_text(table, TONE_PLAIN, endpoint);
-        table_text(table, local_tone(entry), state);
+        table_text(table, host_service_tone(entry), state);
     }
     cJSON_ArrayForEach(entry, drains) {
         const char *reason = answer_text(entry, "reason");

@@ -2,8 +2,8 @@
 #include "api/cli/command.h"
 #include "api/cli/output.h"
 #include "api/cli/suggest.h"
-#include "api/cli/watch/watch_feed.h"
-#include "api/cli/watch/watch_rounds.h"
+#include "api/cli/watch/feed.h"
+#include "api/cli/watch/rounds.h"
 #include "api/cli/wrap/child.h"
 
 #include <errno.h>
@@ -60,14 +60,18 @@ static void print_differences(const WatchedService *before, const WatchedService
     while (i < old_count && j < new_count) {
         const Instance *old = before->instances->pdata[i], *new = after->instances->pdata[j];
         int order = strcmp(old->id, new->id);
-        if (order < 0)
+        if (order < 0) {
             print_instance(TONE_BAD, '-', old);
-        else if (order > 0)
+            i++;
+        } else if (order > 0) {
             print_instance(TONE_GOOD, '+', new);
-        else if (old->content_hash != new->content_hash)
-            print_instance(TONE_WARNING, '~', new);
-        i += order <= 0;
-        j += order >= 0;
+            j++;
+        } else {
+            if (old->content_hash != new->content_hash)
+                print_instance(TONE_WARNING, '~', new);
+            i++;
+            j++;
+        }
     }
     for (; i < old_count; i++)
         print_instance(TONE_BAD, '-', before->instances->pdata[i]);
@@ -136,7 +140,7 @@ static GString *events_target(const Invocation *invocation, GError **error)
 
 static int run_watch(const Invocation *invocation, GError **error)
 {
-    if (!flags.format != !flags.out_dir)
+    if ((flags.format && !flags.out_dir) || (flags.out_dir && !flags.format))
         return cli_wrong_call(error, "--format and --out-dir go together; give both or neither");
     g_autoptr(GString) target = events_target(invocation, error);
     if (!target)
@@ -162,8 +166,9 @@ static int run_watch(const Invocation *invocation, GError **error)
     suggest_for_awaited_services(invocation->client, invocation->arguments);
     static const FeedHandlers handlers = { on_change, on_synced, on_feed_failure };
     /* Run as a service, it may well start before the agent does. */
-    bool patient = !flags.once && (watch.files || invocation->child);
-    WatchFeed *feed = watch_feed_new(invocation->client, target->str, patient, &handlers, &watch);
+    bool waits_for_agent = !flags.once && (watch.files || invocation->child);
+    WatchFeed *feed =
+        watch_feed_new(invocation->client, target->str, waits_for_agent, &handlers, &watch);
     SignalWatch *terminate = signal_watch_new(SIGTERM, on_signal, &watch);
     SignalWatch *interrupt = signal_watch_new(SIGINT, on_signal, &watch);
 

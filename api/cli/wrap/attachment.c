@@ -1,14 +1,21 @@
+/* The wrapper is an *attached caller*: the agent keeps its service for as long as one request stays
+ * open, and streams the service's state back on that request.
+ *
+ *   Phase         Event                                       Next phase
+ *   starting      the agent sends the first state             attached
+ *                 it refuses, or the timeout passes           over
+ *   attached      the stream ends                             attached; it is opened again
+ *                 someone deregisters the service             over
+ *                 attachment_withdraw()                       withdrawing; over if refused lately
+ *   withdrawing   ZooKeeper confirms, or CONFIRM_MS passes    over */
 #include "attachment.h"
 
 #include <zkside/base/duration.h>
 
-#include "api/cli/commands/local.h"
+#include "api/cli/client/host_services.h"
 #include "api/cli/commands/service_flags.h"
 #include "hold.h"
 
-/* Well within the time for which a restarted agent keeps the node of an absent caller. */
-#define RETRY_MS 100
-#define RETRY_AFTER_REFUSAL_MS 1000
 #define CONFIRM_MS 5000
 #define LASTING_MS 2000
 
@@ -23,9 +30,10 @@ struct Attachment {
     Client *client;
     char *key, *body;
     Phase phase;
-    Exchange *stream, *call; /* or NULL */
-    Timer *retry, *deadline; /* of the present phase */
-    GError *failure;         /* of the last try, until one succeeds */
+    PendingCall *stream, *call; /* or NULL */
+    Timer *next_try, *deadline; /* of the present phase */
+    GError *failure;            /* of the last try, until one succeeds */
+    RetryState retry;
     char *noted_state, *note;
     Timer *noting;
 
@@ -41,13 +49,13 @@ struct Attachment {
 static void enter(Attachment *attachment, Phase phase)
 {
     attachment->phase = phase;
-    timer_stop(attachment->retry);
+    timer_stop(attachment->next_try);
     timer_stop(attachment->deadline);
-    g_clear_pointer(&attachment->call, exchange_cancel);
+    g_clear_pointer(&attachment->call, pending_call_cancel);
     if (phase != PHASE_ATTACHED)
         timer_stop(attachment->noting);
     if (phase == PHASE_OVER)
-        g_clear_pointer(&attachment->stream, exchange_cancel);
+        g_clear_pointer(&attachment->stream, pending_call_cancel);
 }
 
 static void finish_withdrawal(Attachment *attachment)
@@ -68,7 +76,7 @@ static void on_status(const Answer *answer, G_GNUC_UNUSED const GError *error, v
 
 static void ask_for_hold(Attachment *attachment)
 {
-    g_clear_pointer(&attachment->call, exchange_cancel);
+    g_clear_pointer(&attachment->call, pending_call_cancel);
     attachment->call =
         client_start(attachment->client, &(Call){ .target = "/v1/status" }, on_status, attachment);
 }
@@ -91,13 +99,14 @@ static void print_note(void *data)
     output_note("%s: %s", attachment->key, attachment->note);
 }
 
-/* The states on the way in are noted only if they last. */
+/* A service passes through these states on its way to being registered, so they are printed only
+ * if they last. */
 static void note_state(Attachment *attachment, const cJSON *entry)
 {
     static const char *const passing[] = { "starting", "registering", "disconnected", NULL };
     const char *state = answer_text(entry, "state");
     g_free(attachment->note);
-    attachment->note = local_describe(entry);
+    attachment->note = host_service_describe(entry);
     if (g_strcmp0(state, attachment->noted_state) == 0)
         return;
     g_free(attachment->noted_state);
@@ -118,6 +127,7 @@ static void on_event(const char *name, const cJSON *entry, void *data)
     }
 
     note_state(attachment, entry);
+    attachment->retry = (RetryState){ 0 };
     g_clear_error(&attachment->failure);
     if (attachment->phase == PHASE_STARTING) {
         enter(attachment, PHASE_ATTACHED);
@@ -131,18 +141,6 @@ static bool is_refusal(const GError *error)
     return !client_error_is_outage(error);
 }
 
-static void note_failure(Attachment *attachment, const GError *error)
-{
-    bool is_news = !attachment->failure || is_refusal(error) != is_refusal(attachment->failure);
-    g_clear_error(&attachment->failure);
-    attachment->failure = g_error_copy(error);
-    g_clear_pointer(&attachment->noted_state, g_free);
-    if (is_news && attachment->phase == PHASE_STARTING)
-        output_note("waiting for an agent");
-    else if (is_news)
-        output_warning("%s; trying again", error->message);
-}
-
 static void on_stream_end(G_GNUC_UNUSED const Answer *answer, const GError *error, void *data)
 {
     Attachment *attachment = data;
@@ -154,13 +152,19 @@ static void on_stream_end(G_GNUC_UNUSED const Answer *answer, const GError *erro
         attachment->started(error, attachment->data);
         return;
     }
-    note_failure(attachment, error);
-    timer_start(attachment->retry, is_refusal(error) ? RETRY_AFTER_REFUSAL_MS : RETRY_MS);
+    g_clear_error(&attachment->failure);
+    attachment->failure = g_error_copy(error);
+    g_clear_pointer(&attachment->noted_state, g_free);
+    /* A restarted agent keeps the node of an absent caller only briefly. */
+    RetryUrgency urgency = is_refusal(error) ? RETRY_RELAXED : RETRY_URGENT;
+    const char *note =
+        attachment->phase == PHASE_STARTING ? "waiting for an agent" : "trying again";
+    timer_start(attachment->next_try, retry_after(&attachment->retry, urgency, note, error));
 }
 
 static void attach(Attachment *attachment)
 {
-    g_autoptr(GString) target = local_target(attachment->key, "?attach=true");
+    g_autoptr(GString) target = host_service_target(attachment->key, "?attach=true");
     Call call = { .method = "PUT", .target = target->str, .body = attachment->body };
     attachment->stream =
         client_stream(attachment->client, &call, on_event, on_stream_end, attachment);
@@ -171,7 +175,8 @@ static void on_deleted(const Answer *answer, const GError *error, void *data)
     Attachment *attachment = data;
     attachment->call = NULL;
     if (error && !is_refusal(error)) {
-        timer_start(attachment->retry, RETRY_MS);
+        timer_start(attachment->next_try,
+                    retry_after(&attachment->retry, RETRY_URGENT, NULL, error));
         return;
     }
     /* Without confirmation it is the deadline that ends the wait, with a warning. */
@@ -185,7 +190,7 @@ static void on_deleted(const Answer *answer, const GError *error, void *data)
 
 static void send_delete(Attachment *attachment)
 {
-    g_autoptr(GString) target = local_target(attachment->key, "");
+    g_autoptr(GString) target = host_service_target(attachment->key, "");
     target_add_duration(target, "wait", CONFIRM_MS);
     Call call = { .method = "DELETE", .target = target->str, .wait = CONFIRM_MS };
     attachment->call = client_start(attachment->client, &call, on_deleted, attachment);
@@ -218,7 +223,7 @@ static void on_deadline(void *data)
     finish_withdrawal(attachment);
 }
 
-Attachment *attachment_new(Client *client, const ServiceSpec *spec, int64_t patience,
+Attachment *attachment_new(Client *client, const ServiceSpec *spec, int64_t timeout,
                            AttachmentStarted started, void *data)
 {
     Attachment *attachment = g_new(Attachment, 1);
@@ -226,7 +231,7 @@ Attachment *attachment_new(Client *client, const ServiceSpec *spec, int64_t pati
         .client = client,
         .key = g_strdup(spec->key),
         .body = service_body(spec),
-        .retry = timer_new(on_retry, attachment),
+        .next_try = timer_new(on_retry, attachment),
         .deadline = timer_new(on_deadline, attachment),
         .noting = timer_new(print_note, attachment),
         .agent_hold = hold_of_agent(NULL),
@@ -234,7 +239,7 @@ Attachment *attachment_new(Client *client, const ServiceSpec *spec, int64_t pati
         .data = data,
     };
     /* Even an agent that is there needs a moment to answer. */
-    timer_start(attachment->deadline, MAX(patience, SECONDS(1)));
+    timer_start(attachment->deadline, MAX(timeout, SECONDS(1)));
     attach(attachment);
     return attachment;
 }
@@ -242,7 +247,7 @@ Attachment *attachment_new(Client *client, const ServiceSpec *spec, int64_t pati
 void attachment_free(Attachment *attachment)
 {
     enter(attachment, PHASE_OVER);
-    timer_free(attachment->retry);
+    timer_free(attachment->next_try);
     timer_free(attachment->deadline);
     g_clear_error(&attachment->failure);
     g_free(attachment->noted_state);
@@ -257,9 +262,9 @@ void attachment_interrupt(Attachment *attachment)
 {
     if (attachment->phase != PHASE_ATTACHED)
         return;
-    g_clear_pointer(&attachment->stream, exchange_cancel);
+    g_clear_pointer(&attachment->stream, pending_call_cancel);
     g_clear_pointer(&attachment->noted_state, g_free);
-    timer_start(attachment->retry, RETRY_MS);
+    timer_start(attachment->next_try, RETRY_URGENT);
 }
 
 void attachment_withdraw(Attachment *attachment, Callback done, void *data)

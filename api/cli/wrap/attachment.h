@@ -10,10 +10,10 @@
 typedef struct Attachment Attachment;
 
 /* Called once, on a later turn: with NULL when an agent has accepted the service, or with its
- * refusal, or with why none was found within `patience`. */
+ * refusal, or with why none was found within `timeout`. */
 typedef void (*AttachmentStarted)(const GError *error, void *data);
 
-Attachment *attachment_new(Client *client, const ServiceSpec *spec, int64_t patience,
+Attachment *attachment_new(Client *client, const ServiceSpec *spec, int64_t timeout,
                            AttachmentStarted started, void *data);
 /* The agent withdraws the service as the connection closes. */
 void attachment_free(Attachment *attachment);

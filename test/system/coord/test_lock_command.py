@@ -122,7 +122,7 @@ def test_a_grant_that_came_too_late_is_given_back(zk, relay, make_agent):
     wait_for_value(lambda: len(zk.children("/locks/a")), 2)
     job.signal(SIGSTOP)
     zk.client.delete("/locks/a/lock-0000000000")
-    time.sleep(2)  # Longer than the promise.
+    time.sleep(2)  # Longer than the lease is valid.
     relay.refuse_next(Op.EXISTS, "lock-")
     job.signal(SIGCONT)
     assert (job.wait(), job.stdout) == (0, "ran\n")

@@ -1,4 +1,4 @@
-#include "watched_service.h"
+#include "service.h"
 
 #include <zkside/instance_json.h>
 

@@ -1,17 +1,17 @@
-#include "watch_pace.h"
+#include "pace.h"
 
 #include <zkside/base/duration.h>
 
 #define SHORTEST_RETRY_MS 250
 
-void pace_note_change(Pace *pace, int64_t now)
+void round_pace_note_change(RoundPace *pace, int64_t now)
 {
     if (!pace->changed)
         pace->changed_at = now;
     pace->changed = true;
 }
 
-int64_t pace_due(const Pace *pace)
+int64_t round_pace_due(const RoundPace *pace)
 {
     if (pace->running)
         return PACE_NEVER;
@@ -25,13 +25,13 @@ int64_t pace_due(const Pace *pace)
     return pace->has_run ? MAX(due, pace->ended_at + pace->interval) : due;
 }
 
-void pace_begin(Pace *pace)
+void round_pace_begin(RoundPace *pace)
 {
     pace->running = true;
     pace->changed = false;
 }
 
-void pace_end(Pace *pace, RoundResult result, int64_t now)
+void round_pace_end(RoundPace *pace, RoundResult result, int64_t now)
 {
     pace->running = false;
     pace->failures = result == ROUND_FAILED ? pace->failures + 1 : 0;

@@ -1,4 +1,4 @@
-#include "watch_format.h"
+#include "format.h"
 
 #include <zkside/base/text.h>
 

@@ -1,7 +1,7 @@
 /* The files that `zkside watch` keeps: their names and contents. No I/O. */
 #pragma once
 
-#include "watched_service.h"
+#include "service.h"
 
 #include <zkside/base/resolver.h>
 

@@ -1,22 +1,24 @@
-#include "watch_rounds.h"
+/* A *round* writes the files that have changed, and then runs the command. The command is *owed*
+ * from when a file is replaced until it has succeeded. pace.c decides when a round is due. */
+#include "rounds.h"
 
 #include "api/cli/output.h"
 #include "api/cli/wrap/child.h"
-#include "watch_pace.h"
+#include "pace.h"
 
 #include <stdlib.h>
 #include <zkside/base/duration.h>
 #include <zkside/base/error.h>
 #include <zkside/base/loop.h>
 
-/* After the first round a slow name must not hold up a withdrawal; it joins a later round. */
+/* After the first round a slow name must not delay a withdrawal; it joins a later round. */
 #define LATER_NAME_WAIT 500
 #define NAME_POLL 20
 #define ADDRESS_CHECK_INTERVAL SECONDS(1)
 
 struct WatchRounds {
     RoundSettings settings;
-    Pace pace;
+    RoundPace pace;
     Timer *next, *address_check, *deadline;
     Process *process;
     int64_t names_due; /* until when this round waits for host names; 0 between rounds */
@@ -26,14 +28,14 @@ struct WatchRounds {
 
 static void schedule(WatchRounds *rounds)
 {
-    int64_t due = pace_due(&rounds->pace);
+    int64_t due = round_pace_due(&rounds->pace);
     if (due != PACE_NEVER)
         timer_start_at(rounds->next, due);
 }
 
 void watch_rounds_note_change(WatchRounds *rounds)
 {
-    pace_note_change(&rounds->pace, loop_now());
+    round_pace_note_change(&rounds->pace, loop_now());
     schedule(rounds);
 }
 
@@ -50,7 +52,7 @@ static void end_round(WatchRounds *rounds, RoundResult result, int status)
         output_warning("%s; trying again", error->message);
     if (status != 0)
         output_warning("%s failed with status %d; trying again", settings->command[0], status);
-    pace_end(&rounds->pace, error || status != 0 ? ROUND_FAILED : result, loop_now());
+    round_pace_end(&rounds->pace, error || status != 0 ? ROUND_FAILED : result, loop_now());
     schedule(rounds);
 }
 
@@ -105,12 +107,13 @@ static void run_round(void *data)
         return;
     }
     rounds->names_due = 0;
-    pace_begin(&rounds->pace);
+    round_pace_begin(&rounds->pace);
 
     bool changed = !files;
     if (files)
         watch_files_write(files, &changed, &rounds->write_error);
-    rounds->owes_reload |= changed;
+    if (changed)
+        rounds->owes_reload = true;
     if (rounds->settings.command && rounds->owes_reload)
         run_command(rounds);
     else

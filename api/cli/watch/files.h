@@ -1,7 +1,7 @@
 /* Keeps one file per service in a folder. */
 #pragma once
 
-#include "watch_format.h"
+#include "format.h"
 
 typedef struct WatchFiles WatchFiles;
 
@@ -18,7 +18,7 @@ bool watch_files_are_resolving(WatchFiles *files);
 /* Marks the files whose host names now give other addresses; true if there is one. */
 bool watch_files_check_addresses(WatchFiles *files);
 /* Replaces the files whose contents differ, and sets `*replaced` if there was one. A file that
- * cannot be written holds up no other, and is tried again by the next call. */
+ * cannot be written delays no other, and is tried again by the next call. */
 bool watch_files_write(WatchFiles *files, bool *replaced, GError **error);
 
 /* A marker in the folder stands from before a file is replaced until the command has succeeded, so

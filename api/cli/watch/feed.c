@@ -1,4 +1,7 @@
-#include "watch_feed.h"
+/* Each new stream begins with the *whole state*: an event for every service, then "synced". That
+ * state is gathered aside and compared with what was last reported, so that a reconnection shows
+ * only real changes. */
+#include "feed.h"
 
 #include "api/cli/output.h"
 
@@ -6,8 +9,6 @@
 #include <zkside/base/error.h>
 #include <zkside/base/loop.h>
 
-#define FIRST_RETRY 100
-#define LONGEST_RETRY SECONDS(2)
 /* The agent sends a comment well within this. */
 #define LONGEST_SILENCE SECONDS(45)
 
@@ -16,11 +17,11 @@ struct WatchFeed {
     char *target;
     FeedHandlers handlers;
     void *data;
-    Exchange *exchange;
-    Timer *retry;
-    unsigned failures; /* since the last whole state */
+    PendingCall *pending;
+    Timer *reopen;
+    RetryState retry; /* since the last whole state */
     unsigned stale_count;
-    bool patient, has_synced;
+    bool waits_for_agent, has_synced;
     int64_t started_at;
     GTree *services;        /* name to WatchedService, as reported */
     GHashTable *unreadable; /* names that this stream has reported a problem with */
@@ -70,9 +71,9 @@ static void take_whole_state(WatchFeed *feed)
             g_tree_insert(incoming, gone->name, gone);
         }
     }
-    if (feed->failures > 0)
+    if (feed->retry.failures > 0)
         output_note("following the agent at %s", client_place(feed->client));
-    feed->failures = 0;
+    feed->retry = (RetryState){ 0 };
     while (g_tree_nnodes(incoming) > 0) {
         WatchedService *service = g_tree_node_value(g_tree_node_first(incoming));
         g_tree_steal(incoming, service->name);
@@ -90,23 +91,22 @@ static bool is_worth_retrying(const WatchFeed *feed, const GError *error)
     if (feed->has_synced)
         return true;
     if (g_error_matches(error, ERROR_DOMAIN, ERROR_NOT_READY))
-        return feed->patient || loop_now() - feed->started_at < CLIENT_PATIENCE_MS;
-    return feed->patient && (client_error_is_outage(error) || error_code(error) == ERROR_LIMIT);
+        return feed->waits_for_agent || loop_now() - feed->started_at < CLIENT_TIMEOUT_MS;
+    return feed->waits_for_agent &&
+           (client_error_is_outage(error) || error_code(error) == ERROR_LIMIT);
 }
 
 static void on_stream_end(G_GNUC_UNUSED const Answer *answer, const GError *error, void *data)
 {
     WatchFeed *feed = data;
-    feed->exchange = NULL;
+    feed->pending = NULL;
     g_clear_pointer(&feed->incoming, g_tree_unref);
     if (!is_worth_retrying(feed, error)) {
         feed->handlers.failed(error, feed->data);
         return;
     }
-    if (feed->failures == 0)
-        output_warning("trying again, and changing nothing meanwhile: %s", error->message);
-    timer_start(feed->retry,
-                duration_backoff(FIRST_RETRY, LONGEST_RETRY, feed->failures++, g_random_double()));
+    timer_start(feed->reopen, retry_after(&feed->retry, RETRY_RELAXED,
+                                          "trying again, and changing nothing meanwhile", error));
 }
 
 /* A service that cannot be read is not an empty one, so its last list stands. */
@@ -132,7 +132,7 @@ static void on_event(const char *name, const cJSON *json, void *data)
     if (!service) {
         g_autoptr(GError) error = NULL;
         error_set(&error, ERROR_FAILED, "the agent sent an event that is not a list of instances");
-        exchange_cancel(feed->exchange);
+        pending_call_cancel(feed->pending);
         on_stream_end(NULL, error, feed);
     } else if (feed->incoming) {
         g_tree_replace(feed->incoming, service->name, service);
@@ -147,10 +147,10 @@ static void open_stream(void *data)
     feed->incoming = service_tree_new();
     g_hash_table_remove_all(feed->unreadable);
     Call call = { .target = feed->target, .wait = LONGEST_SILENCE };
-    feed->exchange = client_stream(feed->client, &call, on_event, on_stream_end, feed);
+    feed->pending = client_stream(feed->client, &call, on_event, on_stream_end, feed);
 }
 
-WatchFeed *watch_feed_new(Client *client, const char *target, bool patient,
+WatchFeed *watch_feed_new(Client *client, const char *target, bool waits_for_agent,
                           const FeedHandlers *handlers, void *data)
 {
     WatchFeed *feed = g_new(WatchFeed, 1);
@@ -158,8 +158,8 @@ WatchFeed *watch_feed_new(Client *client, const char *target, bool patient,
                          .target = g_strdup(target),
                          .handlers = *handlers,
                          .data = data,
-                         .retry = timer_new(open_stream, feed),
-                         .patient = patient,
+                         .reopen = timer_new(open_stream, feed),
+                         .waits_for_agent = waits_for_agent,
                          .started_at = loop_now(),
                          .unreadable = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
                          .services = service_tree_new() };
@@ -169,9 +169,9 @@ WatchFeed *watch_feed_new(Client *client, const char *target, bool patient,
 
 void watch_feed_free(WatchFeed *feed)
 {
-    if (feed->exchange)
-        exchange_cancel(feed->exchange);
-    timer_free(feed->retry);
+    if (feed->pending)
+        pending_call_cancel(feed->pending);
+    timer_free(feed->reopen);
     g_clear_pointer(&feed->incoming, g_tree_unref);
     g_tree_unref(feed->services);
     g_hash_table_unref(feed->unreadable);

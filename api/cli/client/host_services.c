@@ -1,4 +1,4 @@
-#include "local.h"
+#include "host_services.h"
 
 #include "api/cli/suggest.h"
 
@@ -8,10 +8,9 @@
 
 #include <inttypes.h>
 
-#define POLL_MS 100
 #define PROGRESS_MS 1000
 
-struct LocalReport {
+struct ServiceReport {
     cJSON *json; /* NULL for people */
 };
 
@@ -82,7 +81,7 @@ static char **keys_of_word(Client *client, const char *word, unsigned flags, GEr
     return check_unambiguous(keys, word, flags, error) ? g_steal_pointer(&keys) : NULL;
 }
 
-char **local_select(Client *client, char *const *words, unsigned flags, GError **error)
+char **host_services_select(Client *client, char *const *words, unsigned flags, GError **error)
 {
     if (!*words && flags & SELECT_ALL)
         return keys_of_word(client, NULL, flags, error);
@@ -102,15 +101,15 @@ char **local_select(Client *client, char *const *words, unsigned flags, GError *
     return (char **)g_ptr_array_free(g_steal_pointer(&all), false);
 }
 
-GString *local_target(const char *key, const char *suffix)
+GString *host_service_target(const char *key, const char *suffix)
 {
     GString *target = target_new("/v1/local/", NULL);
     g_string_append_uri_escaped(target, key, NULL, false);
     return g_string_append(target, suffix);
 }
 
-Answer *local_call(Client *client, const char *method, GString *target, int64_t wait,
-                   GError **error)
+Answer *host_service_call(Client *client, const char *method, GString *target, int64_t wait,
+                          GError **error)
 {
     wait = CLAMP(wait, 0, API_MAX_WAIT);
     if (wait > 0)
@@ -141,7 +140,7 @@ static bool check_registered(const cJSON *entry, GError **error)
         return true;
 
     const char *key = answer_text(entry, "key"), *state = answer_text(entry, "state");
-    g_autofree char *description = local_describe(entry);
+    g_autofree char *description = host_service_describe(entry);
     if (g_str_equal(state, "drained"))
         return error_set(error, ERROR_CONFLICT, "%s is %s\nRun \"zkside undrain %s\".", key,
                          description, key);
@@ -164,36 +163,38 @@ static bool announce_wait(const GError *error, int64_t deadline)
     return true;
 }
 
-bool local_keep_waiting(const GError *error, int64_t deadline)
+bool host_service_keep_waiting(const GError *error, int64_t deadline)
 {
     if (!announce_wait(error, deadline))
         return false;
-    g_usleep((gulong)CLAMP(deadline - loop_now(), 0, POLL_MS) * 1000);
+    retry_sleep(&(RetryState){ 0 }, RETRY_URGENT, NULL, error);
     return true;
 }
 
-Answer *local_await(Client *client, const char *key, int64_t since, int64_t deadline,
-                    GError **error)
+Answer *host_service_await(Client *client, const char *key, int64_t since, int64_t deadline,
+                           GError **error)
 {
     /* The first call only looks, so the second needs no pause before it. */
     for (bool first = true;; first = false) {
         int64_t wait = first ? 0 : MIN(deadline - loop_now(), PROGRESS_MS);
         g_autoptr(GError) failure = NULL;
-        g_autoptr(GString) target = local_target(key, "");
-        g_autoptr(Answer) answer = local_call(client, NULL, target, wait, &failure);
+        g_autoptr(GString) target = host_service_target(key, "");
+        g_autoptr(Answer) answer = host_service_call(client, NULL, target, wait, &failure);
         if (answer && check_registered(answer->json, &failure) &&
             check_fresh(answer->json, since, &failure))
             return g_steal_pointer(&answer);
-        if (!(first ? announce_wait : local_keep_waiting)(failure, deadline)) {
+        bool goes_on =
+            first ? announce_wait(failure, deadline) : host_service_keep_waiting(failure, deadline);
+        if (!goes_on) {
             g_propagate_error(error, g_steal_pointer(&failure));
             return NULL;
         }
     }
 }
 
-LocalReport *local_report_new(bool json)
+ServiceReport *service_report_new(bool json)
 {
-    LocalReport *report = g_new0(LocalReport, 1);
+    ServiceReport *report = g_new0(ServiceReport, 1);
     if (json) {
         report->json = cJSON_CreateObject();
         cJSON_AddArrayToObject(report->json, "services");
@@ -201,20 +202,20 @@ LocalReport *local_report_new(bool json)
     return report;
 }
 
-void local_report_add(LocalReport *report, const cJSON *entry)
+void service_report_add(ServiceReport *report, const cJSON *entry)
 {
     if (report->json) {
         cJSON_AddItemToArray(json_get(report->json, "services"), cJSON_Duplicate(entry, true));
         return;
     }
-    g_autofree char *description = local_describe(entry);
+    g_autofree char *description = host_service_describe(entry);
     output_progress_end();
     output_text(TONE_PLAIN, "%s: ", answer_text(entry, "key"));
-    output_line(local_tone(entry), "%s", description);
+    output_line(host_service_tone(entry), "%s", description);
     output_flush();
 }
 
-void local_report_free(LocalReport *report)
+void service_report_free(ServiceReport *report)
 {
     output_progress_end();
     if (report->json)
@@ -223,7 +224,7 @@ void local_report_free(LocalReport *report)
     g_free(report);
 }
 
-char *local_describe(const cJSON *entry)
+char *host_service_describe(const cJSON *entry)
 {
     const char *state = answer_text(entry, "state"), *reason = answer_text(entry, "reason");
     if (!*reason || g_str_has_prefix(reason, state))
@@ -231,7 +232,7 @@ char *local_describe(const cJSON *entry)
     return g_strconcat(state, ": ", reason, NULL);
 }
 
-Tone local_tone(const cJSON *entry)
+Tone host_service_tone(const cJSON *entry)
 {
     static const char *const expected[] = { "starting", "registering", "drained", "removed",
                                             "stopping", "read_only",   NULL };

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "api/cli/client/client.h"
-#include "watched_service.h"
+#include "service.h"
 
 typedef struct {
     /* `before` is NULL the first time. `after` is valid until that service's next change. */
@@ -16,8 +16,8 @@ typedef struct {
 
 typedef struct WatchFeed WatchFeed;
 
-/* A `patient` feed waits for an agent that is not there yet; any feed waits for one that it has
- * lost. */
-WatchFeed *watch_feed_new(Client *client, const char *target, bool patient,
+/* Any feed waits for an agent that it has lost. With `waits_for_agent` it also waits for one that
+ * is not there yet. */
+WatchFeed *watch_feed_new(Client *client, const char *target, bool waits_for_agent,
                           const FeedHandlers *handlers, void *data);
 void watch_feed_free(WatchFeed *feed);

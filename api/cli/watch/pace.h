@@ -15,12 +15,12 @@ typedef struct {
     bool running, changed, has_run;
     int64_t changed_at, ended_at;
     unsigned failures;
-} Pace;
+} RoundPace;
 
-void pace_note_change(Pace *pace, int64_t now);
+void round_pace_note_change(RoundPace *pace, int64_t now);
 /* When the next round is to start, or PACE_NEVER. */
-int64_t pace_due(const Pace *pace);
-void pace_begin(Pace *pace);
+int64_t round_pace_due(const RoundPace *pace);
+void round_pace_begin(RoundPace *pace);
 
 typedef enum {
     ROUND_NEEDLESS, /* it found nothing to do, so it delays no other */
@@ -28,4 +28,4 @@ typedef enum {
     ROUND_FAILED
 } RoundResult;
 
-void pace_end(Pace *pace, RoundResult result, int64_t now);
+void round_pace_end(RoundPace *pace, RoundResult result, int64_t now);

@@ -12,31 +12,31 @@ typedef enum {
 
 /* The keys that `words`, each a key or a name, stand for. A word with no match is
  * ERROR_UNKNOWN_SERVICE, with a suggestion. The caller frees the list. */
-char **local_select(Client *client, char *const *words, unsigned flags, GError **error);
+char **host_services_select(Client *client, char *const *words, unsigned flags, GError **error);
 
 /* "/v1/local/KEY", then `suffix`. */
-GString *local_target(const char *key, const char *suffix);
+GString *host_service_target(const char *key, const char *suffix);
 /* A call with no body. `wait` is passed on unless it is 0, cut to the longest that the agent takes.
  */
-Answer *local_call(Client *client, const char *method, GString *target, int64_t wait,
-                   GError **error);
+Answer *host_service_call(Client *client, const char *method, GString *target, int64_t wait,
+                          GError **error);
 
 /* Waits, up to `deadline`, for the entry of a service that is registered and whose checks have all
  * passed at or after `since`. Both are on loop_now()'s clock. */
-Answer *local_await(Client *client, const char *key, int64_t since, int64_t deadline,
-                    GError **error);
+Answer *host_service_await(Client *client, const char *key, int64_t since, int64_t deadline,
+                           GError **error);
 /* Whether a command that waits should try again after this error; if so it shows the error as
  * progress and pauses briefly. */
-bool local_keep_waiting(const GError *error, int64_t deadline);
+bool host_service_keep_waiting(const GError *error, int64_t deadline);
 
 /* Collects the entries that a command ends with: a line each at once, or for --json one
  * {"services":[...]} when it is freed. */
-typedef struct LocalReport LocalReport;
-LocalReport *local_report_new(bool json);
-void local_report_add(LocalReport *report, const cJSON *entry);
-void local_report_free(LocalReport *report);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(LocalReport, local_report_free)
+typedef struct ServiceReport ServiceReport;
+ServiceReport *service_report_new(bool json);
+void service_report_add(ServiceReport *report, const cJSON *entry);
+void service_report_free(ServiceReport *report);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(ServiceReport, service_report_free)
 
 /* "state" or "state: reason". The caller frees it. */
-char *local_describe(const cJSON *entry);
-Tone local_tone(const cJSON *entry);
+char *host_service_describe(const cJSON *entry);
+Tone host_service_tone(const cJSON *entry);

@@ -1,4 +1,4 @@
-#include "watch_files.h"
+#include "files.h"
 
 #include "api/cli/output.h"
 
@@ -105,7 +105,7 @@ bool watch_files_check_addresses(WatchFiles *files)
         Rendered rendered;
         render(files, file, text, &rendered);
         file->outdated = text_hash(text->str, text->len, 0) != file->hash;
-        moved |= file->outdated;
+        moved = moved || file->outdated;
     }
     return moved;
 }
@@ -150,7 +150,7 @@ bool watch_files_write(WatchFiles *files, bool *replaced, GError **error)
         File *file = link->data;
         if (file->outdated)
             file->outdated = !write_file(files, file, replaced, all_written ? error : NULL);
-        all_written &= !file->outdated;
+        all_written = all_written && !file->outdated;
     }
     return all_written;
 }

@@ -1,7 +1,7 @@
 /* Turns changes into rounds of writing the files and running the command, one at a time. */
 #pragma once
 
-#include "watch_files.h"
+#include "files.h"
 
 typedef struct {
     WatchFiles *files;    /* borrowed; or NULL */
