@@ -120,10 +120,10 @@ typedef struct {
     GPtrArray *metadata; /* of the instance in hand */
     InstanceFormat format;
     const char *uri;
-} Reader;
+} SnapshotReader;
 
 /* NULL at the end, or at bytes that are no field. */
-static const char *read_field(Reader *reader)
+static const char *read_field(SnapshotReader *reader)
 {
     const char *field = reader->next, *end = field;
     if (reader->left == 0)
@@ -135,20 +135,20 @@ static const char *read_field(Reader *reader)
     return field;
 }
 
-static bool read_service(Reader *reader, const char *name, bool counted)
+static bool read_service(SnapshotReader *reader, const char *name, bool counted)
 {
     g_autoptr(GPtrArray) instances = g_ptr_array_new_with_free_func((GDestroyNotify)instance_unref);
     snapshot_add(reader->snapshot, name, counted ? instances : NULL);
     return *name && g_hash_table_add(reader->names, (char *)name);
 }
 
-static bool read_pair(Reader *reader, const char *key)
+static bool read_pair(SnapshotReader *reader, const char *key)
 {
     g_ptr_array_add(reader->pairs, (char *)key);
     return read_field(reader) != NULL;
 }
 
-static bool read_format(Reader *reader, const char *text)
+static bool read_format(SnapshotReader *reader, const char *text)
 {
     if (*text < '0' || *text >= '0' + INSTANCE_FORMAT_COUNT)
         return false;
@@ -158,7 +158,7 @@ static bool read_format(Reader *reader, const char *text)
 }
 
 /* Returns the port, or 0 if the numbers make no sense, and fills the reader's metadata. */
-static uint16_t read_numbers(Reader *reader, const char *numbers)
+static uint16_t read_numbers(SnapshotReader *reader, const char *numbers)
 {
     char *end;
     unsigned long port = strtoul(numbers, &end, 10);
@@ -174,7 +174,7 @@ static uint16_t read_numbers(Reader *reader, const char *numbers)
     return *end == '\0' && port <= UINT16_MAX ? (uint16_t)port : 0;
 }
 
-static bool read_instance(Reader *reader, unsigned flags, const char *numbers)
+static bool read_instance(SnapshotReader *reader, unsigned flags, const char *numbers)
 {
     GArray *services = reader->snapshot->services;
     const char *id = read_field(reader), *host = read_field(reader);
@@ -203,7 +203,7 @@ static bool read_instance(Reader *reader, unsigned flags, const char *numbers)
     return true;
 }
 
-static bool read_record(Reader *reader)
+static bool read_record(SnapshotReader *reader)
 {
     const char *record = read_field(reader);
     if (!record)
@@ -223,7 +223,7 @@ Snapshot *snapshot_parse(GBytes *payload, GError **error)
     g_autoptr(GHashTable) names = g_hash_table_new(g_str_hash, g_str_equal);
     g_autoptr(GPtrArray) metadata = g_ptr_array_new_null_terminated(1, NULL, true);
     g_autoptr(GPtrArray) pairs = g_ptr_array_new();
-    Reader reader = { .names = names, .pairs = pairs, .metadata = metadata };
+    SnapshotReader reader = { .names = names, .pairs = pairs, .metadata = metadata };
     reader.next = g_bytes_get_data(payload, &reader.left);
 
     const char *source = read_field(&reader), *time = read_field(&reader);

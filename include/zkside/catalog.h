@@ -22,6 +22,7 @@ typedef struct {
     size_t count, healthy_count;
     Instance *const *retained; /* the ones that are missing from ZooKeeper */
     size_t retained_count;
+    int64_t retained_since; /* when ZooKeeper last confirmed those */
 } Service;
 
 /* Loads the snapshot, and connects in the background. */

@@ -1,0 +1,207 @@
+/* The mirror handlers that turn nodes into services and instances. A node can be both: a child of
+ * the root is a service, and so is any deeper node that has had children; any deeper node whose
+ * data reads as an instance is one. */
+#include "catalog_mirror.h"
+
+#include <malloc.h>
+
+struct CatalogMirror {
+    ServiceTable *table;
+    Freshness *freshness;
+    const Notifier *notifier;
+    char *root;
+    Mirror *services;
+    Mirror *names; /* on demand: the root's list of children, none of which it reads; else NULL */
+    bool last_put_was_instance;
+    LogLimit log_limit;
+};
+
+static void put_refusal(CatalogMirror *mirror, const char *path, const ZkReply *reply)
+{
+    if (service_table_set_refused(mirror->table, path, true))
+        log_limited(&mirror->log_limit, LOG_LEVEL_WARNING,
+                    "cannot read %s/%s: %s; check its ACL and zookeeper.digest_file", mirror->root,
+                    path, zk_result_text(reply->result));
+}
+
+/* Reading everything leaves the heap strewn with freed replies, which glibc would keep. */
+static void return_memory(G_GNUC_UNUSED void *data)
+{
+    malloc_trim(0);
+}
+
+static void on_synced(void *data)
+{
+    CatalogMirror *mirror = data;
+    if (!service_table_is_in_gap(mirror->table) || !mirror_is_synced(mirror->services) ||
+        (mirror->names && !mirror_is_synced(mirror->names)))
+        return;
+    freshness_catch_up(mirror->freshness);
+    service_table_end_gap(mirror->table);
+    loop_work(return_memory, NULL, NULL);
+}
+
+static void on_event(ZkEvent event, G_GNUC_UNUSED const char *path, void *data)
+{
+    CatalogMirror *mirror = data;
+    if (event == ZK_EVENT_DISCONNECTED && !service_table_is_in_gap(mirror->table))
+        service_table_begin_gap(mirror->table);
+}
+
+/* Services and instances */
+
+/* The name of the service that a node would be an instance of, or NULL. The caller frees it. */
+static char *parent_name(const CatalogMirror *mirror, const char *path, const char **id)
+{
+    const char *slash = strrchr(path, '/');
+    if (!slash)
+        return NULL;
+    *id = slash + 1;
+    g_autofree char *name = g_strndup(path, (size_t)(slash - path));
+    return mirror_covers(mirror->services, name) ? g_steal_pointer(&name) : NULL;
+}
+
+/* True if the child is an instance. */
+static bool put_child(CatalogMirror *mirror, const char *name, const char *id, const ZkReply *reply)
+{
+    if (reply->result != ZK_OK) {
+        service_table_put_unreadable(mirror->table, name, id, NULL);
+        return false;
+    }
+    g_autoptr(GError) error = NULL;
+    Instance *instance = instance_parse(name, id, reply->data, reply->length, &error);
+    if (instance) {
+        service_table_put_instance(mirror->table, instance);
+        return true;
+    }
+    /* An empty persistent node is most likely a nested name that is about to get its first child.
+     */
+    bool expected = reply->length == 0 && reply->stat.owner == 0;
+    if (service_table_put_unreadable(mirror->table, name, id, error->message) && !expected)
+        log_limited(&mirror->log_limit, LOG_LEVEL_WARNING, "skipping %s/%s/%s: %s", mirror->root,
+                    name, id, error->message);
+    return false;
+}
+
+static void on_put(const char *path, const ZkReply *reply, void *data)
+{
+    CatalogMirror *mirror = data;
+    const char *id;
+    g_autofree char *name = parent_name(mirror, path, &id);
+    bool had_children = reply->result == ZK_OK && zk_stat_had_children(&reply->stat);
+    if (*path && (!name || had_children))
+        service_table_put_service(mirror->table, path);
+    /* A refusal lasts until on_loaded(), or the service would show only some of its instances. */
+    if (reply->result != ZK_OK)
+        put_refusal(mirror, path, reply);
+    mirror->last_put_was_instance = name && put_child(mirror, name, id, reply);
+}
+
+/* A STATIC or PERMANENT instance costs one read and one watch, like an ephemeral one. */
+static bool is_leaf(G_GNUC_UNUSED const char *path, void *data)
+{
+    const CatalogMirror *mirror = data;
+    return mirror->last_put_was_instance;
+}
+
+static void on_removed(const char *path, bool live, void *data)
+{
+    CatalogMirror *mirror = data;
+    service_table_set_refused(mirror->table, path, false);
+    service_table_remove_service(mirror->table, path);
+    const char *id;
+    g_autofree char *name = parent_name(mirror, path, &id);
+    if (name)
+        service_table_remove_child(mirror->table, name, id, live);
+}
+
+static void on_loaded(const char *path, void *data)
+{
+    CatalogMirror *mirror = data;
+    if (!mirror_is_refused(mirror->services, path))
+        service_table_set_refused(mirror->table, path, false);
+    service_table_note_loaded(mirror->table, path);
+}
+
+static bool is_in_use(const char *path, void *data)
+{
+    const CatalogMirror *mirror = data;
+    return notifier_is_heard(mirror->notifier, path);
+}
+
+static const MirrorHandlers service_handlers = {
+    .put = on_put,
+    .removed = on_removed,
+    .synced = on_synced,
+    .loaded = on_loaded,
+    .is_leaf = is_leaf,
+    .is_in_use = is_in_use,
+};
+
+/* The top-level names, on demand */
+
+static void on_root_put(const char *path, const ZkReply *reply, void *data)
+{
+    CatalogMirror *mirror = data;
+    if (reply->result == ZK_OK)
+        return;
+    put_refusal(mirror, path, reply);
+    service_table_set_names(mirror->table, NULL, 0);
+}
+
+static void on_root_listed(const char *path, const ZkReply *reply, void *data)
+{
+    CatalogMirror *mirror = data;
+    service_table_set_names(mirror->table, reply->children, reply->child_count);
+    service_table_set_refused(mirror->table, path, false);
+}
+
+static void on_root_removed(const char *path, G_GNUC_UNUSED bool live, void *data)
+{
+    on_root_listed(path, &(ZkReply){ 0 }, data);
+}
+
+static bool wants_no_child(G_GNUC_UNUSED const char *parent, G_GNUC_UNUSED const char *child,
+                           G_GNUC_UNUSED void *data)
+{
+    return false;
+}
+
+static const MirrorHandlers name_handlers = {
+    .put = on_root_put,
+    .removed = on_root_removed,
+    .synced = on_synced,
+    .listed = on_root_listed,
+    .wants = wants_no_child,
+};
+
+CatalogMirror *catalog_mirror_new(const Config *config, Zk *zk, Freshness *freshness,
+                                  const Notifier *notifier, ServiceTable *table)
+{
+    CatalogMirror *mirror = g_new(CatalogMirror, 1);
+    *mirror = (CatalogMirror){
+        .table = table,
+        .freshness = freshness,
+        .notifier = notifier,
+        .root = g_strdup(config->zookeeper.root),
+    };
+    zk_listen(zk, on_event, mirror);
+    mirror->services = mirror_new(zk, mirror->root, &service_handlers, mirror);
+    if (config->catalog.watch == WATCH_ON_DEMAND)
+        mirror->names = mirror_new(zk, mirror->root, &name_handlers, mirror);
+    mirror_follow(mirror->names ? mirror->names : mirror->services, "");
+    return mirror;
+}
+
+void catalog_mirror_free(CatalogMirror *mirror)
+{
+    mirror_free(mirror->services);
+    mirror_free(mirror->names);
+    g_free(mirror->root);
+    g_free(mirror);
+}
+
+Mirror *catalog_mirror_services(const CatalogMirror *mirror)
+{
+    return mirror->services;
+}

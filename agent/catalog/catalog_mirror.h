@@ -1,0 +1,15 @@
+/* Mirrors the registry into the service table, and tells the table when a gap begins and ends. */
+#pragma once
+
+#include "service_table.h"
+
+typedef struct CatalogMirror CatalogMirror;
+
+/* With `catalog.watch: on-demand` it reads only the top-level names, until more is followed. */
+CatalogMirror *catalog_mirror_new(const Config *config, Zk *zk, Freshness *freshness,
+                                  const Notifier *notifier, ServiceTable *table);
+/* Close the session first. */
+void catalog_mirror_free(CatalogMirror *mirror);
+
+/* The mirror of the services' subtrees. */
+Mirror *catalog_mirror_services(const CatalogMirror *mirror);

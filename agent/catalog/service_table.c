@@ -1,0 +1,653 @@
+/* There is an entry for each name that there is anything to remember about. After any change to an
+ * entry, refresh() works out its Service again:
+ *
+ * - It is *known* if the registry has a node of that name, the snapshot had one, or it has
+ *   instances.
+ * - It is *counted* if its instances can be told: they have been read from ZooKeeper or the
+ *   snapshot, and no ACL hides them. Otherwise it shows none, and a look-up of it fails. */
+#include "service_table.h"
+
+#include "instance_set.h"
+
+#include <zkside/base/duration.h>
+#include <zkside/base/error.h>
+#include <zkside/base/path.h>
+
+static const char refusal[] = "not authorised: its ACL does not let this agent read it";
+
+typedef struct {
+    Service service; /* owns its name */
+    ServiceTable *table;
+    InstanceSet *instances;
+    Timer *timer;           /* the instance set's; NULL until it is needed */
+    GHashTable *unreadable; /* id to reason, or NULL */
+    GPtrArray *captured;    /* the instances as the last snapshot took them, until they change */
+    unsigned refused_count; /* the unreadable that an ACL refuses */
+    bool has_node;          /* says the mirror */
+    bool in_snapshot;       /* until ZooKeeper has been read */
+    bool restored;          /* its instances came from the snapshot; likewise */
+    bool named;             /* on demand: among the root's children */
+    bool watched;           /* on demand: followed by the mirror */
+} ServiceEntry;
+
+struct ServiceTable {
+    const Freshness *freshness;
+    const Mirror *on_demand; /* NULL when everything is watched */
+    Notifier *notifier;
+    Callback changed;
+    void *data;
+    char *root;
+    int64_t grace;
+
+    GHashTable *entries; /* by name */
+    GHashTable *nested;  /* those of them whose names have a slash */
+    GHashTable *refused; /* the paths that an ACL keeps from us; "" is the root */
+    GPtrArray *unknown;  /* ServiceEntry: this turn's answers for unknown names */
+    Timer *next_turn;
+    uint64_t last_version;
+    CatalogStatus totals; /* its counts only */
+    bool names_loaded;    /* from ZooKeeper or the snapshot */
+    bool in_gap;
+    LogLimit log_limit;
+};
+
+/* Entries */
+
+static InstanceSet *new_instance_set(const ServiceTable *table)
+{
+    InstanceSet *instances = instance_set_new();
+    if (table->in_gap)
+        instance_set_begin_gap(instances, freshness_confirmed_at(table->freshness));
+    return instances;
+}
+
+static ServiceEntry *entry_new(ServiceTable *table, const char *name)
+{
+    ServiceEntry *entry = g_new0(ServiceEntry, 1);
+    entry->service.name = g_strdup(name);
+    entry->service.version = ++table->last_version;
+    entry->service.counted = table->names_loaded && !table->on_demand;
+    entry->table = table;
+    entry->instances = new_instance_set(table);
+    return entry;
+}
+
+static void entry_free(void *data)
+{
+    ServiceEntry *entry = data;
+    instance_set_free(entry->instances);
+    g_clear_pointer(&entry->timer, timer_free);
+    g_clear_pointer(&entry->unreadable, g_hash_table_unref);
+    g_clear_pointer(&entry->captured, g_ptr_array_unref);
+    g_free((char *)entry->service.name);
+    g_free(entry);
+}
+
+static ServiceEntry *find(const ServiceTable *table, const char *name)
+{
+    return g_hash_table_lookup(table->entries, name);
+}
+
+static ServiceEntry *ensure(ServiceTable *table, const char *name)
+{
+    ServiceEntry *entry = find(table, name);
+    if (entry)
+        return entry;
+    entry = entry_new(table, name);
+    g_hash_table_insert(table->entries, (char *)entry->service.name, entry);
+    if (strchr(name, '/'))
+        g_hash_table_insert(table->nested, (char *)entry->service.name, entry);
+    return entry;
+}
+
+/* Visits the entries at or below `top`; all of them for "". `visit` may free its entry. */
+static void each_entry(ServiceTable *table, const char *top,
+                       void (*visit)(ServiceEntry *entry, void *data), void *data)
+{
+    g_autoptr(GList) entries = g_hash_table_get_values(*top ? table->nested : table->entries);
+    if (find(table, top) && *top && !strchr(top, '/'))
+        entries = g_list_prepend(entries, find(table, top));
+    for (GList *link = entries; link; link = link->next) {
+        ServiceEntry *entry = link->data;
+        if (!*top || path_is_under(entry->service.name, top))
+            visit(entry, data);
+    }
+}
+
+static void clear_unreadable(ServiceEntry *entry)
+{
+    if (entry->unreadable)
+        entry->table->totals.unreadable -= g_hash_table_size(entry->unreadable);
+    g_clear_pointer(&entry->unreadable, g_hash_table_unref);
+    entry->refused_count = 0;
+}
+
+/* `reason` is NULL for a child that is sound or gone. True if that is news. */
+static bool set_unreadable(ServiceEntry *entry, const char *id, const char *reason)
+{
+    const char *old = entry->unreadable ? g_hash_table_lookup(entry->unreadable, id) : NULL;
+    if (g_strcmp0(old, reason) == 0)
+        return false;
+    if (old) {
+        if (g_str_equal(old, refusal))
+            entry->refused_count--;
+        g_hash_table_remove(entry->unreadable, id);
+        entry->table->totals.unreadable--;
+    }
+    if (reason) {
+        if (reason == refusal)
+            entry->refused_count++;
+        if (!entry->unreadable)
+            entry->unreadable = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+        g_hash_table_insert(entry->unreadable, g_strdup(id), g_strdup(reason));
+        entry->table->totals.unreadable++;
+    }
+    return true;
+}
+
+/* What callers see */
+
+/* The path whose ACL keeps us from knowing the service's instances, or NULL. */
+static const char *refused_path(const ServiceEntry *entry)
+{
+    GHashTable *refused = entry->table->refused;
+    if (g_hash_table_size(refused) == 0)
+        return NULL;
+    if (entry->refused_count > 0 && instance_set_view(entry->instances).count == 0)
+        return entry->service.name;
+
+    /* A name that we have no node for may lie behind an ancestor that we cannot list. */
+    g_autofree char *path = g_strdup(entry->service.name);
+    for (;;) {
+        const char *found = g_hash_table_lookup(refused, path);
+        if (found || entry->has_node || !*path)
+            return found;
+        if (!path_go_up(path))
+            *path = '\0';
+    }
+}
+
+static bool is_counted(const ServiceEntry *entry)
+{
+    const ServiceTable *table = entry->table;
+    if (refused_path(entry))
+        return false;
+    if (entry->restored)
+        return true;
+    if (table->on_demand)
+        return mirror_is_loaded(table->on_demand, entry->service.name);
+    /* A name that the snapshot has without its instances was refused to us then. */
+    return table->names_loaded && !entry->in_snapshot;
+}
+
+static void update_totals(CatalogStatus *totals, const Service *old, const Service *new)
+{
+    if (new->known && !old->known)
+        totals->services++;
+    else if (old->known && !new->known)
+        totals->services--;
+    totals->instances += new->count - old->count;
+    totals->healthy += new->healthy_count - old->healthy_count;
+    totals->retained += new->retained_count - old->retained_count;
+}
+
+static void on_entry_due(void *data);
+
+static void schedule(ServiceEntry *entry)
+{
+    int64_t deadline = instance_set_deadline(entry->instances);
+    if (deadline == INSTANCE_SET_NEVER) {
+        g_clear_pointer(&entry->timer, timer_free);
+        return;
+    }
+    if (!entry->timer)
+        entry->timer = timer_new(on_entry_due, entry);
+    timer_start_at(entry->timer, deadline);
+}
+
+/* `changed` is whether the instance set says that it has. */
+static void refresh(ServiceEntry *entry, bool changed)
+{
+    ServiceTable *table = entry->table;
+    Service *service = &entry->service;
+    const Service old = *service;
+    InstanceSetView view = instance_set_view(entry->instances);
+    service->known = entry->has_node || entry->named || entry->in_snapshot || view.count > 0;
+    service->counted = is_counted(entry);
+    if (!service->counted)
+        view = (InstanceSetView){ 0 };
+    service->instances = view.instances;
+    service->count = view.count;
+    service->healthy_count = view.healthy_count;
+    service->retained = view.retained;
+    service->retained_count = view.retained_count;
+    service->retained_since = view.retained_since;
+    update_totals(&table->totals, &old, service);
+    schedule(entry);
+    if (changed)
+        g_clear_pointer(&entry->captured, g_ptr_array_unref);
+
+    if ((changed && service->counted) || service->counted != old.counted ||
+        service->known != old.known) {
+        service->version = ++table->last_version;
+        table->totals.changes++;
+        notifier_publish(table->notifier, service->name);
+        table->changed(table->data);
+    }
+}
+
+/* Also frees an entry with nothing left in it, so not while a caller may have its Service. */
+static void refresh_or_free(ServiceEntry *entry, bool changed)
+{
+    refresh(entry, changed);
+    if (entry->service.known || entry->watched ||
+        instance_set_view(entry->instances).has_withdrawals)
+        return;
+    clear_unreadable(entry);
+    g_hash_table_remove(entry->table->nested, entry->service.name);
+    g_hash_table_remove(entry->table->entries, entry->service.name);
+}
+
+static void refresh_visitor(ServiceEntry *entry, G_GNUC_UNUSED void *data)
+{
+    refresh_or_free(entry, false);
+}
+
+static void on_entry_due(void *data)
+{
+    ServiceEntry *entry = data;
+    refresh_or_free(entry, instance_set_tick(entry->instances, loop_now()));
+}
+
+static void publish_all(ServiceTable *table)
+{
+    notifier_publish(table->notifier, NULL);
+    table->changed(table->data);
+}
+
+static void forget_unknown(void *data)
+{
+    ServiceTable *table = data;
+    g_ptr_array_set_size(table->unknown, 0);
+}
+
+ServiceTable *service_table_new(const Config *config, const Freshness *freshness,
+                                Notifier *notifier, Callback changed, void *data)
+{
+    ServiceTable *table = g_new(ServiceTable, 1);
+    *table = (ServiceTable){
+        .freshness = freshness,
+        .notifier = notifier,
+        .changed = changed,
+        .data = data,
+        .root = g_strdup(config->zookeeper.root),
+        .grace = config->catalog.grace,
+        .entries = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, entry_free),
+        .nested = g_hash_table_new(g_str_hash, g_str_equal),
+        .refused = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+        .unknown = g_ptr_array_new_with_free_func(entry_free),
+        .next_turn = timer_new(forget_unknown, table),
+        .in_gap = true,
+    };
+    return table;
+}
+
+void service_table_free(ServiceTable *table)
+{
+    g_hash_table_unref(table->nested);
+    g_hash_table_unref(table->entries);
+    g_hash_table_unref(table->refused);
+    g_ptr_array_unref(table->unknown);
+    timer_free(table->next_turn);
+    g_free(table->root);
+    g_free(table);
+}
+
+/* Answers */
+
+static void explain_refusal(const ServiceTable *table, const char *path, GError **error)
+{
+    error_set(error, ERROR_NOT_AUTHORISED,
+              "not authorised to read %s%s%s in ZooKeeper; give zookeeper.digest_file an identity "
+              "that the ACL accepts",
+              table->root, *path ? "/" : "", path);
+}
+
+const Service *service_table_find(const ServiceTable *table, const char *name)
+{
+    const ServiceEntry *entry = find(table, name);
+    return entry ? &entry->service : NULL;
+}
+
+const Service *service_table_look_up(ServiceTable *table, const char *name, GError **error)
+{
+    ServiceEntry *entry = find(table, name);
+    if (!entry) {
+        entry = entry_new(table, name);
+        g_ptr_array_add(table->unknown, entry);
+        timer_ensure(table->next_turn, 0);
+    }
+    const char *refused = entry->service.counted && entry->has_node ? NULL : refused_path(entry);
+    if (refused)
+        explain_refusal(table, refused, error);
+    return entry->service.counted && !refused ? &entry->service : NULL;
+}
+
+static int compare_services(const void *a, const void *b)
+{
+    return strcmp((*(const Service *const *)a)->name, (*(const Service *const *)b)->name);
+}
+
+static void add_if_known(ServiceEntry *entry, void *services)
+{
+    if (entry->service.known)
+        g_ptr_array_add(services, &entry->service);
+}
+
+GPtrArray *service_table_list(ServiceTable *table, GError **error)
+{
+    if (g_hash_table_contains(table->refused, ""))
+        explain_refusal(table, "", error);
+    if (!service_table_status(table).ready)
+        return NULL;
+    GPtrArray *services = g_ptr_array_sized_new(g_hash_table_size(table->entries));
+    each_entry(table, "", add_if_known, services);
+    g_ptr_array_sort(services, compare_services);
+    return services;
+}
+
+const Instance *service_table_find_instance(const ServiceTable *table, const char *name,
+                                            const char *id)
+{
+    const ServiceEntry *entry = find(table, name);
+    return entry && entry->service.counted ? instance_set_find_confirmed(entry->instances, id)
+                                           : NULL;
+}
+
+static void add_unreadable(ServiceEntry *entry, void *data)
+{
+    GArray *nodes = data;
+    if (!entry || !entry->unreadable)
+        return;
+    GHashTableIter children;
+    g_hash_table_iter_init(&children, entry->unreadable);
+    for (void *id, *reason; g_hash_table_iter_next(&children, &id, &reason);) {
+        UnreadableNode node = { entry->service.name, id, reason };
+        g_array_append_val(nodes, node);
+    }
+}
+
+static int compare_unreadable(const void *first, const void *second)
+{
+    const UnreadableNode *a = first, *b = second;
+    int order = strcmp(a->name, b->name);
+    return order != 0 ? order : strcmp(a->id, b->id);
+}
+
+GArray *service_table_unreadable(ServiceTable *table, const char *name)
+{
+    GArray *nodes = g_array_new(false, false, sizeof(UnreadableNode));
+    if (name)
+        add_unreadable(find(table, name), nodes);
+    else if (table->totals.unreadable > 0)
+        each_entry(table, "", add_unreadable, nodes);
+    g_array_sort(nodes, compare_unreadable);
+    return nodes;
+}
+
+CatalogStatus service_table_status(const ServiceTable *table)
+{
+    CatalogStatus status = table->totals;
+    status.ready = table->names_loaded && !g_hash_table_contains(table->refused, "");
+    return status;
+}
+
+/* From the mirror */
+
+static ServiceEntry *put_service(ServiceTable *table, const char *name)
+{
+    ServiceEntry *entry = ensure(table, name);
+    if (entry->has_node)
+        return entry;
+    entry->has_node = true;
+    refresh(entry, false);
+
+    /* Until now, a nested service looked like a child of its parent that is no instance. */
+    g_autofree char *above = g_strdup(name);
+    ServiceEntry *parent = path_go_up(above) ? find(table, above) : NULL;
+    if (parent && set_unreadable(parent, name + strlen(above) + 1, NULL))
+        refresh(parent, false);
+    return entry;
+}
+
+void service_table_put_service(ServiceTable *table, const char *name)
+{
+    put_service(table, name);
+}
+
+void service_table_remove_service(ServiceTable *table, const char *name)
+{
+    ServiceEntry *entry = find(table, name);
+    if (!entry)
+        return;
+    entry->has_node = false;
+    refresh_or_free(entry, false);
+}
+
+void service_table_put_instance(ServiceTable *table, Instance *instance)
+{
+    ServiceEntry *entry = put_service(table, instance->name);
+    set_unreadable(entry, instance->id, NULL);
+    bool changed = instance_set_put(entry->instances, instance);
+    refresh(entry, changed);
+    /* This host may be waiting to see its own node confirmed, though callers see no difference. */
+    if (!changed)
+        notifier_publish(table->notifier, entry->service.name);
+}
+
+bool service_table_put_unreadable(ServiceTable *table, const char *name, const char *id,
+                                  const char *reason)
+{
+    ServiceEntry *entry = put_service(table, name);
+    g_autofree char *path = g_strconcat(name, "/", id, NULL);
+    const ServiceEntry *nested = find(table, path);
+    if (!reason)
+        reason = refusal;
+    bool news = set_unreadable(entry, id, nested && nested->has_node ? NULL : reason);
+    refresh(entry, instance_set_discard(entry->instances, id));
+    return news && !nested;
+}
+
+void service_table_remove_child(ServiceTable *table, const char *name, const char *id, bool live)
+{
+    ServiceEntry *entry = find(table, name);
+    if (!entry)
+        return;
+    set_unreadable(entry, id, NULL);
+    refresh_or_free(entry, live ? instance_set_remove(entry->instances, id, loop_now())
+                                : instance_set_miss(entry->instances, id));
+}
+
+bool service_table_set_refused(ServiceTable *table, const char *path, bool refused)
+{
+    bool news = refused ? g_hash_table_add(table->refused, g_strdup(path))
+                        : g_hash_table_remove(table->refused, path);
+    /* A node that is no service has no service below it. */
+    if (news && (!*path || find(table, path))) {
+        each_entry(table, path, refresh_visitor, NULL);
+        publish_all(table);
+    }
+    return news;
+}
+
+static void begin_gap(ServiceEntry *entry, G_GNUC_UNUSED void *data)
+{
+    instance_set_begin_gap(entry->instances, freshness_confirmed_at(entry->table->freshness));
+}
+
+void service_table_begin_gap(ServiceTable *table)
+{
+    table->in_gap = true;
+    each_entry(table, "", begin_gap, NULL);
+    table->changed(table->data);
+}
+
+static void end_gap(ServiceEntry *entry, G_GNUC_UNUSED void *data)
+{
+    ServiceTable *table = entry->table;
+    entry->in_snapshot = entry->restored = false;
+    bool changed = instance_set_end_gap(entry->instances, loop_now(), table->grace);
+    InstanceSetView view = instance_set_view(entry->instances);
+    if (changed && view.retained_count > 0) {
+        g_autofree char *grace = duration_format(table->grace);
+        log_limited(&table->log_limit, LOG_LEVEL_WARNING,
+                    "%s came back with %zu of its %zu instances; retaining the others for up to %s",
+                    entry->service.name, view.count - view.retained_count, view.count_before_loss,
+                    grace);
+    }
+    refresh_or_free(entry, changed);
+}
+
+void service_table_end_gap(ServiceTable *table)
+{
+    table->in_gap = false;
+    table->names_loaded = true;
+    each_entry(table, "", end_gap, NULL);
+    publish_all(table);
+}
+
+bool service_table_is_in_gap(const ServiceTable *table)
+{
+    return table->in_gap;
+}
+
+/* From this host */
+
+void service_table_withdraw(ServiceTable *table, const char *name, const char *id)
+{
+    ServiceEntry *entry = ensure(table, name);
+    refresh(entry, instance_set_withdraw(entry->instances, id, loop_now()));
+}
+
+void service_table_offer(ServiceTable *table, const char *name, const char *id)
+{
+    ServiceEntry *entry = find(table, name);
+    if (entry)
+        refresh(entry, instance_set_offer(entry->instances, id));
+}
+
+bool service_table_has_withdrawals(const ServiceTable *table, const char *name)
+{
+    const ServiceEntry *entry = find(table, name);
+    return entry && instance_set_view(entry->instances).has_withdrawals;
+}
+
+/* On demand */
+
+void service_table_set_on_demand(ServiceTable *table, const Mirror *mirror)
+{
+    table->on_demand = mirror;
+}
+
+static void unname_if_absent(ServiceEntry *entry, void *names)
+{
+    if (!entry->named || g_hash_table_contains(names, entry->service.name))
+        return;
+    entry->named = false;
+    refresh_or_free(entry, false);
+}
+
+void service_table_set_names(ServiceTable *table, const char *const *names, size_t count)
+{
+    g_autoptr(GHashTable) present = g_hash_table_new(g_str_hash, g_str_equal);
+    for (size_t i = 0; i < count; i++) {
+        g_hash_table_add(present, (char *)names[i]);
+        ServiceEntry *entry = ensure(table, names[i]);
+        if (!entry->named) {
+            entry->named = true;
+            refresh(entry, false);
+        }
+    }
+    each_entry(table, "", unname_if_absent, present);
+    if (!table->names_loaded) {
+        table->names_loaded = true;
+        publish_all(table);
+    }
+}
+
+void service_table_watch(ServiceTable *table, const char *name)
+{
+    ServiceEntry *entry = ensure(table, name);
+    entry->watched = true;
+    refresh(entry, false);
+}
+
+void service_table_note_loaded(ServiceTable *table, const char *name)
+{
+    if (table->on_demand)
+        each_entry(table, name, refresh_visitor, NULL);
+    /* Also when all that was learnt is that we may not read it. */
+    notifier_publish(table->notifier, name);
+}
+
+static void empty_if_uncovered(ServiceEntry *entry, G_GNUC_UNUSED void *data)
+{
+    if (mirror_covers(entry->table->on_demand, entry->service.name))
+        return;
+    instance_set_free(entry->instances);
+    entry->instances = new_instance_set(entry->table);
+    clear_unreadable(entry);
+    entry->has_node = false;
+    refresh_or_free(entry, true);
+}
+
+static gboolean is_uncovered_path(void *path, G_GNUC_UNUSED void *value, void *data)
+{
+    const ServiceTable *table = data;
+    return *(char *)path && !mirror_covers(table->on_demand, path);
+}
+
+void service_table_unwatch(ServiceTable *table, const char *name)
+{
+    ServiceEntry *entry = find(table, name);
+    entry->watched = false;
+    refresh_or_free(entry, false);
+    g_hash_table_foreach_remove(table->refused, is_uncovered_path, table);
+    each_entry(table, name, empty_if_uncovered, NULL);
+}
+
+/* The snapshot */
+
+void service_table_restore(ServiceTable *table, const Snapshot *snapshot)
+{
+    table->names_loaded = true;
+    for (unsigned i = 0; i < snapshot->services->len; i++) {
+        const SnapshotService *service = &g_array_index(snapshot->services, SnapshotService, i);
+        ServiceEntry *entry = ensure(table, service->name);
+        entry->in_snapshot = true;
+        entry->restored = service->instances && (entry->watched || !table->on_demand);
+        if (entry->restored)
+            instance_set_restore(entry->instances, service->instances,
+                                 freshness_confirmed_at(table->freshness));
+        refresh(entry, true);
+    }
+}
+
+static void capture(ServiceEntry *entry, void *snapshot)
+{
+    const Service *service = &entry->service;
+    if (!service->known)
+        return;
+    if (service->counted && !entry->captured) {
+        entry->captured =
+            g_ptr_array_new_full((unsigned)service->count, (GDestroyNotify)instance_unref);
+        for (size_t i = 0; i < service->count; i++)
+            g_ptr_array_add(entry->captured, instance_ref(service->instances[i]));
+    }
+    snapshot_add(snapshot, service->name, service->counted ? entry->captured : NULL);
+}
+
+void service_table_capture(ServiceTable *table, Snapshot *snapshot)
+{
+    each_entry(table, "", capture, snapshot);
+}
