@@ -10,7 +10,7 @@ IDS = list("abcd")
 
 @pytest.fixture
 def orders(zk, backend):
-    """Four instances that pass a probe, as held ones must to stay in a list."""
+    """Four instances that pass a probe, as retained ones must to stay in a list."""
     for id in IDS:
         zk.put_instance("orders", id, port=backend.port)
 
@@ -21,7 +21,7 @@ def remove(zk, ids):
 
 
 @pytest.mark.parametrize("expire", [False, True])
-def test_the_missing_are_held_until_half_are_back(zk, relay, make_agent, orders, backend, expire):
+def test_the_missing_are_retained_until_half_are_back(zk, relay, make_agent, orders, backend, expire):
     zk.put_instance("billing", "x")
     agent = make_agent(relay)
     with unseen(agent, relay, expire):
@@ -38,7 +38,7 @@ def test_the_missing_are_held_until_half_are_back(zk, relay, make_agent, orders,
     assert not is_stale(agent, "orders")
 
 
-def test_nothing_is_held_when_half_are_found(zk, relay, make_agent, orders):
+def test_nothing_is_retained_when_half_are_found(zk, relay, make_agent, orders):
     agent = make_agent(relay)
     with unseen(agent, relay):
         remove(zk, "ab")
@@ -46,7 +46,7 @@ def test_nothing_is_held_when_half_are_found(zk, relay, make_agent, orders):
     assert not is_stale(agent, "orders")
 
 
-def test_the_grace_ends_a_hold_but_not_during_an_outage(zk, relay, make_agent, orders):
+def test_the_grace_ends_retention_but_not_during_an_outage(zk, relay, make_agent, orders):
     agent = make_agent(relay, catalog={"grace": "2s"})
     with unseen(agent, relay):
         zk.client.delete("/services", recursive=True)
@@ -56,7 +56,7 @@ def test_the_grace_ends_a_hold_but_not_during_an_outage(zk, relay, make_agent, o
     wait_for_value(lambda: counts(agent), {})
 
 
-def test_removals_seen_live_are_never_held(zk, orders, make_agent):
+def test_removals_seen_live_are_never_retained(zk, orders, make_agent):
     agent = make_agent()
     remove(zk, "abc")
     wait_for_value(lambda: agent.ids("orders"), ["d"])
@@ -79,7 +79,7 @@ def test_a_last_instance_that_registers_again_is_never_missed(zk, make_agent):
     assert [instance["port"] for instance in poll.reply().json["instances"]] == [2]
 
 
-def test_what_this_host_withdrew_is_hidden_and_not_held(relay, make_agent):
+def test_what_this_host_withdrew_is_hidden_and_not_retained(relay, make_agent):
     agent = make_agent(relay, services=[{"name": "orders", "port": 1, "checks": []}])
     wait_until(lambda: agent.ids("orders"))
     with unseen(agent, relay, expire=True):
@@ -89,7 +89,7 @@ def test_what_this_host_withdrew_is_hidden_and_not_held(relay, make_agent):
     assert status(agent)["catalog"]["held"] == 0
 
 
-def test_a_held_instance_that_is_dead_gets_no_traffic(zk, relay, make_agent, make_backend):
+def test_a_retained_instance_that_is_dead_gets_no_traffic(zk, relay, make_agent, make_backend):
     old = [make_backend() for _ in IDS]
     for id, backend in zip(IDS, old):
         zk.put_instance("orders", id, port=backend.port)
