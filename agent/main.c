@@ -3,8 +3,8 @@
 #include <zkside/cli.h>
 #include <zkside/dev_mode.h>
 #include <zkside/dns.h>
-#include <zkside/http.h>
 #include <zkside/lifecycle.h>
+#include <zkside/rest.h>
 
 #include <malloc.h>
 #include <signal.h>
@@ -36,8 +36,10 @@ static bool serve(const ConfigSources *sources, void *lifecycle, GError **error)
     log_info("zkside %s is starting, with its state in %s", ZKSIDE_VERSION, config->state_dir);
 
     g_autoptr(Agent) agent = agent_new(sources, config, error);
-    g_autoptr(HttpServer) http = agent ? http_server_new(agent, error) : NULL;
-    g_autoptr(DnsServer) dns = http ? dns_server_new(agent, error) : NULL;
+    g_autoptr(HttpServer) http = agent ? http_server_new(error) : NULL;
+    if (!http || !rest_api_serve(http, agent, error))
+        return false;
+    g_autoptr(DnsServer) dns = dns_server_new(agent, error);
     if (!dns)
         return false;
     lifecycle_run(lifecycle, agent);

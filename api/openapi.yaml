@@ -110,11 +110,16 @@ paths:
         - $ref: "#/components/parameters/zone"
         - $ref: "#/components/parameters/exclude"
         - $ref: "#/components/parameters/all"
+        - name: heartbeat
+          in: query
+          description: Send a `heartbeat` event after this much silence; from 1s to 15s
+          schema: {$ref: "#/components/schemas/Duration"}
       responses:
         "200":
           description: >-
             A `service` event holding a List per service, one `synced`, then more `service`.
-            A `problem` event holds a Problem.
+            A `problem` event holds a Problem. With `Accept: text/event-stream`, what would be a
+            429 or a 503 is a stream of one `problem` event.
           content:
             text/event-stream: *text
         default: *problem
@@ -806,6 +811,10 @@ components:
             - unavailable
             - outcome_unknown
             - storage_failed
+            - head_too_large
+            - bad_gateway
+            - gateway_timeout
+            - loop_detected
         detail: {type: string, description: The cause and the fix}
         reason:
           description: With `no_instance`

@@ -2,6 +2,8 @@
 
 #include "metrics_text.h"
 
+#include <zkside/mirror.h>
+
 #include <uv.h>
 
 static void write_process(MetricsText *text, const Agent *agent)
@@ -76,6 +78,9 @@ static void write_catalog(MetricsText *text, const Agent *agent)
                    "Nodes under a service that are no instance.", (double)status.unreadable);
     metrics_single(text, "zkside_catalog_changes_total", "counter", "Changes to the catalog.",
                    (double)status.changes);
+    metrics_single(text, "zkside_mirror_repairs_total", "counter",
+                   "Nodes that were found changed with no event from ZooKeeper, and read again.",
+                   (double)mirror_repair_count());
     metrics_single(text, "zkside_catalog_snapshot_failing", "gauge",
                    "Whether the snapshot could not be read or written.",
                    status.snapshot_problem != NULL);
@@ -178,10 +183,16 @@ static void write_latency(MetricsText *text, const RouteTraffic *traffic)
 static void write_http(MetricsText *text, const Traffic *traffic)
 {
     metrics_single(text, "zkside_http_connections", "gauge", "Open connections.",
-                   (double)traffic->connections);
+                   (double)traffic->counts.connections);
     metrics_single(text, "zkside_http_waiting_callers", "gauge",
                    "Long polls, event streams and other requests that wait.",
-                   (double)traffic->waiting);
+                   (double)traffic->counts.waiting);
+    metrics_single(text, "zkside_http_unsent_bytes", "gauge",
+                   "Memory taken by replies that callers have yet to read.",
+                   (double)traffic->counts.unsent_bytes);
+    metrics_single(text, "zkside_http_slow_readers_closed_total", "counter",
+                   "Connections closed to keep unsent replies within their budget.",
+                   (double)traffic->counts.slow_readers_closed);
 
     metrics_family(text, "zkside_http_requests_total", "counter", "Requests answered.");
     for (size_t i = 0; i < traffic->route_count; i++) {

@@ -2,7 +2,9 @@
  * series depends only on the routes and on this host's own services. */
 #pragma once
 
-#include "api/http/server/traffic.h"
+#include "api/http/server/request.h"
+
+#include <zkside/agent.h>
 
 /* The caller frees it. */
 GString *metrics_render(Agent *agent, const Traffic *traffic);

@@ -5,17 +5,18 @@
 typedef struct {
     Instance *instance;
     char *local_labels; /* NULL for an instance from the catalog */
-} Target;
+} ScrapeTarget;
 
 struct TargetList {
     GArray *targets;
     size_t written;
+    size_t local_label_bytes;
     GHashTable *labels; /* those that one instance's metadata has given so far */
 };
 
 static void target_clear(void *data)
 {
-    Target *target = data;
+    ScrapeTarget *target = data;
     g_clear_pointer(&target->instance, instance_unref);
     g_clear_pointer(&target->local_labels, g_free);
 }
@@ -23,7 +24,7 @@ static void target_clear(void *data)
 TargetList *target_list_new(void)
 {
     TargetList *list = g_new0(TargetList, 1);
-    list->targets = g_array_new(false, false, sizeof(Target));
+    list->targets = g_array_new(false, false, sizeof(ScrapeTarget));
     g_array_set_clear_func(list->targets, target_clear);
     list->labels = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     return list;
@@ -60,7 +61,7 @@ static void write_metadata(GString *out, TargetList *list, const Instance *insta
     }
 }
 
-static void write_target(GString *out, TargetList *list, const Target *target)
+static void write_target(GString *out, TargetList *list, const ScrapeTarget *target)
 {
     const Instance *instance = target->instance;
     g_autofree char *endpoint = instance_endpoint(instance);
@@ -82,7 +83,7 @@ static void write_target(GString *out, TargetList *list, const Target *target)
 
 void target_list_add(TargetList *list, Instance *instance)
 {
-    g_array_append_vals(list->targets, &(Target){ .instance = instance_ref(instance) }, 1);
+    g_array_append_vals(list->targets, &(ScrapeTarget){ .instance = instance_ref(instance) }, 1);
 }
 
 void target_list_add_local(TargetList *list, const LocalService *service)
@@ -93,7 +94,9 @@ void target_list_add_local(TargetList *list, const LocalService *service)
     write_label(labels, "key", service->spec->key);
     write_label(labels, "state", service->state);
     write_label(labels, "registered", service->registered ? "true" : "false");
-    Target target = { instance_ref((Instance *)service->instance), g_string_free(labels, false) };
+    list->local_label_bytes += labels->allocated_len;
+    ScrapeTarget target = { instance_ref((Instance *)service->instance),
+                            g_string_free(labels, false) };
     g_array_append_val(list->targets, target);
 }
 
@@ -105,8 +108,15 @@ bool target_list_write_next(GString *out, void *data)
         return false;
     }
     g_string_append(out, list->written == 0 ? "[" : ",\n");
-    Target *target = &g_array_index(list->targets, Target, list->written++);
+    ScrapeTarget *target = &g_array_index(list->targets, ScrapeTarget, list->written++);
     write_target(out, list, target);
     target_clear(target);
     return true;
+}
+
+size_t target_list_memory(const void *data, G_GNUC_UNUSED GBytes **shared)
+{
+    /* An array has up to twice the room that it needs. */
+    const TargetList *list = data;
+    return 2 * sizeof(ScrapeTarget) * list->targets->len + list->local_label_bytes;
 }

@@ -14,5 +14,6 @@ void target_list_add(TargetList *list, Instance *instance);
 /* The service must have an instance. */
 void target_list_add_local(TargetList *list, const LocalService *service);
 
-/* The list's PieceWriter: one target a call. */
+/* For a ChunkSource: one target a call. */
 bool target_list_write_next(GString *out, void *list);
+size_t target_list_memory(const void *list, GBytes **shared);

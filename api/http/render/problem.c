@@ -43,9 +43,16 @@ static HttpStatus status_of(ErrorCode code)
     case ERROR_UNAVAILABLE:
         return (HttpStatus){ 503, "Service Unavailable" };
     case ERROR_OUTCOME_UNKNOWN:
+    case ERROR_GATEWAY_TIMEOUT:
         return (HttpStatus){ 504, "Gateway Timeout" };
     case ERROR_STORAGE:
         return (HttpStatus){ 507, "Insufficient Storage" };
+    case ERROR_HEAD_TOO_LARGE:
+        return (HttpStatus){ 431, "Request Header Fields Too Large" };
+    case ERROR_BAD_GATEWAY:
+        return (HttpStatus){ 502, "Bad Gateway" };
+    case ERROR_LOOP:
+        return (HttpStatus){ 508, "Loop Detected" };
     case ERROR_FAILED:
         break;
     }
@@ -78,4 +85,10 @@ void problem_append(GString *out, ErrorCode code, const char *detail)
     g_autoptr(cJSON) problem = problem_new(code, detail);
     g_autofree char *text = json_print(problem);
     g_string_append_printf(out, "%s\n", text);
+}
+
+ErrorHead problem_format(GString *body, ErrorCode code, const char *detail)
+{
+    problem_append(body, code, detail);
+    return (ErrorHead){ problem_status(code), MEDIA_PROBLEM };
 }

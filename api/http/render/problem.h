@@ -2,8 +2,8 @@
  * on a server, so whatever speaks HTTP can use it. */
 #pragma once
 
-#include <zkside/base/error.h>
 #include <zkside/base/json.h>
+#include <zkside/http.h>
 
 #define MEDIA_PROBLEM "application/problem+json"
 
@@ -15,3 +15,5 @@ const char *problem_title(ErrorCode code);
 cJSON *problem_new(ErrorCode code, const char *detail);
 /* Appends that document as one line of text, with its newline. */
 void problem_append(GString *out, ErrorCode code, const char *detail);
+/* The same, as an ErrorFormat. */
+ErrorHead problem_format(GString *body, ErrorCode code, const char *detail);

@@ -1,13 +1,10 @@
 /* The agent itself: its status, liveness, readiness and reload. */
-#include "api/http/server/reply.h"
-#include "api/http/server/traffic.h"
-#include "api/http/server/waiting.h"
 #include "routes.h"
 
 #include <string.h>
 
 #define MAX_UNREADABLE_SHOWN 100
-#define RELOAD_LIMIT SECONDS(30)
+#define RELOAD_TIMEOUT SECONDS(30)
 
 static void add_seconds_since(cJSON *object, const char *name, int64_t since)
 {
@@ -71,8 +68,9 @@ static void describe_local(cJSON *object, const LocalStatus *status, const Local
         cJSON_AddNullToObject(object, "connection");
 }
 
-static void get_status(Request *request, Agent *agent)
+static void get_status(Request *request, void *context)
 {
+    Agent *agent = context;
     const Config *config = agent->config;
     LocalStatus local = local_status(agent->local);
     int64_t staleness = catalog_staleness(agent->catalog, NULL);
@@ -92,18 +90,19 @@ static void get_status(Request *request, Agent *agent)
     describe_catalog(cJSON_AddObjectToObject(status, "catalog"), agent);
     describe_local(cJSON_AddObjectToObject(status, "local"), &local, agent->local);
     cJSON *api = cJSON_AddObjectToObject(status, "api");
-    json_add_count(api, "connections", request_traffic(request)->connections);
-    json_add_count(api, "waiting", request_traffic(request)->waiting);
+    json_add_count(api, "connections", request_traffic(request).counts.connections);
+    json_add_count(api, "waiting", request_traffic(request).counts.waiting);
     reply_json(request, 200, status);
 }
 
-static void get_liveness(Request *request, G_GNUC_UNUSED Agent *agent)
+static void get_liveness(Request *request, G_GNUC_UNUSED void *context)
 {
     reply_bytes(request, 200, MEDIA_TEXT, "ok\n", strlen("ok\n"));
 }
 
-static void get_readiness(Request *request, Agent *agent)
+static void get_readiness(Request *request, void *context)
 {
+    Agent *agent = context;
     g_autoptr(GError) error = NULL;
     g_autoptr(GPtrArray) services =
         catalog_is_ready(agent->catalog) ? NULL : catalog_list(agent->catalog, &error);
@@ -115,40 +114,27 @@ static void get_readiness(Request *request, Agent *agent)
     get_liveness(request, agent);
 }
 
-/* Shared by the parked request and the reload, either of which may end first. */
-typedef struct {
-    Request *request; /* NULL once it has ended */
-} ReloadAsker;
-
 static void on_reloaded(const GError *error, const char *const *needs_restart, void *data)
 {
-    ReloadAsker *asker = data;
-    if (asker->request && error) {
-        reply_error(asker->request, error);
-    } else if (asker->request) {
+    g_autoptr(Pending) pending = data;
+    Request *request = pending_request(pending);
+    if (request && error) {
+        reply_error(request, error);
+    } else if (request) {
         g_autoptr(cJSON) result = cJSON_CreateObject();
         json_add_strings(result, "needs_restart", needs_restart);
-        reply_json(asker->request, 200, result);
+        reply_json(request, 200, result);
     }
-    g_rc_box_release(asker);
 }
 
-static void on_asker_ended(G_GNUC_UNUSED bool answered, void *data)
+static void post_reload(Request *request, void *agent)
 {
-    ReloadAsker *asker = data;
-    asker->request = NULL;
-    g_rc_box_release(asker);
-}
-
-static void post_reload(Request *request, Agent *agent)
-{
-    static const ParkHandlers handlers = { .ended = on_asker_ended };
-    ReloadAsker *asker = g_rc_box_new(ReloadAsker);
-    asker->request = request;
-    if (request_park(request, RELOAD_LIMIT, &handlers, asker))
-        agent_reload(agent, on_reloaded, g_rc_box_acquire(asker));
-    else
-        g_rc_box_release(asker);
+    static const PendingKind kind = { 0 };
+    /* The reload may replace the very token that asks for it. */
+    request_answer_is_receipt(request);
+    Pending *pending = pending_new(request, RELOAD_TIMEOUT, &kind);
+    if (pending)
+        agent_reload(agent, on_reloaded, pending_ref(pending));
 }
 
 const Route routes_agent[] = {

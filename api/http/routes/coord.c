@@ -1,6 +1,48 @@
 /* Locks, elections, leases, ids and queues. */
-#include "coord.h"
 #include "routes.h"
+
+/* A call ends by itself, at the latest when its connection gives up. This only backs that up. */
+#define CALL_TIMEOUT MINUTES(1)
+
+static void on_call_timeout(Request *request, G_GNUC_UNUSED void *work)
+{
+    reply_problem(request, ERROR_OUTCOME_UNKNOWN,
+                  "the agent stopped waiting before ZooKeeper answered, so the call may or may not "
+                  "have taken effect");
+}
+
+Pending *coord_call_begin(Request *request, bool is_write)
+{
+    static const PendingKind kind = { .timed_out = on_call_timeout };
+    if (is_write)
+        request_answer_is_receipt(request);
+    Pending *pending = pending_new(request, CALL_TIMEOUT, &kind);
+    return pending ? pending_ref(pending) : NULL;
+}
+
+Request *coord_call_end(Pending *pending, const CoordReply *reply)
+{
+    Request *request = pending_request(pending);
+    pending_unref(pending);
+    if (request && reply->error)
+        reply_error(request, reply->error);
+    return reply->error ? NULL : request;
+}
+
+void coord_call_reply_empty(const CoordReply *reply, void *pending)
+{
+    Request *request = coord_call_end(pending, reply);
+    if (request)
+        reply_empty(request, reply->pending ? 202 : 204);
+}
+
+void refuse_or_await_loading(Request *request, const GError *error, Notifier *changes,
+                             const char *topic)
+{
+    if (error_code(error) != ERROR_NOT_READY ||
+        !request_retry(request, changes, topic, COORD_TIMEOUT))
+        reply_error(request, error);
+}
 
 /* The route's {path} as ZooKeeper names it. The caller frees it. */
 static char *zookeeper_path(const Request *request)
@@ -18,8 +60,11 @@ static void add_item(cJSON *json, const CoordReply *reply)
     json_add_string(json, is_text ? "data" : "data_base64", text);
 }
 
-static void reply_lease(Request *request, const CoordReply *reply)
+static void on_lease(const CoordReply *reply, void *pending)
 {
+    Request *request = coord_call_end(pending, reply);
+    if (!request)
+        return;
     g_autoptr(cJSON) json = cJSON_CreateObject();
     json_add_string(json, "lease", reply->lease);
     json_add_int64(json, "fence", reply->fence);
@@ -28,6 +73,75 @@ static void reply_lease(Request *request, const CoordReply *reply)
     if (reply->item)
         add_item(json, reply);
     reply_json(request, 200, json);
+}
+
+/* What must be given back if the caller does not get its answer. */
+typedef struct {
+    Coord *coord;
+    LeaseId lease;
+    bool granted;
+} Acquisition;
+
+static void give_back(void *work)
+{
+    const Acquisition *acquisition = work;
+    if (acquisition->granted)
+        coord_release(acquisition->coord, acquisition->lease.text, 0, NULL, NULL);
+    else
+        coord_withdraw(acquisition->coord, acquisition->lease.text);
+}
+
+static void on_acquired(const CoordReply *reply, void *pending)
+{
+    if (!reply->error && pending_request(pending)) {
+        Acquisition *acquisition = pending_work(pending);
+        acquisition->granted = true;
+        g_strlcpy(acquisition->lease.text, reply->lease, sizeof acquisition->lease.text);
+    } else if (!reply->error) {
+        const Agent *agent = pending_context(pending);
+        coord_release(agent->coord, reply->lease, 0, NULL, NULL);
+    }
+    on_lease(reply, pending);
+}
+
+/* An empty queue is no fault. */
+static void on_claimed(const CoordReply *reply, void *pending)
+{
+    Request *request = pending_request(pending);
+    if (request && g_error_matches(reply->error, ERROR_DOMAIN, ERROR_BUSY))
+        reply_empty(request, 204);
+    on_acquired(reply, pending);
+}
+
+static void on_acquire_cut_short(Request *request, G_GNUC_UNUSED void *work)
+{
+    reply_problem(request, ERROR_UNAVAILABLE, "%s",
+                  request_is_stopping(request)
+                      ? "the agent is stopping; ask again"
+                      : "nothing is granted to a caller that may have left; ask again, and keep "
+                        "both directions of the connection open until the answer");
+}
+
+/* Waits for a lease, or with the parameter `lease` re-enters one. */
+static void await_lease(Request *request, Coord *coord, const LeaseAsk *ask)
+{
+    static const PendingKind kind = { .timed_out = on_acquire_cut_short,
+                                      .undo = give_back,
+                                      .free_work = g_free,
+                                      .open_ended = true };
+    Pending *pending = pending_new(request, ask->wait + CALL_TIMEOUT, &kind);
+    if (!pending)
+        return;
+    Acquisition *acquisition = g_new(Acquisition, 1);
+    *acquisition = (Acquisition){ .coord = coord };
+    pending_set_work(pending, acquisition);
+
+    CoordDone done = ask->recipe == RECIPE_CLAIM ? on_claimed : on_acquired;
+    const char *lease = request_parameter(request, "lease");
+    if (lease)
+        coord_reenter(coord, lease, ask, done, pending_ref(pending));
+    else
+        acquisition->lease = coord_acquire(coord, ask, done, pending_ref(pending));
 }
 
 static void acquire(Request *request, Agent *agent, Recipe recipe)
@@ -48,10 +162,10 @@ static void acquire(Request *request, Agent *agent, Recipe recipe)
         reply_problem(request, ERROR_INVALID, "id: expected at most %d bytes",
                       COORD_MAX_CANDIDATE_BYTES);
     else
-        errand_acquire(request, agent->coord, &ask, reply_lease);
+        await_lease(request, agent->coord, &ask);
 }
 
-static void handle_lock(Request *request, Agent *agent)
+static void handle_lock(Request *request, void *agent)
 {
     static const char *const modes[] = { "exclusive", "read", "write", NULL };
     static const Recipe recipes[] = { RECIPE_EXCLUSIVE, RECIPE_READ, RECIPE_WRITE };
@@ -60,7 +174,7 @@ static void handle_lock(Request *request, Agent *agent)
         acquire(request, agent, recipes[mode]);
 }
 
-static void handle_stand(Request *request, Agent *agent)
+static void handle_stand(Request *request, void *agent)
 {
     static const char *const names[] = { "latch", "selector", NULL };
     static const Recipe recipes[] = { RECIPE_LATCH, RECIPE_SELECTOR };
@@ -69,13 +183,14 @@ static void handle_stand(Request *request, Agent *agent)
         acquire(request, agent, recipes[recipe]);
 }
 
-static void handle_claim(Request *request, Agent *agent)
+static void handle_claim(Request *request, void *agent)
 {
     acquire(request, agent, RECIPE_CLAIM);
 }
 
-static void handle_election(Request *request, Agent *agent)
+static void handle_election(Request *request, void *context)
 {
+    Agent *agent = context;
     g_autofree char *path = zookeeper_path(request);
     Notifier *changes = coord_election_changes(agent->coord);
     ElectionView view;
@@ -87,8 +202,7 @@ static void handle_election(Request *request, Agent *agent)
     if (request_await_change(request, view.index.text, changes, path))
         return;
     reply_staleness(request, view.stale_seconds);
-    if (reply_if_unchanged(request, view.index.text))
-        return;
+    reply_etag(request, view.index.text);
 
     g_autoptr(cJSON) json = cJSON_CreateObject();
     json_add_string(json, "leader", view.candidates->len ? view.candidates->pdata[0] : NULL);
@@ -100,64 +214,76 @@ static void handle_election(Request *request, Agent *agent)
     reply_json(request, 200, json);
 }
 
-static void handle_renew(Request *request, Agent *agent)
+static void handle_renew(Request *request, void *context)
 {
-    Errand *errand = errand_new(request, agent->coord, reply_lease);
-    if (errand)
-        coord_renew(agent->coord, request_subject(request), errand_done, errand);
+    Agent *agent = context;
+    Pending *pending = coord_call_begin(request, true);
+    if (pending)
+        coord_renew(agent->coord, request_subject(request), on_lease, pending);
 }
 
-static void handle_release(Request *request, Agent *agent)
+static void handle_release(Request *request, void *context)
 {
+    Agent *agent = context;
     int64_t keep = 0;
     if (!request_duration(request, "after", API_MAX_KEEP, &keep))
         return;
-    Errand *errand = errand_new(request, agent->coord, reply_done);
-    if (errand)
-        coord_release(agent->coord, request_subject(request), keep, errand_done, errand);
+    Pending *pending = coord_call_begin(request, true);
+    if (pending)
+        coord_release(agent->coord, request_subject(request), keep, coord_call_reply_empty,
+                      pending);
 }
 
-static void handle_acknowledge(Request *request, Agent *agent)
+static void handle_acknowledge(Request *request, void *context)
 {
-    Errand *errand = errand_new(request, agent->coord, reply_done);
-    if (errand)
-        coord_acknowledge(agent->coord, request_subject(request), errand_done, errand);
+    Agent *agent = context;
+    Pending *pending = coord_call_begin(request, true);
+    if (pending)
+        coord_acknowledge(agent->coord, request_subject(request), coord_call_reply_empty, pending);
 }
 
-static void reply_ids(Request *request, const CoordReply *reply)
+static void on_ids(const CoordReply *reply, void *pending)
 {
+    Request *request = coord_call_end(pending, reply);
+    if (!request)
+        return;
     g_autoptr(cJSON) json = cJSON_CreateObject();
     json_add_int64(json, "first", reply->first);
     cJSON_AddNumberToObject(json, "count", (double)reply->count);
     reply_json(request, 200, json);
 }
 
-static void handle_ids(Request *request, Agent *agent)
+static void handle_ids(Request *request, void *context)
 {
+    Agent *agent = context;
     int64_t count = 1;
     if (!request_integer(request, "count", 1, COORD_MAX_ID_BLOCK, &count))
         return;
     g_autofree char *path = zookeeper_path(request);
-    Errand *errand = errand_new(request, agent->coord, reply_ids);
-    if (errand)
-        coord_take_ids(agent->coord, path, count, errand_done, errand);
+    Pending *pending = coord_call_begin(request, true);
+    if (pending)
+        coord_take_ids(agent->coord, path, count, on_ids, pending);
 }
 
-static void reply_added(Request *request, const CoordReply *reply)
+static void on_added(const CoordReply *reply, void *pending)
 {
+    Request *request = coord_call_end(pending, reply);
+    if (!request)
+        return;
     g_autoptr(cJSON) json = cJSON_CreateObject();
     json_add_string(json, "item", reply->item);
     reply_json(request, 201, json);
 }
 
-static void handle_add(Request *request, Agent *agent)
+static void handle_add(Request *request, void *context)
 {
+    Agent *agent = context;
     size_t length;
     const char *body = request_body(request, &length);
     g_autofree char *path = zookeeper_path(request);
-    Errand *errand = errand_new(request, agent->coord, reply_added);
-    if (errand)
-        coord_enqueue(agent->coord, path, body, length, errand_done, errand);
+    Pending *pending = coord_call_begin(request, true);
+    if (pending)
+        coord_enqueue(agent->coord, path, body, length, on_added, pending);
 }
 
 const Route routes_coord[] = {
@@ -170,10 +296,5 @@ const Route routes_coord[] = {
     { "POST", "/v1/ids/{path}", ACCESS_TRUSTED, "count", handle_ids },
     { "POST", "/v1/queues/{path}", ACCESS_TRUSTED, NULL, handle_add },
     { "POST", "/v1/claims/{path}", ACCESS_TRUSTED, "wait ttl", handle_claim },
-    { "GET", "/v1/config/{app}", ACCESS_TRUSTED, "profile format prefix index wait",
-      handle_config },
-    { "GET", "/v1/config-values/{path}", ACCESS_TRUSTED, NULL, handle_get_value },
-    { "PUT", "/v1/config-values/{path}", ACCESS_TRUSTED, NULL, handle_put_value },
-    { "DELETE", "/v1/config-values/{path}", ACCESS_TRUSTED, NULL, handle_delete_value },
     { 0 },
 };

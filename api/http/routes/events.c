@@ -1,8 +1,5 @@
 /* The event stream. It keeps no backlog of events, only the names of services that have changed
  * since they were last sent, so a slow reader skips to the present. */
-#include "api/http/server/reply.h"
-#include "api/http/server/waiting.h"
-#include "lookup_query.h"
 #include "routes.h"
 
 #include <zkside/instance_json.h>
@@ -12,10 +9,12 @@
 /* The most of a list that one stream copies at a time; the rest stays shared. */
 #define PIECE_BYTES ((size_t)16 * 1024)
 
-/* A stream of all services remembers each of them. This bounds streams times services. */
-#define MAX_FOLLOWED 1000000
+/* A stream remembers each service that it follows, so the totals have limits: one for streams of
+ * all services, and a lower one for named services, which each have a subscription. */
+#define MAX_FOLLOWED_IN_WHOLE 1000000
+#define MAX_FOLLOWED_BY_NAME 100000
 
-static size_t whole_catalog_streams;
+static size_t whole_catalog_streams, named_services;
 
 typedef struct {
     Request *request;
@@ -82,9 +81,9 @@ static void on_change(const char *name, void *data)
 }
 
 /* `name` is NULL if it is not about one service. */
-static void append_problem(GString *out, const GError *error, const char *name)
+static void append_problem(GString *out, ErrorCode code, const char *detail, const char *name)
 {
-    g_autoptr(cJSON) problem = problem_new(error_code(error), error->message);
+    g_autoptr(cJSON) problem = problem_new(code, detail);
     if (name)
         json_add_string(problem, "name", name);
     g_autofree char *text = json_print(problem);
@@ -97,7 +96,7 @@ static void report_problem(EventStream *events, const char *name, const GError *
 {
     events->failed = events->names->len > 0 || error_code(error) == ERROR_INVALID;
     g_hash_table_remove(events->sent, name);
-    append_problem(out, error, name);
+    append_problem(out, error_code(error), error->message, name);
 }
 
 /* Starts an event for the service, unless the reader already has this state. */
@@ -140,7 +139,8 @@ static void continue_event(EventStream *events, GString *out)
 {
     size_t length;
     const char *bytes = g_bytes_get_data(events->instances, &length);
-    length -= length > 0; /* the last comma */
+    if (length > 0)
+        length--; /* the last comma */
     size_t piece = MIN(length - events->offset, PIECE_BYTES);
     g_string_append_len(out, bytes + events->offset, (gssize)piece);
     events->offset += piece;
@@ -150,13 +150,13 @@ static void continue_event(EventStream *events, GString *out)
     }
 }
 
-static bool fill(GString *out, void *data)
+static bool write_events(GString *out, void *data)
 {
     EventStream *events = data;
-    g_autoptr(GError) refusal = NULL;
-    if (!events->instances && !request_check_access(events->request, &refusal)) {
-        append_problem(out, refusal, NULL);
-        return false;
+    /* The next event begins in a piece of its own, so access and the budget are checked first. */
+    if (events->instances) {
+        continue_event(events, out);
+        return true;
     }
     int64_t slice_end = loop_slice_end();
     while (out->len < PIECE_BYTES && !events->failed) {
@@ -169,7 +169,8 @@ static bool fill(GString *out, void *data)
         } else if (events->changed.length > 0) {
             g_autoptr(GRefString) name = g_queue_pop_head(&events->changed);
             g_hash_table_remove(events->queued, name);
-            events->until_synced -= events->until_synced > 0;
+            if (events->until_synced > 0)
+                events->until_synced--;
             begin_event(events, name, out);
         } else if (events->review_all) {
             events->review_all = false;
@@ -186,10 +187,19 @@ static bool fill(GString *out, void *data)
     return !events->failed;
 }
 
-static void event_stream_free(G_GNUC_UNUSED bool stopping, void *data)
+static size_t event_stream_memory(const void *data, GBytes **shared)
+{
+    const EventStream *events = data;
+    *shared = events->instances;
+    return 0;
+}
+
+static void event_stream_free(void *data)
 {
     EventStream *events = data;
-    whole_catalog_streams -= events->names->len == 0;
+    if (events->names->len == 0)
+        whole_catalog_streams--;
+    named_services -= events->names->len;
     g_ptr_array_unref(events->subscriptions);
     g_ptr_array_unref(events->names);
     g_hash_table_unref(events->sent);
@@ -233,23 +243,64 @@ static bool check_whole_catalog(Request *request, Agent *agent, Query query)
         reply_error(request, error);
         return false;
     }
-    if (whole_catalog_streams * services->len >= MAX_FOLLOWED) {
-        reply_problem(request, ERROR_LIMIT,
-                      "the agent is at its limit of %zu streams that follow all %u services; name "
-                      "those you need: service=NAME",
-                      whole_catalog_streams, services->len);
-        return false;
-    }
     return true;
 }
 
-static void get_events(Request *request, Agent *agent)
+/* Replies if there is no room for one more stream. */
+static bool check_followed(Request *request, const Agent *agent, const GPtrArray *names)
 {
+    /* Trusted callers have a tenth more, as their reserve. */
+    size_t tenths = request_is_trusted(request) ? 11 : 10;
+    size_t services = names->len == 0 ? catalog_status(agent->catalog).services : 0;
+    if (whole_catalog_streams * services >= MAX_FOLLOWED_IN_WHOLE / 10 * tenths)
+        reply_problem(request, ERROR_LIMIT,
+                      "the agent is at its limit of %zu streams that follow all %zu services; name "
+                      "those you need: service=NAME",
+                      whole_catalog_streams, services);
+    else if (names->len > 0 && named_services >= MAX_FOLLOWED_BY_NAME / 10 * tenths)
+        reply_problem(request, ERROR_LIMIT,
+                      "the agent is at its limit of %d services named by streams; try again",
+                      MAX_FOLLOWED_BY_NAME);
+    else
+        return true;
+    return false;
+}
+
+/* A browser's EventSource gives up for good on any status but 200, and comes back by itself after a
+ * stream that ends. So it gets a refusal that time will mend as a stream of one event. */
+static ErrorHead format_for_event_source(GString *body, ErrorCode code, const char *detail)
+{
+    if (code != ERROR_NOT_READY && code != ERROR_UNAVAILABLE && code != ERROR_LIMIT)
+        return problem_format(body, code, detail);
+    g_string_append(body, "retry: 1000\n");
+    append_problem(body, code, detail, NULL);
+    return (ErrorHead){ 200, MEDIA_EVENTS };
+}
+
+static bool read_heartbeat(Request *request, int64_t *heartbeat)
+{
+    *heartbeat = 0;
+    if (!request_duration(request, "heartbeat", STREAM_MAX_SILENCE, heartbeat))
+        return false;
+    if (!request_parameter(request, "heartbeat") || *heartbeat >= SECONDS(1))
+        return true;
+    reply_problem(request, ERROR_INVALID, "heartbeat: expected at least 1s");
+    return false;
+}
+
+static void get_events(Request *request, void *context)
+{
+    Agent *agent = context;
+    const char *accept = request_header(request, "Accept");
+    if (accept && strstr(accept, MEDIA_EVENTS))
+        request_set_error_format(request, format_for_event_source);
+    int64_t heartbeat;
     Query query = { .only_looks = true };
-    if (!lookup_read_filters(request, &query))
+    if (!read_heartbeat(request, &heartbeat) || !lookup_read_filters(request, &query))
         return;
     g_autoptr(GPtrArray) names = read_names(request, agent, query);
-    if (!names || (names->len == 0 && !check_whole_catalog(request, agent, query)))
+    if (!names || (names->len == 0 && !check_whole_catalog(request, agent, query)) ||
+        !check_followed(request, agent, names))
         return;
 
     EventStream *events = g_new(EventStream, 1);
@@ -268,16 +319,19 @@ static void get_events(Request *request, Agent *agent)
                         notifier_subscribe(catalog_changes(agent->catalog),
                                            names->len > 0 ? names->pdata[i] : NULL, on_change,
                                            events));
-    whole_catalog_streams += names->len == 0;
+    if (names->len == 0)
+        whole_catalog_streams++;
+    named_services += names->len;
     queue_everything(events);
     events->until_synced = events->changed.length;
 
-    static const StreamHandlers handlers = { .fill = fill, .ended = event_stream_free };
-    if (!request_stream(request, &handlers, events))
-        event_stream_free(false, events);
+    static const ChunkSource source = { .write = write_events,
+                                        .free = event_stream_free,
+                                        .memory = event_stream_memory };
+    reply_stream(request, heartbeat, &source, events);
 }
 
 const Route routes_events[] = {
-    { "GET", "/v1/events", ACCESS_READ, "service+ " LOOKUP_FILTERS " all", get_events },
+    { "GET", "/v1/events", ACCESS_READ, "service+ " LOOKUP_FILTERS " all heartbeat", get_events },
     { 0 },
 };

@@ -1,95 +1,88 @@
 /* GET /v1/explain/{name} and GET /v1/doctor. */
 #include <zkside/diagnosis.h>
 
-#include "api/http/server/reply.h"
-#include "api/http/server/waiting.h"
-#include "lookup_query.h"
 #include "routes.h"
 
-#define DOCTOR_PATIENCE MINUTES(2)
+#define DOCTOR_TIMEOUT MINUTES(2)
+/* An explanation opens sockets and reads ZooKeeper, so callers with no token get only this many. */
+#define MAX_OPEN_EXPLANATIONS 16
 
-typedef struct {
-    Request *request;
-    ExplainJob *job;
-} Explaining;
+static unsigned open_explanations;
 
-static void reply_explanation(void *data)
+static void reply_explanation(Request *request, void *job)
 {
-    const Explaining *explaining = data;
-    g_autoptr(cJSON) report =
-        explain_job_report(explaining->job, request_is_trusted(explaining->request));
-    reply_json(explaining->request, 200, report);
+    g_autoptr(cJSON) report = explain_job_report(job, request_is_trusted(request));
+    reply_json(request, 200, report);
 }
 
-static void on_explain_timeout(G_GNUC_UNUSED Request *request, void *data)
+static void on_explained(void *pending)
 {
-    reply_explanation(data);
+    Request *request = pending_request(pending);
+    if (request)
+        reply_explanation(request, pending_work(pending));
 }
 
-static void on_explain_ended(G_GNUC_UNUSED bool answered, void *data)
+static void free_open_explanation(void *job)
 {
-    Explaining *explaining = data;
-    explain_job_free(explaining->job);
-    g_free(explaining);
+    open_explanations--;
+    explain_job_free(job);
 }
 
-static void get_explanation(Request *request, Agent *agent)
+static void get_explanation(Request *request, void *agent)
 {
-    static const ParkHandlers handlers = { on_explain_timeout, on_explain_ended };
+    static const PendingKind trusted_kind = { .timed_out = reply_explanation,
+                                              .free_work = (GDestroyNotify)explain_job_free };
+    static const PendingKind open_kind = { .timed_out = reply_explanation,
+                                           .free_work = free_open_explanation };
     const char *subject = lookup_name(request, request_subject(request));
     if (!subject)
         return;
-    Explaining *explaining = g_new0(Explaining, 1);
-    if (!request_park(request, EXPLAIN_TIMEOUT_MS, &handlers, explaining)) {
-        g_free(explaining);
+    bool trusted = request_is_trusted(request);
+    if (!trusted && open_explanations >= MAX_OPEN_EXPLANATIONS) {
+        reply_problem(request, ERROR_LIMIT,
+                      "%d explanations are being made for callers with no token, which is the "
+                      "limit; try again, or use the Unix socket",
+                      MAX_OPEN_EXPLANATIONS);
         return;
     }
-    explaining->request = request;
-    explaining->job = explain_job_new(agent, subject, reply_explanation, explaining);
-    if (explain_job_is_ready(explaining->job))
-        reply_explanation(explaining);
+    Pending *pending =
+        pending_new(request, EXPLAIN_TIMEOUT_MS, trusted ? &trusted_kind : &open_kind);
+    if (!pending)
+        return;
+    if (!trusted)
+        open_explanations++;
+    ExplainJob *job = explain_job_new(agent, subject, on_explained, pending);
+    pending_set_work(pending, job);
+    if (explain_job_is_ready(job))
+        reply_explanation(request, job);
 }
 
-typedef struct {
-    Request *request;
-    DoctorJob *job;
-} Examining;
-
-static void on_examined(const cJSON *report, const GError *error, void *data)
+static void on_diagnosed(const cJSON *report, const GError *error, void *pending)
 {
-    const Examining *examining = data;
-    if (error)
-        reply_error(examining->request, error);
-    else
-        reply_json(examining->request, 200, report);
+    Request *request = pending_request(pending);
+    if (request && error)
+        reply_error(request, error);
+    else if (request)
+        reply_json(request, 200, report);
 }
 
-static void on_doctor_timeout(Request *request, G_GNUC_UNUSED void *data)
+static void on_doctor_timeout(Request *request, G_GNUC_UNUSED void *job)
 {
     reply_problem(
         request, ERROR_UNAVAILABLE,
         "the registry was not read within 2 minutes, or the agent is stopping; try again");
 }
 
-static void on_doctor_ended(G_GNUC_UNUSED bool answered, void *data)
+static void get_diagnosis(Request *request, void *agent)
 {
-    Examining *examining = data;
-    g_clear_pointer(&examining->job, doctor_job_free);
-    g_free(examining);
-}
-
-static void get_diagnosis(Request *request, Agent *agent)
-{
-    static const ParkHandlers handlers = { on_doctor_timeout, on_doctor_ended };
-    Examining *examining = g_new0(Examining, 1);
-    if (!request_park(request, DOCTOR_PATIENCE, &handlers, examining)) {
-        g_free(examining);
+    static const PendingKind kind = { .timed_out = on_doctor_timeout,
+                                      .free_work = (GDestroyNotify)doctor_job_free };
+    Pending *pending = pending_new(request, DOCTOR_TIMEOUT, &kind);
+    if (!pending)
         return;
-    }
     g_autoptr(GError) error = NULL;
-    examining->request = request;
-    examining->job = doctor_job_new(agent, on_examined, examining, &error);
-    if (!examining->job)
+    pending_set_work(pending, doctor_job_new(agent, on_diagnosed, pending, &error));
+    if (error)
         reply_error(request, error);
 }
 

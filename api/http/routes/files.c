@@ -1,5 +1,4 @@
 /* Files that are compiled into the program: the status page, and the API's description. */
-#include "api/http/server/reply.h"
 #include "routes.h"
 
 #include <string.h>
@@ -43,25 +42,25 @@ static void reply_file(Request *request, const char *path)
         reply_header(request, "X-Content-Type-Options", "nosniff");
         reply_header(request, "Cache-Control", "no-cache");
         size_t length = strlen(files[i].text);
-        if (!reply_if_unchanged(request, index_from_bytes(files[i].text, length).text))
-            reply_bytes(request, 200, media_type_of(path), files[i].text, length);
+        reply_etag(request, index_from_bytes(files[i].text, length).text);
+        reply_bytes(request, 200, media_type_of(path), files[i].text, length);
         return;
     }
     reply_problem(request, ERROR_NOT_FOUND, "the status page has no file %s", path);
 }
 
-static void get_page(Request *request, G_GNUC_UNUSED Agent *agent)
+static void get_page(Request *request, G_GNUC_UNUSED void *context)
 {
     reply_file(request, "ui/index.html");
 }
 
-static void get_page_file(Request *request, G_GNUC_UNUSED Agent *agent)
+static void get_page_file(Request *request, G_GNUC_UNUSED void *context)
 {
     g_autofree char *path = g_strconcat("ui/", request_subject(request), NULL);
     reply_file(request, path);
 }
 
-static void get_description(Request *request, G_GNUC_UNUSED Agent *agent)
+static void get_description(Request *request, G_GNUC_UNUSED void *context)
 {
     reply_file(request, "openapi.yaml");
 }

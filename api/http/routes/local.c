@@ -1,9 +1,10 @@
 /* /v1/local: this host's services, and what callers may do to them. */
 #include "api/http/render/local_json.h"
-#include "api/http/server/reply.h"
-#include "api/http/server/waiting.h"
-#include "local_listing.h"
 #include "routes.h"
+
+#include <zkside/base/text.h>
+
+#include <malloc.h>
 
 /* How long a change may take to reach the disk before its caller is told that it is in doubt. */
 #define STORAGE_WAIT_MS SECONDS(30)
@@ -34,203 +35,262 @@ static bool find_service(Request *request, LocalServices *local, LocalService *s
     return false;
 }
 
-static void show_service(Request *request, Agent *agent)
+static void show_service(Request *request, void *context)
 {
+    Agent *agent = context;
     int64_t wait = 0;
     LocalService service;
     if (!request_duration(request, "wait", API_MAX_WAIT, &wait) ||
         !find_service(request, agent->local, &service))
         return;
-    if (service.registered || wait == 0 ||
-        !request_retry(request, local_changes(agent->local), request_subject(request), wait))
+    if (service.registered ||
+        !request_long_poll(request, local_changes(agent->local), request_subject(request), wait))
         reply_service(request, 200, &service);
 }
 
-typedef enum {
-    GOAL_REGISTERED,
-    GOAL_WITHDRAWN,
-    GOAL_SAVED,
-} Goal;
-
-/* A caller that waits for its change to reach the disk, and then for ZooKeeper to show it. */
+/* Printing 2,000 services takes tens of milliseconds, so the list is sent a service at a time. */
 typedef struct {
     Request *request;
     LocalServices *local;
-    Goal goal;
-    bool needs_service; /* its removal meanwhile is a 404 */
-    int64_t wait;
-    LocalChange *change; /* NULL once it is done */
-    Subscription *subscription;
-    Timer *timer;
-} Errand;
+    Index index;
+    char **keys, **next;
+    size_t key_bytes;
+    bool has_begun, has_element;
+} LocalList;
 
-static void errand_answer(Errand *errand, bool last_chance)
+/* Takes `json`. */
+static void append_element(GString *out, LocalList *list, cJSON *json)
 {
-    Request *request = errand->request;
+    g_autofree char *text = json_print(json);
+    cJSON_Delete(json);
+    g_string_append_printf(out, "%s%s", list->has_element ? "," : "", text);
+    list->has_element = true;
+}
+
+static bool local_list_write(GString *out, void *data)
+{
+    LocalList *list = data;
+    if (!list->has_begun)
+        g_string_append_printf(out, "{\"index\":\"%s\",\"services\":[", list->index.text);
+    list->has_begun = true;
+    if (*list->next) {
+        LocalService service;
+        if (local_find(list->local, *list->next++, &service, NULL))
+            append_element(out, list,
+                           local_service_json(&service, request_is_trusted(list->request)));
+        return true;
+    }
+
+    g_string_append(out, "],\"unused_drains\":[");
+    list->has_element = false;
+    g_autoptr(GPtrArray) drains = local_unused_drains(list->local);
+    for (unsigned i = 0; i < drains->len; i++)
+        append_element(out, list, local_drain_json(drains->pdata[i]));
+    g_string_append(out, "]}\n");
+    return false;
+}
+
+static size_t local_list_memory(const void *data, G_GNUC_UNUSED GBytes **shared)
+{
+    const LocalList *list = data;
+    return list->key_bytes;
+}
+
+static void local_list_free(void *data)
+{
+    LocalList *list = data;
+    g_strfreev(list->keys);
+    g_free(list);
+}
+
+static void list_services(Request *request, void *context)
+{
+    Agent *agent = context;
+    static const ChunkSource source = { .write = local_list_write,
+                                        .free = local_list_free,
+                                        .memory = local_list_memory };
+    /* The index is taken first, so a change while the list is being sent ends the caller's next
+     * wait at once. */
+    Index index = index_from_hash(local_version(agent->local));
+    if (request_await_change(request, index.text, local_changes(agent->local), NULL))
+        return;
+    LocalList *list = g_new(LocalList, 1);
+    *list = (LocalList){ .request = request, .local = agent->local, .index = index };
+    list->keys = list->next = local_keys(agent->local, request_parameter(request, "service"));
+    for (char **key = list->keys; *key; key++)
+        list->key_bytes += sizeof *key + malloc_usable_size(*key);
+    reply_chunked(request, MEDIA_JSON, &source, list);
+}
+
+/* A change waits twice: for the disk, and then, for as long as the parameter `wait` allows, for
+ * ZooKeeper to show it. The handlers from here to begin_change() do the second wait. */
+static void reply_when(bool reached, Request *request, LocalServices *local)
+{
     const char *key = request_subject(request);
+    int64_t wait = 0;
+    request_duration(request, "wait", API_MAX_WAIT, &wait);
+    if (!reached && request_retry(request, local_changes(local), key, wait))
+        return;
     LocalService service;
-    if (errand->needs_service && !find_service(request, errand->local, &service))
-        return;
-    bool exists = local_find(errand->local, key, &service, NULL);
-    bool reached = errand->goal == GOAL_REGISTERED && exists
-                       ? service.registered
-                       : local_is_withdrawn(errand->local, key);
-    reached = reached || errand->goal == GOAL_SAVED;
-    if (!reached && !last_chance)
-        return;
-    g_autoptr(cJSON) json =
-        exists ? local_service_json(&service, true) : removed_json(errand->local, key);
+    g_autoptr(cJSON) json = local_find(local, key, &service, NULL)
+                                ? local_service_json(&service, request_is_trusted(request))
+                                : removed_json(local, key);
     reply_json(request, reached ? 200 : 202, json);
 }
 
-static void errand_on_notice(G_GNUC_UNUSED const char *key, void *data)
+static void await_registered(Request *request, void *context)
 {
-    errand_answer(data, false);
+    Agent *agent = context;
+    LocalService service;
+    if (find_service(request, agent->local, &service))
+        reply_when(service.registered, request, agent->local);
 }
 
-static void errand_on_wait_over(void *data)
+static void await_withdrawn(Request *request, void *context)
 {
-    errand_answer(data, true);
+    Agent *agent = context;
+    reply_when(local_is_withdrawn(agent->local, request_subject(request)), request, agent->local);
 }
 
-static void errand_on_done(const GError *error, void *data)
+/* For the end of a drain that had no service. One may have come since. */
+static void await_undrained(Request *request, void *context)
 {
-    Errand *errand = data;
-    errand->change = NULL;
-    if (error) {
-        reply_error(errand->request, error);
-        return;
-    }
-    if (errand->wait > 0) {
-        errand->subscription =
-            notifier_subscribe(local_changes(errand->local), request_subject(errand->request),
-                               errand_on_notice, errand);
-        timer_start(errand->timer, errand->wait);
-    }
-    errand_answer(errand, errand->wait == 0);
-}
-
-static void errand_on_timeout(Request *request, void *data)
-{
-    Errand *errand = data;
-    if (errand->change)
-        reply_problem(request, ERROR_OUTCOME_UNKNOWN,
-                      "the change has not reached the disk yet, and may still be made; it is safe "
-                      "to send it again");
+    Agent *agent = context;
+    LocalService service;
+    if (local_find(agent->local, request_subject(request), &service, NULL))
+        await_registered(request, agent);
     else
-        errand_answer(errand, true);
+        await_withdrawn(request, agent);
 }
 
-static void errand_on_ended(G_GNUC_UNUSED bool answered, void *data)
+static void await_nothing(Request *request, void *context)
 {
-    Errand *errand = data;
-    g_clear_pointer(&errand->change, local_change_abandon);
-    g_clear_pointer(&errand->subscription, subscription_free);
-    timer_free(errand->timer);
-    g_free(errand);
+    Agent *agent = context;
+    LocalService service;
+    if (find_service(request, agent->local, &service))
+        reply_service(request, 200, &service);
 }
 
-/* Parks the request. NULL if it has been refused. */
-static Errand *errand_start(Request *request, LocalServices *local, Goal goal, bool needs_service)
+static void on_storage_timeout(Request *request, G_GNUC_UNUSED void *change)
 {
-    static const ParkHandlers handlers = { .timed_out = errand_on_timeout,
-                                           .ended = errand_on_ended };
-    g_autofree Errand *errand = g_new(Errand, 1);
-    *errand = (Errand){
-        .request = request, .local = local, .goal = goal, .needs_service = needs_service
-    };
-    if (!request_duration(request, "wait", API_MAX_WAIT, &errand->wait) ||
-        !request_park(request, errand->wait + STORAGE_WAIT_MS, &handlers, errand))
+    reply_problem(request, ERROR_OUTCOME_UNKNOWN,
+                  "the change has not reached the disk yet, and may still be made; it is safe to "
+                  "send it again");
+}
+
+/* NULL if the request has been refused. Otherwise start the change with on_stored(), and make it
+ * the pending request's work. */
+static Pending *begin_change(Request *request, RouteHandler once_stored)
+{
+    static const PendingKind kind = { .timed_out = on_storage_timeout,
+                                      .free_work = (GDestroyNotify)local_change_abandon };
+    int64_t wait = 0;
+    if (!request_duration(request, "wait", API_MAX_WAIT, &wait))
         return NULL;
-    errand->timer = timer_new(errand_on_wait_over, errand);
-    return g_steal_pointer(&errand);
+    request_set_handler(request, once_stored);
+    return pending_new(request, wait + STORAGE_WAIT_MS, &kind);
 }
 
-static void feed_heartbeat(Request *request, Agent *agent)
+static void on_stored(const GError *error, void *pending)
 {
+    pending_set_work(pending, NULL);
+    Request *request = pending_request(pending);
+    if (request && error)
+        reply_error(request, error);
+    else if (request)
+        request_run_handler(request);
+}
+
+static void feed_heartbeat(Request *request, void *context)
+{
+    Agent *agent = context;
     static const char *const statuses[] = { "pass", "fail", NULL };
     unsigned status = 0;
     if (!request_choice(request, "status", statuses, &status))
         return;
     g_autoptr(GError) error = NULL;
-    LocalService service;
     bool passed = status == 0, unsaved;
     if (!local_heartbeat(agent->local, request_subject(request), passed,
                          request_parameter(request, "note"), &unsaved, &error)) {
         reply_error(request, error);
     } else if (unsaved) {
-        Errand *errand = errand_start(request, agent->local, GOAL_SAVED, true);
-        if (errand)
-            errand->change = local_save_heartbeat(agent->local, passed, errand_on_done, errand);
-    } else if (find_service(request, agent->local, &service)) {
-        reply_service(request, 200, &service);
+        Pending *pending = begin_change(request, await_nothing);
+        if (pending)
+            pending_set_work(pending,
+                             local_save_heartbeat(agent->local, passed, on_stored, pending));
+    } else {
+        await_nothing(request, agent);
     }
 }
 
-/* A caller whose connection holds a service. */
+/* A caller whose service lasts as long as its connection. */
 typedef struct {
     Request *request;
     LocalServices *local;
     Subscription *subscription;
     bool has_news;
-} Holder;
+} AttachedCaller;
 
-static bool holder_fill(GString *out, void *data)
+static bool attached_caller_write(GString *out, void *data)
 {
-    Holder *holder = data;
-    const char *key = request_subject(holder->request);
-    if (!holder->has_news)
+    AttachedCaller *caller = data;
+    const char *key = request_subject(caller->request);
+    if (!caller->has_news)
         return true;
-    holder->has_news = false;
+    caller->has_news = false;
 
     LocalService service;
-    bool held = local_is_attached_by(holder->local, key, holder) &&
-                local_find(holder->local, key, &service, NULL);
-    g_autoptr(cJSON) json =
-        held ? local_service_json(&service, true) : removed_json(holder->local, key);
+    bool attached = local_is_attached_by(caller->local, key, caller) &&
+                    local_find(caller->local, key, &service, NULL);
+    g_autoptr(cJSON) json = attached
+                                ? local_service_json(&service, request_is_trusted(caller->request))
+                                : removed_json(caller->local, key);
     g_autofree char *text = json_print(json);
-    g_string_append_printf(out, "event: %s\ndata: %s\n\n", held ? "state" : "removed", text);
-    return held;
+    g_string_append_printf(out, "event: %s\ndata: %s\n\n", attached ? "state" : "removed", text);
+    return attached;
 }
 
-static void holder_on_notice(G_GNUC_UNUSED const char *key, void *data)
+static void attached_caller_notice(G_GNUC_UNUSED const char *key, void *data)
 {
-    Holder *holder = data;
-    holder->has_news = true;
-    request_wake_stream(holder->request);
+    AttachedCaller *caller = data;
+    caller->has_news = true;
+    request_wake_stream(caller->request);
 }
 
-static void holder_on_ended(bool stopping, void *data)
+static void attached_caller_free(void *data)
 {
-    Holder *holder = data;
-    g_clear_pointer(&holder->subscription, subscription_free);
-    local_detach(holder->local, request_subject(holder->request), holder, stopping);
-    g_free(holder);
+    AttachedCaller *caller = data;
+    subscription_free(caller->subscription);
+    local_detach(caller->local, request_subject(caller->request), caller,
+                 request_is_stopping(caller->request));
+    g_free(caller);
 }
 
 static void attach_service(Request *request, LocalServices *local, ServiceSpec *spec)
 {
-    static const StreamHandlers handlers = { .fill = holder_fill, .ended = holder_on_ended };
+    static const ChunkSource source = { .write = attached_caller_write,
+                                        .free = attached_caller_free };
     if (request_parameter(request, "wait")) {
         reply_problem(request, ERROR_INVALID,
                       "wait does not go with attach=true; read the stream's state events instead");
         return;
     }
-    Holder *holder = g_new(Holder, 1);
-    *holder = (Holder){ .request = request, .local = local, .has_news = true };
+    AttachedCaller *caller = g_new(AttachedCaller, 1);
+    *caller = (AttachedCaller){ .request = request, .local = local, .has_news = true };
     g_autoptr(GError) error = NULL;
-    if (!local_attach(local, spec, holder, &error))
+    if (!local_attach(local, spec, caller, &error)) {
         reply_error(request, error);
-    if (error || !request_stream(request, &handlers, holder)) {
-        holder_on_ended(false, holder);
+        g_free(caller);
         return;
     }
-    holder->subscription =
-        notifier_subscribe(local_changes(local), spec->key, holder_on_notice, holder);
+    caller->subscription =
+        notifier_subscribe(local_changes(local), spec->key, attached_caller_notice, caller);
+    reply_stream(request, 0, &source, caller);
 }
 
-static void register_service(Request *request, Agent *agent)
+static void register_service(Request *request, void *context)
 {
+    Agent *agent = context;
     bool attach = false;
     if (!request_flag(request, "attach", &attach))
         return;
@@ -247,39 +307,43 @@ static void register_service(Request *request, Agent *agent)
         attach_service(request, agent->local, spec);
         return;
     }
-    Errand *errand = errand_start(request, agent->local, GOAL_REGISTERED, true);
-    if (errand)
-        errand->change = local_register(agent->local, spec, errand_on_done, errand);
+    Pending *pending = begin_change(request, await_registered);
+    if (pending)
+        pending_set_work(pending, local_register(agent->local, spec, on_stored, pending));
 }
 
-static void deregister_service(Request *request, Agent *agent)
+static void deregister_service(Request *request, void *context)
 {
-    Errand *errand = errand_start(request, agent->local, GOAL_WITHDRAWN, false);
-    if (errand)
-        errand->change =
-            local_deregister(agent->local, request_subject(request), errand_on_done, errand);
+    Agent *agent = context;
+    Pending *pending = begin_change(request, await_withdrawn);
+    if (pending)
+        pending_set_work(
+            pending, local_deregister(agent->local, request_subject(request), on_stored, pending));
 }
 
-static void drain_service(Request *request, Agent *agent)
+static void drain_service(Request *request, void *context)
 {
-    Errand *errand = errand_start(request, agent->local, GOAL_WITHDRAWN, false);
-    if (errand)
-        errand->change = local_drain(agent->local, request_subject(request),
-                                     request_parameter(request, "reason"), errand_on_done, errand);
+    Agent *agent = context;
+    Pending *pending = begin_change(request, await_withdrawn);
+    if (pending)
+        pending_set_work(pending,
+                         local_drain(agent->local, request_subject(request),
+                                     request_parameter(request, "reason"), on_stored, pending));
 }
 
-static void undrain_service(Request *request, Agent *agent)
+static void undrain_service(Request *request, void *context)
 {
+    Agent *agent = context;
     LocalService service;
     bool exists = local_find(agent->local, request_subject(request), &service, NULL);
-    Errand *errand = errand_start(request, agent->local, GOAL_REGISTERED, exists);
-    if (errand)
-        errand->change =
-            local_undrain(agent->local, request_subject(request), errand_on_done, errand);
+    Pending *pending = begin_change(request, exists ? await_registered : await_undrained);
+    if (pending)
+        pending_set_work(pending,
+                         local_undrain(agent->local, request_subject(request), on_stored, pending));
 }
 
 const Route routes_local[] = {
-    { "GET", "/v1/local", ACCESS_READ, "service index wait", local_listing_serve },
+    { "GET", "/v1/local", ACCESS_READ, "service index wait", list_services },
     { "GET", "/v1/local/{key}", ACCESS_READ, "wait", show_service },
     { "PUT", "/v1/local/{key}", ACCESS_TRUSTED, "wait attach", register_service },
     { "DELETE", "/v1/local/{key}", ACCESS_TRUSTED, "wait", deregister_service },

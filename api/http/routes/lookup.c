@@ -1,7 +1,4 @@
 /* Lists and picks. */
-#include "api/http/server/reply.h"
-#include "api/http/server/waiting.h"
-#include "lookup_query.h"
 #include "routes.h"
 
 #include <zkside/instance_json.h>
@@ -55,11 +52,12 @@ static void refuse_pick(Request *request, const char *name, const char *reason)
     g_autofree char *detail = g_strdup_printf("\"%s\" %s", name, explanations[i].explanation);
     g_autoptr(cJSON) problem = problem_new(ERROR_NO_INSTANCE, detail);
     json_add_string(problem, "reason", reason);
-    reply_problem_json(request, problem);
+    reply_json_as(request, problem_status(ERROR_NO_INSTANCE), MEDIA_PROBLEM, problem);
 }
 
-static void get_pick(Request *request, Agent *agent)
+static void get_pick(Request *request, void *context)
 {
+    Agent *agent = context;
     enum {
         FORMAT_JSON,
         FORMAT_TEXT,
@@ -91,8 +89,9 @@ static void get_pick(Request *request, Agent *agent)
     }
 }
 
-static void get_list(Request *request, Agent *agent)
+static void get_list(Request *request, void *context)
 {
+    Agent *agent = context;
     enum {
         ORDER_ROTATE,
         ORDER_ID
@@ -109,20 +108,20 @@ static void get_list(Request *request, Agent *agent)
 
     int64_t staleness = catalog_staleness(agent->catalog, selection->service);
     reply_staleness(request, staleness);
-    if (reply_if_unchanged(request, selection->index.text))
-        return;
+    bool rotates = !reply_etag(request, selection->index.text) && order == ORDER_ROTATE;
     g_autoptr(GString) head = g_string_sized_new(256);
     lookup_append_list_head(head, name, selection, staleness >= 0);
     size_t offset;
-    GBytes *instances = selection_join(
-        selection, instance_json, order == ORDER_ID ? 0 : selection_rotate(selection), &offset);
+    GBytes *instances = selection_join(selection, instance_json,
+                                       rotates ? selection_rotate(selection) : 0, &offset);
     reply_rotated(request, head, instances, offset, LOOKUP_LIST_TAIL);
 }
 
 /* What this agent alone knows about a service's instances. A list cannot hold it, since a list's
  * index is the same on every host. */
-static void get_service_status(Request *request, Agent *agent)
+static void get_service_status(Request *request, void *context)
 {
+    Agent *agent = context;
     Query query = { .all = true, .only_looks = true };
     query.name = lookup_name(request, request_subject(request));
     const Selection *selection = query.name ? lookup_select(request, agent, &query) : NULL;
@@ -180,8 +179,9 @@ static bool render_overview(Catalog *catalog, GError **error)
     return true;
 }
 
-static void get_services(Request *request, Agent *agent)
+static void get_services(Request *request, void *context)
 {
+    Agent *agent = context;
     g_autoptr(GError) error = NULL;
     if (!render_overview(agent->catalog, &error)) {
         reply_error(request, error);
@@ -191,8 +191,7 @@ static void get_services(Request *request, Agent *agent)
         return;
     int64_t staleness = catalog_staleness(agent->catalog, NULL);
     reply_staleness(request, staleness);
-    if (reply_if_unchanged(request, overview.index.text))
-        return;
+    reply_etag(request, overview.index.text);
     g_autoptr(GString) head = g_string_new(NULL);
     g_string_printf(head, "{\"index\":\"%s\",\"stale\":%s,\"services\":[", overview.index.text,
                     staleness >= 0 ? "true" : "false");

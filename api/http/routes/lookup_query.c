@@ -1,7 +1,4 @@
-#include "lookup_query.h"
-
-#include "api/http/server/reply.h"
-#include "api/http/server/waiting.h"
+#include "routes.h"
 
 #include <string.h>
 
@@ -28,9 +25,26 @@ GPtrArray *lookup_read_services(Request *request)
     return g_steal_pointer(&names);
 }
 
+/* Other tools have filters such as "version!=1". Read as the key "version!", it would match nothing
+ * and say nothing. */
+bool lookup_read_metadata(Request *request, const char *const **metadata)
+{
+    *metadata = request_metadata(request);
+    for (const char *const *pair = *metadata; pair && *pair; pair += 2) {
+        if (strchr("!<>~", pair[0][strlen(pair[0]) - 1]) || pair[1][0] == '=') {
+            reply_problem(request, ERROR_INVALID,
+                          "got \"meta.%s=%s\", expected meta.KEY=VALUE: only equality is tested",
+                          pair[0], pair[1]);
+            return false;
+        }
+    }
+    return true;
+}
+
 bool lookup_read_filters(Request *request, Query *query)
 {
-    query->metadata = request_metadata(request);
+    if (!lookup_read_metadata(request, &query->metadata))
+        return false;
     query->zone = request_parameter(request, "zone");
     query->excluded = request_parameters(request, "exclude");
     if (query->zone && !*query->zone) {

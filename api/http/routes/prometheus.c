@@ -3,14 +3,12 @@
 #include "api/http/render/metrics.h"
 #include "api/http/render/metrics_targets.h"
 #include "api/http/render/metrics_text.h"
-#include "api/http/server/pulled.h"
-#include "api/http/server/reply.h"
-#include "api/http/server/waiting.h"
-#include "lookup_query.h"
+#include "routes.h"
 
-static void get_metrics(Request *request, Agent *agent)
+static void get_metrics(Request *request, void *agent)
 {
-    reply_string(request, 200, MEDIA_METRICS, metrics_render(agent, request_traffic(request)));
+    Traffic traffic = request_traffic(request);
+    reply_string(request, 200, MEDIA_METRICS, metrics_render(agent, &traffic));
 }
 
 /* These return false once the request has been dealt with. */
@@ -90,18 +88,22 @@ static bool collect_catalog(Request *request, Agent *agent, GPtrArray *names, Ta
     return true;
 }
 
-static void get_targets(Request *request, Agent *agent)
+static void get_targets(Request *request, void *context)
 {
+    Agent *agent = context;
     bool local = false;
-    if (!request_flag(request, "local", &local))
+    const char *const *metadata;
+    if (!request_flag(request, "local", &local) || !lookup_read_metadata(request, &metadata))
         return;
     g_autoptr(GPtrArray) names = lookup_read_services(request);
     g_autoptr(TargetList) list = target_list_new();
     if (!names || !(local ? collect_local : collect_catalog)(request, agent, names, list))
         return;
     reply_staleness(request, local ? -1 : catalog_staleness(agent->catalog, NULL));
-    reply_pulled(request, MEDIA_JSON, target_list_write_next, g_steal_pointer(&list),
-                 (GDestroyNotify)target_list_free);
+    static const ChunkSource source = { .write = target_list_write_next,
+                                        .free = (GDestroyNotify)target_list_free,
+                                        .memory = target_list_memory };
+    reply_chunked(request, MEDIA_JSON, &source, g_steal_pointer(&list));
 }
 
 const Route routes_prometheus[] = {

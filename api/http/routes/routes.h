@@ -1,26 +1,16 @@
-/* The route table, in one part per subject. */
+/* The REST API's routes, in one table for each subject, and what their handlers share. The context
+ * of every handler is the Agent. */
 #pragma once
 
-#include "api/http/server/request.h"
+#include "api/http/render/problem.h"
+#include "api/http/server/chunked.h"
+#include "api/http/server/parameters.h"
+#include "api/http/server/pending.h"
+#include "api/http/server/reply.h"
 
-typedef enum {
-    ACCESS_MONITOR, /* as ACCESS_READ, and also served on the monitor listener */
-    ACCESS_READ,    /* open on loopback; elsewhere either token */
-    ACCESS_TRUSTED, /* the Unix socket or the write token */
-} Access;
+#include <zkside/agent.h>
+#include <zkside/api_limits.h>
 
-typedef struct {
-    const char *method; /* GET also serves HEAD */
-    /* At most one placeholder. {name} and {path} may hold slashes; any other is one segment. */
-    const char *path;
-    Access access;
-    /* The query parameters it takes, separated by spaces. One ending in "+" may repeat, and
-     * "meta.*" stands for the metadata filters. NULL: none. */
-    const char *parameters;
-    void (*handle)(Request *request, Agent *agent);
-} Route;
-
-/* Each part ends with a zeroed row. */
 extern const Route routes_lookup[];
 extern const Route routes_events[];
 extern const Route routes_agent[];
@@ -28,4 +18,41 @@ extern const Route routes_local[];
 extern const Route routes_explain[];
 extern const Route routes_prometheus[];
 extern const Route routes_coord[];
+extern const Route routes_config[];
 extern const Route routes_files[];
+
+/* lookup_query.c: for lists, picks and events. */
+
+#define LOOKUP_FILTERS "meta.* zone exclude+"
+
+/* Spring accepts "/a/b" for the service "a/b". Replies with a 400 and returns NULL for a name that
+ * no service can have. */
+const char *lookup_name(Request *request, const char *text);
+/* The names in the parameter `service`, each once; they borrow from the request. Fails as
+ * lookup_name() does. */
+GPtrArray *lookup_read_services(Request *request);
+/* Reads the meta.KEY parameters, as request_metadata() gives them. Fails as lookup_name() does. */
+bool lookup_read_metadata(Request *request, const char *const **metadata);
+/* Reads LOOKUP_FILTERS and `all`. Replies and returns false if they are wrong. The query borrows
+ * from the request. */
+bool lookup_read_filters(Request *request, Query *query);
+/* NULL if the request has been dealt with: refused, or pending until the service is loaded. */
+Selection *lookup_select(Request *request, Agent *agent, const Query *query);
+
+/* A list's JSON up to its first instance; LOOKUP_LIST_TAIL follows the last. */
+void lookup_append_list_head(GString *out, const char *name, const Selection *selection,
+                             bool stale);
+#define LOOKUP_LIST_TAIL "]}\n"
+
+/* coord.c: for whatever makes a call to Coord. */
+
+/* NULL if the request has been refused. Otherwise it is the data for the CoordDone of one call. */
+Pending *coord_call_begin(Request *request, bool is_write);
+/* For that CoordDone. Replies to a call that failed, and returns the request if it is still to be
+ * answered. */
+Request *coord_call_end(Pending *pending, const CoordReply *reply);
+/* The CoordDone of a call whose answer has no body. */
+void coord_call_reply_empty(const CoordReply *reply, void *pending);
+/* For what is read from memory: replies with the error, after giving a first reading time. */
+void refuse_or_await_loading(Request *request, const GError *error, Notifier *changes,
+                             const char *topic);

@@ -1,23 +1,23 @@
-#include "server_private.h"
+#include "listener.h"
 
-#include <zkside/base/net.h>
+#include <zkside/base/acceptor.h>
+#include <zkside/base/log.h>
 
-#include <errno.h>
 #include <fcntl.h>
-#include <poll.h>
+#include <netinet/tcp.h>
 #include <unistd.h>
 
-#define ACCEPTS_PER_TURN 16
-#define PAUSE_WHEN_STARVED 50
+/* The kernel would otherwise keep megabytes for each caller that does not read, where the budget
+ * for unsent replies cannot see them. Accepted sockets inherit the setting. */
+#define MAX_UNSENT_IN_KERNEL (256 * 1024)
 
 struct Listener {
-    HttpServer *server;
-    Entrance entrance;
-    int fd;
-    Poller *poller;
+    ConnectionSet *connections;
+    Router *router;
+    ListenerKind kind;
+    Acceptor *acceptor;
     char *own_path; /* a socket file to remove, or NULL */
     int spare_fd;   /* given up for a moment, to refuse a caller when there is no other */
-    Timer *pause;
     LogLimit log_limit;
 };
 
@@ -29,7 +29,7 @@ static int open_spare(void)
 static void refuse(Listener *listener, int fd, const char *detail)
 {
     log_limited(&listener->log_limit, LOG_LEVEL_WARNING, "refusing a caller: %s", detail);
-    reply_raw_problem(fd, ERROR_LIMIT, detail);
+    socket_send_error(fd, listener->router, ERROR_LIMIT, detail);
     /* Closing with unread input would reset the connection, and the answer with it. */
     char unread[4096];
     shutdown(fd, SHUT_WR);
@@ -37,112 +37,75 @@ static void refuse(Listener *listener, int fd, const char *detail)
     close(fd);
 }
 
-static void survive_without_descriptors(Listener *listener)
-{
-    if (connections_shed_one(listener->server))
-        return;
-    if (listener->spare_fd >= 0)
-        close(listener->spare_fd);
-    int fd = accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-    if (fd >= 0) {
-        refuse(listener, fd,
-               "the agent has run out of file descriptors; raise its limit on open files");
-    } else if (errno != EAGAIN) {
-        poller_set(listener->poller, 0);
-        timer_start(listener->pause, PAUSE_WHEN_STARVED);
-    }
-    listener->spare_fd = open_spare();
-}
-
-static void on_pause_over(void *data)
+static bool on_no_descriptor(int listening_fd, void *data)
 {
     Listener *listener = data;
-    poller_set(listener->poller, POLLER_READ);
-}
-
-static bool accept_caller(Listener *listener)
-{
-    HttpServer *server = listener->server;
-    struct sockaddr_storage peer;
-    socklen_t length = sizeof peer;
-    int fd = accept4(listener->fd, (struct sockaddr *)&peer, &length, SOCK_NONBLOCK | SOCK_CLOEXEC);
-    if (fd < 0) {
-        if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM)
-            survive_without_descriptors(listener);
-        return false;
-    }
-    if (server->traffic.connections >= server->max_connections && !connections_shed_one(server)) {
-        g_autofree char *detail = g_strdup_printf(
-            "the agent is at its limit of %zu connections; try again", server->max_connections);
-        refuse(listener, fd, detail);
+    if (connection_set_shed_one(listener->connections))
         return true;
-    }
-    server->accepting = listener->entrance;
-    MHD_add_connection(server->daemon, fd, (struct sockaddr *)&peer, length);
-    server_pump_soon(server);
-    return true;
+    if (listener->spare_fd >= 0)
+        close(listener->spare_fd);
+    int fd = accept4(listening_fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (fd >= 0)
+        refuse(listener, fd,
+               "the agent has run out of file descriptors; raise its limit on open files");
+    listener->spare_fd = open_spare();
+    return fd >= 0;
 }
 
-/* Cheaper than an accept that fails: the kernel makes a socket before it looks for a caller. */
-static bool has_caller(const Listener *listener)
+static void on_accepted(int fd, const Address *peer, void *data)
 {
-    return poll(&(struct pollfd){ .fd = listener->fd, .events = POLLIN }, 1, 0) > 0;
+    Listener *listener = data;
+    g_autoptr(GError) error = NULL;
+    if (!connection_set_add(listener->connections, fd, peer, listener->router, listener->kind,
+                            &error))
+        refuse(listener, fd, error->message);
 }
 
-static void on_caller(G_GNUC_UNUSED unsigned events, void *listener)
-{
-    for (int i = 0; i < ACCEPTS_PER_TURN; i++)
-        if (!accept_caller(listener) || !has_caller(listener))
-            return;
-}
-
-static Listener *listener_new(HttpServer *server, int fd, Entrance entrance)
+static Listener *listener_new(ConnectionSet *connections, Router *router, int fd, ListenerKind kind)
 {
     Listener *listener = g_new(Listener, 1);
     *listener = (Listener){
-        .server = server,
-        .entrance = entrance,
-        .fd = fd,
-        .poller = poller_new(fd, POLLER_READ, on_caller, listener),
+        .connections = connections,
+        .router = router,
+        .kind = kind,
+        .acceptor = acceptor_new(fd, on_accepted, listener),
         .spare_fd = open_spare(),
-        .pause = timer_new(on_pause_over, listener),
     };
+    acceptor_on_shortage(listener->acceptor, on_no_descriptor);
     return listener;
 }
 
-Listener *listener_new_tcp(HttpServer *server, const char *endpoint, bool is_monitor,
-                           GError **error)
+Listener *listener_new_tcp(ConnectionSet *connections, Router *router, const char *endpoint,
+                           bool is_monitor, GError **error)
 {
     int fd = net_listen(endpoint, SOCK_STREAM, error);
     if (fd < 0)
         return NULL;
     Address address = { .v6 = { 0 } };
     getsockname(fd, &address.any, &(socklen_t){ sizeof address });
-    log_info("serving %s on http://%s", is_monitor ? "metrics and health" : "the API", endpoint);
+    setsockopt(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){ MAX_UNSENT_IN_KERNEL }, sizeof(int));
     return listener_new(
-        server, fd,
-        (Entrance){ .is_loopback = address_is_loopback(&address), .is_monitor = is_monitor });
+        connections, router, fd,
+        (ListenerKind){ .is_loopback = address_is_loopback(&address), .is_monitor = is_monitor });
 }
 
-Listener *listener_new_unix(HttpServer *server, const char *path, GError **error)
+Listener *listener_new_unix(ConnectionSet *connections, Router *router, const char *path,
+                            GError **error)
 {
     bool created;
     int fd = net_listen_unix(path, &created, error);
     if (fd < 0)
         return NULL;
-    log_info("serving the API on the socket %s", path);
-    Listener *listener = listener_new(server, fd, (Entrance){ .is_socket = true });
+    Listener *listener = listener_new(connections, router, fd, (ListenerKind){ .is_socket = true });
     listener->own_path = created ? g_strdup(path) : NULL;
     return listener;
 }
 
 void listener_free(Listener *listener)
 {
-    poller_free(listener->poller);
-    timer_free(listener->pause);
     if (listener->own_path)
         unlink(listener->own_path);
-    close(listener->fd);
+    acceptor_free(listener->acceptor);
     if (listener->spare_fd >= 0)
         close(listener->spare_fd);
     g_free(listener->own_path);

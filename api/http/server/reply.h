@@ -1,20 +1,21 @@
 /* Answers to a request. The first one counts; any later one is ignored. */
 #pragma once
 
-#include "api/http/render/problem.h"
 #include "request.h"
+
+#include <zkside/base/json.h>
 
 #define MEDIA_JSON "application/json"
 #define MEDIA_TEXT "text/plain; charset=utf-8"
 
-/* Adds a header to the answer that follows. */
-void reply_header(Request *request, const char *name, const char *value);
 /* Adds Zkside-Stale, unless `seconds` is negative. */
 void reply_staleness(Request *request, int64_t seconds);
-/* Adds the ETag. If the caller has that version, replies with a 304 and returns true. */
-bool reply_if_unchanged(Request *request, const char *index);
+/* Adds the ETag. If the caller has that version, this returns true, and the 200 that follows goes
+ * out as a 304 with no body. */
+bool reply_etag(Request *request, const char *index);
 
 void reply_json(Request *request, unsigned status, const cJSON *json);
+void reply_json_as(Request *request, unsigned status, const char *media_type, const cJSON *json);
 /* Copies `body`. */
 void reply_bytes(Request *request, unsigned status, const char *media_type, const void *body,
                  size_t length);
@@ -29,8 +30,6 @@ void reply_rotated(Request *request, const GString *head, GBytes *shared, size_t
                    const char *tail);
 void reply_empty(Request *request, unsigned status);
 
-/* An RFC 9457 problem document. The detail names the cause and the fix. */
+/* An error, in the format of the request's API. The detail names the cause and the fix. */
 void reply_problem(Request *request, ErrorCode code, const char *format, ...) G_GNUC_PRINTF(3, 4);
 void reply_error(Request *request, const GError *error);
-/* For a problem_new() with more members. */
-void reply_problem_json(Request *request, const cJSON *problem);

@@ -4,22 +4,53 @@
 
 #include <string.h>
 
-/* Searched in this order, so the busiest come first. */
-static const Route *const parts[] = {
-    routes_lookup,  routes_agent,      routes_local, routes_events,
-    routes_explain, routes_prometheus, routes_coord, routes_files,
+const int64_t traffic_bounds_us[TRAFFIC_BUCKETS] = { 10, 25, 100, 250, 1000, 5000, 25000, 100000 };
+
+struct Router {
+    HttpApi api;
+    RouteTraffic *rows;
+    size_t row_count;
 };
 
-Traffic router_traffic_new(void)
+void route_traffic_add_latency(RouteTraffic *traffic, int64_t nanoseconds)
+{
+    size_t bucket = 0;
+    while (bucket < TRAFFIC_BUCKETS && nanoseconds > traffic_bounds_us[bucket] * 1000)
+        bucket++;
+    traffic->latency[bucket]++;
+    traffic->latency_sum_ns += (uint64_t)nanoseconds;
+}
+
+Router *router_new(const HttpApi *api)
 {
     GArray *rows = g_array_new(false, false, sizeof(RouteTraffic));
-    for (size_t i = 0; i < G_N_ELEMENTS(parts); i++) {
-        for (const Route *route = parts[i]; route->path; route++)
+    for (const Route *const *table = api->tables; *table; table++) {
+        for (const Route *route = *table; route->path; route++)
             g_array_append_vals(rows, &(RouteTraffic){ .route = route }, 1);
     }
     g_array_append_vals(rows, &(RouteTraffic){ 0 }, 1);
-    size_t count = rows->len;
-    return (Traffic){ .routes = (void *)g_array_free(rows, false), .route_count = count };
+
+    Router *router = g_new(Router, 1);
+    *router = (Router){ .api = *api, .row_count = rows->len };
+    router->rows = (void *)g_array_free(rows, false);
+    return router;
+}
+
+void router_free(Router *router)
+{
+    g_free(router->rows);
+    g_free(router);
+}
+
+const HttpApi *router_api(const Router *router)
+{
+    return &router->api;
+}
+
+const RouteTraffic *router_traffic(const Router *router, size_t *count)
+{
+    *count = router->row_count;
+    return router->rows;
 }
 
 /* On a match, `*start` and `*end` enclose the placeholder's text; `*start` is NULL if there is
@@ -40,17 +71,27 @@ static bool path_matches(const char *pattern, const char *path, const char **sta
         return false;
     *start = path;
     *end = path + length - suffix_length;
-    return strncmp(pattern, "{name}", 6) == 0 || strncmp(pattern, "{path}", 6) == 0 ||
-           !memchr(path, '/', length - suffix_length);
+    return !memchr(path, '/', length - suffix_length) || g_str_has_prefix(pattern, "{name}") ||
+           g_str_has_prefix(pattern, "{app}") || g_str_has_prefix(pattern, "{path}");
 }
 
-bool router_match(const Traffic *routes, const char *method, const char *path, bool monitor_only,
+static bool refuse_on_monitor(const Router *router, GError **error)
+{
+    g_autoptr(GString) paths = g_string_new(NULL);
+    for (const RouteTraffic *row = router->rows; row->route; row++) {
+        if (row->route->access == ACCESS_MONITOR)
+            g_string_append_printf(paths, "%s%s", paths->len > 0 ? ", " : "", row->route->path);
+    }
+    return error_set(error, ERROR_NOT_FOUND, "the monitor listener serves only %s", paths->str);
+}
+
+bool router_match(Router *router, const char *method, const char *path, bool monitor_only,
                   RouteMatch *match, GError **error)
 {
-    *match = (RouteMatch){ .row = &routes->routes[routes->route_count - 1] };
+    *match = (RouteMatch){ .row = &router->rows[router->row_count - 1] };
     const char *wanted = strcmp(method, "HEAD") == 0 ? "GET" : method;
     g_autoptr(GString) others = NULL;
-    for (RouteTraffic *row = routes->routes; row->route; row++) {
+    for (RouteTraffic *row = router->rows; row->route; row++) {
         const Route *route = row->route;
         const char *start, *end;
         if ((monitor_only && route->access != ACCESS_MONITOR) ||
@@ -72,9 +113,7 @@ bool router_match(const Traffic *routes, const char *method, const char *path, b
                          method);
     }
     if (monitor_only)
-        return error_set(error, ERROR_NOT_FOUND,
-                         "the monitor listener serves only /metrics, /healthz, /readyz and "
-                         "/v1/sd/prometheus");
-    return error_set(error, ERROR_NOT_FOUND,
-                     "there is no route %s; /v1/openapi.yaml lists them all", path);
+        return refuse_on_monitor(router, error);
+    return error_set(error, ERROR_NOT_FOUND, "there is no route %s; %s", path,
+                     router->api.route_help);
 }

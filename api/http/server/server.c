@@ -1,36 +1,105 @@
-/* One libmicrohttpd daemon, driven by the loop through its epoll descriptor. It has no listening
- * socket: listener.c accepts, so that a caller past a limit is refused instead of left hanging. */
-#include "server_private.h"
-#include "waiting.h"
+/* One libmicrohttpd daemon, driven by the loop through its epoll descriptor. Each file here calls
+ * only those after it:
+ *
+ *   server.c      the daemon and its callbacks
+ *   chunked.c     replies that are written piece by piece, and event streams
+ *   pending.c     requests that are answered later, long polls among them
+ *   reply.c, parameters.c   what handlers use to answer, and to read the query
+ *   request.c     a request's way to its handler, and its reply's way back
+ *   listener.c    accepting
+ *   connection.c  deadlines and limits, with budget.c
+ *   router.c, target.c      from a target to a route
+ */
+#include "listener.h"
+#include "request.h"
 
-#include <sys/resource.h>
+/* Bounds a request's head, and is the most that a connection costs in libmicrohttpd. A browser
+ * sends the cookies of every program on localhost, whatever its port: this has room for 8 KiB. */
+#define CONNECTION_MEMORY ((size_t)12 * 1024)
+/* How long a stopping server goes on answering. */
+#define STOP_TIMEOUT_MS 250
 
-/* Bounds a request's head, and is what each connection costs in memory. */
-#define CONNECTION_MEMORY ((size_t)8 * 1024)
-/* For look-ups and heartbeats, beyond the callers that wait. */
-#define SPARE_CONNECTIONS 2000
-/* For ZooKeeper, state files, DNS and one probe per local service. */
-#define RESERVED_DESCRIPTORS 3000
-#define FAREWELL_MS 250
+struct HttpServer {
+    struct MHD_Daemon *daemon;
+    Poller *poller;
+    Timer *run_timer;
+    ConnectionSet *connections;
+    GPtrArray *listeners;
+    GPtrArray *routers;
+};
 
-static void pump(void *data)
+/* libmicrohttpd keeps no timeouts for us, so it asks for one only when it has work left. */
+static bool daemon_has_work(const HttpServer *server)
+{
+    MHD_UNSIGNED_LONG_LONG delay;
+    return MHD_get_timeout(server->daemon, &delay) == MHD_YES;
+}
+
+static void run_daemon(void *data)
 {
     HttpServer *server = data;
     MHD_run(server->daemon);
-    /* libmicrohttpd keeps no timeouts for us, so it asks for one only when it has work left. */
-    MHD_UNSIGNED_LONG_LONG delay;
-    if (MHD_get_timeout(server->daemon, &delay) == MHD_YES)
-        server_pump_soon(server);
+    connection_set_close_slow_readers(server->connections);
+    if (daemon_has_work(server))
+        timer_ensure(server->run_timer, 0);
 }
 
 static void on_activity(G_GNUC_UNUSED unsigned events, void *server)
 {
-    pump(server);
+    run_daemon(server);
 }
 
-void server_pump_soon(HttpServer *server)
+/* A connection serves one request at a time, so it keeps one Request for all of them. */
+static void on_connection(void *data, struct MHD_Connection *handle, void **request,
+                          enum MHD_ConnectionNotificationCode code)
 {
-    timer_ensure(server->pump_timer, 0);
+    HttpServer *server = data;
+    if (code == MHD_CONNECTION_NOTIFY_STARTED)
+        *request = request_new(connection_new(server->connections, handle));
+    else
+        request_free(*request);
+}
+
+/* libmicrohttpd goes on to copy the query's parameters and the cookies into the connection's
+ * memory. We use neither copy, and when one does not fit, version 0.9.75 sends its 431 twice or
+ * never. It has no option to skip them, so it is shown an empty query and an empty first Cookie. */
+static void hide_query_and_cookies(struct MHD_Connection *handle, const char *target)
+{
+    char *query = strchr(target, '?');
+    if (query)
+        query[1] = '\0';
+    MHD_set_connection_value(handle, MHD_HEADER_KIND, MHD_HTTP_HEADER_COOKIE, "");
+}
+
+static void *on_request_line(G_GNUC_UNUSED void *server, const char *target,
+                             struct MHD_Connection *handle)
+{
+    Request *request =
+        MHD_get_connection_info(handle, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+    target = target ? target : "";
+    request_begin(request, target);
+    hide_query_and_cookies(handle, target);
+    return request;
+}
+
+static enum MHD_Result on_request(G_GNUC_UNUSED void *server,
+                                  G_GNUC_UNUSED struct MHD_Connection *handle,
+                                  G_GNUC_UNUSED const char *url, const char *method,
+                                  G_GNUC_UNUSED const char *version, const char *upload,
+                                  size_t *upload_size, void **request)
+{
+    if (*upload_size == 0)
+        return request_advance(*request, method) ? MHD_YES : MHD_NO;
+    request_take_body(*request, upload, *upload_size);
+    *upload_size = 0;
+    return MHD_YES;
+}
+
+static void on_request_over(G_GNUC_UNUSED void *server, G_GNUC_UNUSED struct MHD_Connection *handle,
+                            void **request, G_GNUC_UNUSED enum MHD_RequestTerminationCode code)
+{
+    if (*request)
+        request_end(g_steal_pointer(request));
 }
 
 /* target.c does the decoding. */
@@ -40,30 +109,15 @@ static size_t leave_encoded(G_GNUC_UNUSED void *data, G_GNUC_UNUSED struct MHD_C
     return strlen(text);
 }
 
-static void set_limits(HttpServer *server)
-{
-    struct rlimit descriptors = { 0 };
-    getrlimit(RLIMIT_NOFILE, &descriptors);
-    size_t available = descriptors.rlim_cur - MIN(descriptors.rlim_cur / 2, RESERVED_DESCRIPTORS);
-    server->max_connections = MIN(available, WAITING_MAX_CALLERS + SPARE_CONNECTIONS);
-    server->max_waiting =
-        server->max_connections * WAITING_MAX_CALLERS / (WAITING_MAX_CALLERS + SPARE_CONNECTIONS);
-    if (server->max_waiting < WAITING_MAX_CALLERS)
-        log_warning(
-            "the limit of %ju open files allows only %zu waiting callers; %d would allow %d",
-            (uintmax_t)descriptors.rlim_cur, server->max_waiting,
-            WAITING_MAX_CALLERS + SPARE_CONNECTIONS + RESERVED_DESCRIPTORS, WAITING_MAX_CALLERS);
-}
-
 static bool start_daemon(HttpServer *server, GError **error)
 {
     /* clang-format off */
     server->daemon = MHD_start_daemon(
         MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME | MHD_USE_TURBO,
-        0, NULL, NULL, dispatch_step, server,
-        MHD_OPTION_URI_LOG_CALLBACK, dispatch_begin, server,
-        MHD_OPTION_NOTIFY_COMPLETED, dispatch_end, server,
-        MHD_OPTION_NOTIFY_CONNECTION, connection_notify, server,
+        0, NULL, NULL, on_request, server,
+        MHD_OPTION_URI_LOG_CALLBACK, on_request_line, server,
+        MHD_OPTION_NOTIFY_COMPLETED, on_request_over, server,
+        MHD_OPTION_NOTIFY_CONNECTION, on_connection, server,
         MHD_OPTION_UNESCAPE_CALLBACK, leave_encoded, NULL,
         MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_MEMORY,
         MHD_OPTION_CONNECTION_LIMIT, UINT_MAX,
@@ -77,61 +131,34 @@ static bool start_daemon(HttpServer *server, GError **error)
     return true;
 }
 
-static bool add_listener(HttpServer *server, Listener *listener)
-{
-    if (listener)
-        g_ptr_array_add(server->listeners, listener);
-    return listener != NULL;
-}
-
-static bool start_listeners(HttpServer *server, GError **error)
-{
-    const Config *config = server->agent->config;
-    for (char **endpoint = config->api.listen; *endpoint; endpoint++) {
-        if (!add_listener(server, listener_new_tcp(server, *endpoint, false, error)))
-            return false;
-    }
-    for (char **endpoint = config->monitor_listen; *endpoint; endpoint++) {
-        if (!add_listener(server, listener_new_tcp(server, *endpoint, true, error)))
-            return false;
-    }
-    return add_listener(server, listener_new_unix(server, config->api.socket, error));
-}
-
-HttpServer *http_server_new(Agent *agent, GError **error)
+HttpServer *http_server_new(GError **error)
 {
     g_autoptr(HttpServer) server = g_new(HttpServer, 1);
     *server = (HttpServer){
-        .agent = agent,
-        .pump_timer = timer_new(pump, server),
-        .sweep_timer = timer_new(connections_sweep, server),
+        .run_timer = timer_new(run_daemon, server),
         .listeners = g_ptr_array_new_with_free_func((GDestroyNotify)listener_free),
-        .traffic = router_traffic_new(),
-        .hang_ups = -1,
+        .routers = g_ptr_array_new_with_free_func((GDestroyNotify)router_free),
     };
-    set_limits(server);
-    if (!waiting_open(server, error) || !start_daemon(server, error) ||
-        !start_listeners(server, error))
+    if (!start_daemon(server, error))
         return NULL;
-    return g_steal_pointer(&server);
+    server->connections = connection_set_new(server->daemon, server->run_timer, error);
+    return server->connections ? g_steal_pointer(&server) : NULL;
 }
 
 /* A caller whose connection we accepted cannot fall back on the next process, so it gets a moment
  * to finish asking. */
 static void finish_answering(HttpServer *server)
 {
-    server->stopping = true;
-    int64_t deadline = loop_now() + FAREWELL_MS;
-    bool busy;
+    ConnectionSet *connections = server->connections;
+    int64_t deadline = loop_now() + STOP_TIMEOUT_MS;
     do {
-        waiting_answer_all(server);
-        MHD_run_wait(server->daemon, server->arriving.length > 0 ? 5 : 0);
-        MHD_UNSIGNED_LONG_LONG delay;
-        busy = MHD_get_timeout(server->daemon, &delay) == MHD_YES || server->arriving.length > 0 ||
-               server->waiting.length > 0;
-    } while (busy && loop_now() < deadline);
-    /* Stopping with a connection suspended would abort the process. */
-    waiting_answer_all(server);
+        connection_set_stop(connections);
+        MHD_run_wait(server->daemon, connection_set_has_requests(connections) ? 5 : 0);
+        connection_set_close_slow_readers(connections);
+    } while ((daemon_has_work(server) || connection_set_has_requests(connections)) &&
+             loop_now() < deadline);
+    /* Stopping the daemon with a connection suspended would abort the process. */
+    connection_set_abandon_waits(connections);
 }
 
 void http_server_free(HttpServer *server)
@@ -139,14 +166,38 @@ void http_server_free(HttpServer *server)
     if (!server)
         return;
     g_ptr_array_unref(server->listeners);
-    if (server->daemon) {
+    if (server->connections)
         finish_answering(server);
-        poller_free(server->poller);
-        MHD_stop_daemon(server->daemon);
-    }
-    waiting_close(server);
-    timer_free(server->pump_timer);
-    timer_free(server->sweep_timer);
-    g_free(server->traffic.routes);
+    poller_free(server->poller);
+    g_clear_pointer(&server->daemon, MHD_stop_daemon);
+    g_clear_pointer(&server->connections, connection_set_free);
+    timer_free(server->run_timer);
+    g_ptr_array_unref(server->routers);
     g_free(server);
+}
+
+Router *http_server_add_api(HttpServer *server, const HttpApi *api)
+{
+    Router *router = router_new(api);
+    g_ptr_array_add(server->routers, router);
+    return router;
+}
+
+static bool add_listener(HttpServer *server, Listener *listener)
+{
+    if (listener)
+        g_ptr_array_add(server->listeners, listener);
+    return listener != NULL;
+}
+
+bool http_server_listen(HttpServer *server, Router *router, const char *endpoint, bool is_monitor,
+                        GError **error)
+{
+    return add_listener(server,
+                        listener_new_tcp(server->connections, router, endpoint, is_monitor, error));
+}
+
+bool http_server_listen_unix(HttpServer *server, Router *router, const char *path, GError **error)
+{
+    return add_listener(server, listener_new_unix(server->connections, router, path, error));
 }

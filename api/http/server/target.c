@@ -18,14 +18,15 @@ char *target_decode(const char *start, const char *end, GError **error)
     return NULL;
 }
 
-static bool add_parameter(Target *target, const char *pair, GError **error)
+static bool add_parameter(RequestTarget *target, const char *pair, GError **error)
 {
     if (target->parameter_count == TARGET_MAX_PARAMETERS)
         return error_set(error, ERROR_INVALID, "a URL may have at most %d query parameters",
                          TARGET_MAX_PARAMETERS);
     const char *equals = strchrnul(pair, '=');
     g_autofree char *name = target_decode(pair, equals, error);
-    g_autofree char *value = name ? target_decode(equals + (*equals != '\0'), NULL, error) : NULL;
+    g_autofree char *value =
+        name ? target_decode(*equals ? equals + 1 : equals, NULL, error) : NULL;
     if (!value)
         return false;
     target->parameters = g_renew(Parameter, target->parameters, target->parameter_count + 1);
@@ -34,9 +35,21 @@ static bool add_parameter(Target *target, const char *pair, GError **error)
     return true;
 }
 
-bool target_parse(Target *target, const char *text, GError **error)
+/* A target may be a whole URL (RFC 9112, section 3.2.2). Returns a copy of its path and query. */
+static char *take_authority(RequestTarget *target, const char *text)
 {
-    char *query = target->path = g_strdup(text);
+    static const char scheme[] = "http://";
+    if (g_ascii_strncasecmp(text, scheme, strlen(scheme)) != 0)
+        return g_strdup(text);
+    const char *authority = text + strlen(scheme);
+    size_t length = strcspn(authority, "/?");
+    target->authority = g_strndup(authority, length);
+    return g_strconcat(authority[length] == '/' ? "" : "/", authority + length, NULL);
+}
+
+bool target_parse(RequestTarget *target, const char *text, GError **error)
+{
+    char *query = target->path = *text == '/' ? g_strdup(text) : take_authority(target, text);
     strsep(&query, "?");
     if (query)
         g_strdelimit(query, "+", ' ');
@@ -47,7 +60,7 @@ bool target_parse(Target *target, const char *text, GError **error)
     return true;
 }
 
-void target_clear(Target *target)
+void target_clear(RequestTarget *target)
 {
     for (size_t i = 0; i < target->parameter_count; i++) {
         g_free(target->parameters[i].name);
@@ -55,7 +68,8 @@ void target_clear(Target *target)
     }
     g_free(target->parameters);
     g_free(target->path);
-    *target = (Target){ 0 };
+    g_free(target->authority);
+    *target = (RequestTarget){ 0 };
 }
 
 typedef enum {
@@ -94,7 +108,7 @@ static bool refuse_unknown(const char *name, const char *allowed, GError **error
                      "unknown query parameter \"%s\": this route takes %s", name, list);
 }
 
-bool target_check_parameters(const Target *target, const char *allowed, GError **error)
+bool target_check_parameters(const RequestTarget *target, const char *allowed, GError **error)
 {
     for (size_t i = 0; i < target->parameter_count; i++) {
         const char *name = target->parameters[i].name;

@@ -13,17 +13,18 @@ typedef struct {
 
 /* Starts zeroed. */
 typedef struct {
-    char *path; /* still encoded */
+    char *authority; /* "host:port" of a target in absolute form, else NULL */
+    char *path;      /* still encoded */
     Parameter *parameters;
     size_t parameter_count;
-} Target;
+} RequestTarget;
 
-bool target_parse(Target *target, const char *text, GError **error);
-void target_clear(Target *target);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Target, target_clear)
+bool target_parse(RequestTarget *target, const char *text, GError **error);
+void target_clear(RequestTarget *target);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(RequestTarget, target_clear)
 
 /* Percent-decodes up to `end`, or all of it with NULL, into valid UTF-8 without NUL. The caller
  * frees it. */
 char *target_decode(const char *start, const char *end, GError **error);
 /* Checks the parameters against a route's list of them. */
-bool target_check_parameters(const Target *target, const char *allowed, GError **error);
+bool target_check_parameters(const RequestTarget *target, const char *allowed, GError **error);

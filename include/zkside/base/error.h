@@ -28,7 +28,11 @@
     X(ERROR_NO_INSTANCE, "no_instance")                                                            \
     X(ERROR_UNAVAILABLE, "unavailable")                                                            \
     X(ERROR_OUTCOME_UNKNOWN, "outcome_unknown")                                                    \
-    X(ERROR_STORAGE, "storage_failed")
+    X(ERROR_STORAGE, "storage_failed")                                                             \
+    X(ERROR_HEAD_TOO_LARGE, "head_too_large")                                                      \
+    X(ERROR_BAD_GATEWAY, "bad_gateway")                                                            \
+    X(ERROR_GATEWAY_TIMEOUT, "gateway_timeout")                                                    \
+    X(ERROR_LOOP, "loop_detected")
 
 typedef enum {
 #define X(code, name) code,

@@ -32,6 +32,7 @@ def test_a_wrong_request_is_told_what_would_do(agent):
         ("/v1/nothing", 404, "not_found", "/v1/nothing"),
         ("/v1/pick/a?fromat=text", 400, "unknown_parameter", 'did you mean "format"'),
         ("/v1/pick/a?meta.=1", 400, "unknown_parameter", "meta.KEY"),
+        ("/v1/pick/a?meta.version!=1", 400, "invalid_request", "only equality"),
         ("/v1/status?x=1", 400, "unknown_parameter", "takes none"),
         ("/v1/pick/a?format=xml", 400, "invalid_request", "json or text or uri"),
         ("/v1/pick/a?zone=a&zone=b", 400, "invalid_request", "only once"),
@@ -143,8 +144,8 @@ def test_an_oversized_body_is_refused_before_it_has_all_been_sent(agent):
 
 def test_malformed_requests_are_refused(agent):
     for request, status in [
-        (b"GET /healthz HTTP/1.1\r\nX: " + b"x" * 9000 + b"\r\n\r\n", b"431"),
-        (b"GET /" + b"x" * 9000 + b" HTTP/1.1\r\n\r\n", b"414"),
+        (b"GET /healthz HTTP/1.1\r\nX: " + b"x" * 13_000 + b"\r\n\r\n", b"431"),
+        (b"GET /" + b"x" * 13_000 + b" HTTP/1.1\r\n\r\n", b"414"),
         (b"GET /healthz HTTP/1.1\r\nno colon\r\n\r\n", b"400"),
         (b"GET /healthz HTTP/9.9\r\n\r\n", b"505"),
         (b"PUT /v1/local/a HTTP/1.1\r\nHost: localhost\r\nContent-Length: -1\r\n\r\n", b"400"),

@@ -1,5 +1,5 @@
 /* Merged configuration, and single values. */
-#include "coord.h"
+#include "routes.h"
 
 #include <zkside/coord_config.h>
 
@@ -31,8 +31,9 @@ static void reply_properties(Request *request, const Properties *properties, uns
     reply_string(request, 200, format == FORMAT_JSON ? MEDIA_JSON : MEDIA_TEXT, body);
 }
 
-void handle_config(Request *request, Agent *agent)
+static void handle_config(Request *request, void *context)
 {
+    Agent *agent = context;
     static const char *const formats[] = { "json", "properties", "env", NULL };
     unsigned format = FORMAT_JSON;
     if (!request_choice(request, "format", formats, &format))
@@ -59,19 +60,25 @@ void handle_config(Request *request, Agent *agent)
     if (request_await_change(request, properties_index(properties), changes, NULL))
         return;
     reply_staleness(request, stale);
-    if (!reply_if_unchanged(request, properties_index(properties)))
-        reply_properties(request, properties, format, prefix, stale >= 0);
+    reply_etag(request, properties_index(properties));
+    reply_properties(request, properties, format, prefix, stale >= 0);
 }
 
-static void reply_value(Request *request, const CoordReply *reply)
+static void on_value(const CoordReply *reply, void *pending)
 {
+    Request *request = coord_call_end(pending, reply);
+    if (!request)
+        return;
     g_autofree char *version = g_strdup_printf("%d", reply->version);
-    if (!reply_if_unchanged(request, version))
-        reply_bytes(request, 200, "application/octet-stream", reply->data, reply->length);
+    reply_etag(request, version);
+    reply_bytes(request, 200, "application/octet-stream", reply->data, reply->length);
 }
 
-static void reply_written(Request *request, const CoordReply *reply)
+static void on_written(const CoordReply *reply, void *pending)
 {
+    Request *request = coord_call_end(pending, reply);
+    if (!request)
+        return;
     g_autofree char *tag = g_strdup_printf("\"%d\"", reply->version);
     reply_header(request, "ETag", tag);
     g_autoptr(cJSON) json = cJSON_CreateObject();
@@ -111,32 +118,45 @@ static bool read_condition(Request *request, bool may_create, int32_t *expected)
     return false;
 }
 
-void handle_get_value(Request *request, Agent *agent)
+static void handle_get_value(Request *request, void *context)
 {
-    Errand *errand = errand_new(request, agent->coord, reply_value);
-    if (errand)
-        coord_get_value(agent->coord, request_subject(request), errand_done, errand);
+    Agent *agent = context;
+    Pending *pending = coord_call_begin(request, false);
+    if (pending)
+        coord_get_value(agent->coord, request_subject(request), on_value, pending);
 }
 
-void handle_put_value(Request *request, Agent *agent)
+static void handle_put_value(Request *request, void *context)
 {
+    Agent *agent = context;
     int32_t expected;
     if (!read_condition(request, true, &expected))
         return;
     size_t length;
     const char *body = request_body(request, &length);
-    Errand *errand = errand_new(request, agent->coord, reply_written);
-    if (errand)
-        coord_set_value(agent->coord, request_subject(request), body, length, expected, errand_done,
-                        errand);
+    Pending *pending = coord_call_begin(request, true);
+    if (pending)
+        coord_set_value(agent->coord, request_subject(request), body, length, expected, on_written,
+                        pending);
 }
 
-void handle_delete_value(Request *request, Agent *agent)
+static void handle_delete_value(Request *request, void *context)
 {
+    Agent *agent = context;
     int32_t expected;
     if (!read_condition(request, false, &expected))
         return;
-    Errand *errand = errand_new(request, agent->coord, reply_done);
-    if (errand)
-        coord_delete_value(agent->coord, request_subject(request), expected, errand_done, errand);
+    Pending *pending = coord_call_begin(request, true);
+    if (pending)
+        coord_delete_value(agent->coord, request_subject(request), expected, coord_call_reply_empty,
+                           pending);
 }
+
+const Route routes_config[] = {
+    { "GET", "/v1/config/{app}", ACCESS_TRUSTED, "profile format prefix index wait",
+      handle_config },
+    { "GET", "/v1/config-values/{path}", ACCESS_TRUSTED, NULL, handle_get_value },
+    { "PUT", "/v1/config-values/{path}", ACCESS_TRUSTED, NULL, handle_put_value },
+    { "DELETE", "/v1/config-values/{path}", ACCESS_TRUSTED, NULL, handle_delete_value },
+    { 0 },
+};
