@@ -22,6 +22,7 @@ class Request(NamedTuple):
     op: Op
     path: str | None  # Relative to the chroot. A multi has the path of its first operation.
     session: int
+    watch: bool
 
 
 @dataclass
@@ -53,7 +54,8 @@ def _as_ops(ops: Op | Collection[Op]) -> Collection[Op]:
 class Relay:
     """Forwards ZooKeeper's messages to `target_port`. Give clients `connect`.
 
-    `requests` lists all that was forwarded, pings apart; clear it to count from now.
+    `requests` lists all that was forwarded, but for pings and `heartbeats`, which are only
+    counted. Clear it to count from now.
     `sessions` maps the id of each session seen to its `wire.Session`, oldest first.
     `connected_at` is the `time.time()` of the latest handshake that granted one.
     `hidden` is for paths whose existence it will not tell, as newer servers do under an ACL.
@@ -66,8 +68,10 @@ class Relay:
         self.requests: list[Request] = []
         self.sessions: dict[int, wire.Session] = {}
         self.connected_at = 0.0
+        self.heartbeats = 0
         self.hidden: set[str] = set()
         self._chroot = chroot
+        self._refusing = False
         self._losses: list[_Loss] = []
         self._lock = threading.Lock()
         self._flowing = threading.Event()
@@ -95,12 +99,17 @@ class Relay:
         """End the present connections and refuse new ones, until `heal`."""
         self._listener.stop()
 
+    def refuse_new_connections(self) -> None:
+        """Close each new connection at once, and keep the present ones, until `heal`."""
+        self._refusing = True
+
     def black_hole(self) -> None:
         """Accept connections but deliver nothing, not even a close, until `heal`."""
         self._flowing.clear()
 
     def heal(self) -> None:
         """Work again. As with TCP, what a black hole held back arrives late."""
+        self._refusing = False
         self._flowing.set()
         self._answering.set()
         self._listener.start()
@@ -141,7 +150,13 @@ class Relay:
 
     def _serve(self, client: socket.socket) -> None:
         self._flowing.wait()
+        if self._refusing:
+            return
         with socket.create_connection(("127.0.0.1", self.target_port)) as server:
+            if client.recv(4, socket.MSG_PEEK) == b"srvr":
+                server.sendall(client.recv(5))
+                client.sendall(server.recv(4096))
+                return
             server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             link = _Link(client, server)
             replies = threading.Thread(target=self._forward_replies, args=(link,), daemon=True)
@@ -169,8 +184,12 @@ class Relay:
         if op not in _PATHLESS:
             offset = 8 + (_MULTI_HEADER_SIZE if op == Op.MULTI else 0)
             path = wire.read_sized(message, offset).decode().removeprefix(self._chroot) or "/"
+        if path == wire.HEARTBEAT_PATH:
+            self.heartbeats += 1
+            return message
         if op != Op.PING:
-            self.requests.append(Request(op, path, link.session))
+            watch = op in (Op.GET_DATA, Op.EXISTS, *wire.LISTS) and message[-1] == 1
+            self.requests.append(Request(op, path, link.session, watch))
         with self._lock:
             for loss in self._losses:
                 if op in loss.ops and loss.path in (path or ""):

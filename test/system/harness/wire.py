@@ -12,6 +12,7 @@ from typing import NamedTuple
 from .waiting import PATIENCE, wait_until
 
 NOTIFICATION_XID = -1
+HEARTBEAT_PATH = "/zkside-heartbeat"  # Of the syncs that an agent sends every second.
 
 
 class Op(enum.IntEnum):
