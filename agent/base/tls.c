@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <openssl/err.h>
+#include <openssl/x509v3.h>
 #include <sys/stat.h>
 
 #define LOOK_INTERVAL_MS 500
@@ -119,6 +120,30 @@ static char *read_files(SSL_CTX *settings, const TlsFiles *files)
     return NULL;
 }
 
+/* Accepts a name mismatch for some certificates that list no names (have no subjectAltName). One
+ * that is itself in the CA file identifies its server exactly, since only the holder of its key can
+ * present it. Any other may have an IP address as its common name, as curl allows. */
+static int excuse_nameless(int verified, X509_STORE_CTX *chain)
+{
+    int fault = X509_STORE_CTX_get_error(chain);
+    X509 *certificate = X509_STORE_CTX_get0_cert(chain);
+    if (verified ||
+        (fault != X509_V_ERR_HOSTNAME_MISMATCH && fault != X509_V_ERR_IP_ADDRESS_MISMATCH) ||
+        X509_get_ext_by_NID(certificate, NID_subject_alt_name, -1) >= 0)
+        return verified;
+
+    bool excused = X509_STORE_CTX_get_num_untrusted(chain) == 0;
+    if (!excused && fault == X509_V_ERR_IP_ADDRESS_MISMATCH) {
+        char *address = X509_VERIFY_PARAM_get1_ip_asc(X509_STORE_CTX_get0_param(chain));
+        excused = address &&
+                  X509_check_host(certificate, address, 0, X509_CHECK_FLAG_NO_WILDCARDS, NULL) == 1;
+        OPENSSL_free(address);
+    }
+    if (excused)
+        X509_STORE_CTX_set_error(chain, X509_V_OK);
+    return excused;
+}
+
 /* On a worker. */
 static void load(void *data)
 {
@@ -141,7 +166,7 @@ static void load(void *data)
     }
     /* As curl does: an intermediate authority in the file is trusted without its root. */
     X509_STORE_set_flags(SSL_CTX_get_cert_store(settings), X509_V_FLAG_PARTIAL_CHAIN);
-    SSL_CTX_set_verify(settings, SSL_VERIFY_PEER, NULL);
+    SSL_CTX_set_verify(settings, SSL_VERIFY_PEER, excuse_nameless);
     SSL_CTX_set_min_proto_version(settings, TLS1_2_VERSION);
     context->parsed = settings;
 }

@@ -14,7 +14,7 @@
 /* A key's flags are the kinds of check that take it. */
 #define KIND(kind) (1U << (kind))
 #define OVER_HTTP (KIND(CHECK_HTTP) | KIND(CHECK_GRPC))
-#define PROBED (OVER_HTTP | KIND(CHECK_TCP) | KIND(CHECK_COMMAND))
+#define PROBED (~KIND(CHECK_TTL))
 
 static bool read_tcp(const Value *value, const Key *key, void *slot, GError **error)
 {
@@ -56,7 +56,7 @@ static bool read_command(const Value *value, G_GNUC_UNUSED const Key *key, void 
     return *command[0] || value_fail(value, error, "the program's name is empty");
 }
 
-static bool read_ca_file(const Value *value, const Key *key, void *slot, GError **error)
+static bool read_pem_file(const Value *value, const Key *key, void *slot, GError **error)
 {
     if (!read_path(value, key, slot, error))
         return false;
@@ -68,16 +68,27 @@ static bool read_ca_file(const Value *value, const Key *key, void *slot, GError 
         return value->node->text[0] == '/' || value_expected(value, error, "an absolute path");
     if (access(path, R_OK) != 0)
         return value_fail(value, error, "cannot read %s: %s", path, g_strerror(errno));
-    return g_file_test(path, G_FILE_TEST_IS_REGULAR) ||
-           value_expected(value, error, "a file of PEM certificates");
+    return g_file_test(path, G_FILE_TEST_IS_REGULAR) || value_expected(value, error, "a PEM file");
+}
+
+/* A request must not make the agent prove an identity to a server of the caller's choice. */
+static bool read_identity_file(const Value *value, const Key *key, void *slot, GError **error)
+{
+    if (source_is_request(value->source))
+        return value_fail(value, error,
+                          "a client certificate is allowed only in the agent's own files; put the "
+                          "service in services_dir");
+    return read_pem_file(value, key, slot, error);
 }
 
 /* The first rows are the kinds, in the order of CheckKind. */
 enum {
-    KEY_HOST = CHECK_TTL + 1,
+    KEY_HOST = CHECK_KIND_COUNT,
     KEY_PORT,
     KEY_TLS,
     KEY_CA_FILE,
+    KEY_CERT_FILE,
+    KEY_KEY_FILE,
     KEY_SERVER_NAME
 };
 
@@ -94,7 +105,9 @@ static const Key keys[] = {
     [KEY_HOST] = { "host", read_host, MEMBER(host), .flags = OVER_HTTP },
     [KEY_PORT] = { "port", read_port, MEMBER(port), .flags = OVER_HTTP },
     [KEY_TLS] = { "tls", read_bool, MEMBER(tls), .flags = OVER_HTTP },
-    [KEY_CA_FILE] = { "ca_file", read_ca_file, MEMBER(ca_file), .flags = OVER_HTTP },
+    [KEY_CA_FILE] = { "ca_file", read_pem_file, MEMBER(ca_file), .flags = OVER_HTTP },
+    [KEY_CERT_FILE] = { "cert_file", read_identity_file, MEMBER(cert_file), .flags = OVER_HTTP },
+    [KEY_KEY_FILE] = { "key_file", read_identity_file, MEMBER(key_file), .flags = OVER_HTTP },
     [KEY_SERVER_NAME] = { "server_name", read_host, MEMBER(server_name), .flags = OVER_HTTP },
     { "headers", check_read_headers, MEMBER(headers), .flags = KIND(CHECK_HTTP) },
     { "status", check_read_statuses, .offset = offsetof(CheckSpec, statuses), .fallback = "2xx",
@@ -122,10 +135,18 @@ void check_spec_free(CheckSpec *check)
     g_free(check);
 }
 
+static bool fail_for_no_kind(const Value *value, GError **error)
+{
+    g_autoptr(GString) names = g_string_new(keys[0].name);
+    for (size_t i = 1; i < CHECK_KIND_COUNT; i++)
+        g_string_append_printf(names, i + 1 < CHECK_KIND_COUNT ? ", %s" : " or %s", keys[i].name);
+    return value_fail(value, error, "expected one of the keys %s", names->str);
+}
+
 static bool find_kind(const Value *value, const Value *found, CheckKind *kind, GError **error)
 {
     const Value *chosen = NULL;
-    for (CheckKind candidate = CHECK_HTTP; candidate <= CHECK_TTL; candidate++) {
+    for (CheckKind candidate = 0; candidate < CHECK_KIND_COUNT; candidate++) {
         if (!found[candidate].node)
             continue;
         if (chosen)
@@ -136,7 +157,7 @@ static bool find_kind(const Value *value, const Value *found, CheckKind *kind, G
         *kind = candidate;
     }
     if (!chosen)
-        return value_fail(value, error, "expected one of the keys http, tcp, grpc, command or ttl");
+        return fail_for_no_kind(value, error);
     if (*kind == CHECK_COMMAND && source_is_request(value->source))
         return value_fail(chosen, error,
                           "a command check is allowed only in the agent's own files; put the "
@@ -167,6 +188,20 @@ static bool read_keys(CheckSpec *check, const Value *found, GError **error)
     return true;
 }
 
+static bool check_tls_keys(const CheckSpec *check, const Value *found, GError **error)
+{
+    for (size_t i = KEY_CA_FILE; !check->tls && i <= KEY_SERVER_NAME; i++)
+        if (*(char *const *)((const char *)check + keys[i].offset))
+            return value_fail(&found[i], error,
+                              "this check does not use TLS; set \"secure: true\" on the service or "
+                              "\"tls: true\" here, or give an https:// URL");
+    if (check->cert_file && !check->key_file)
+        return value_fail(&found[KEY_CERT_FILE], error, "needs \"key_file\" too");
+    if (check->key_file && !check->cert_file)
+        return value_fail(&found[KEY_KEY_FILE], error, "needs \"cert_file\" too");
+    return true;
+}
+
 static bool check_is_whole(const CheckSpec *check, const Value *found, GError **error)
 {
     if ((check->kind == CHECK_HTTP && !check->path) ||
@@ -174,11 +209,7 @@ static bool check_is_whole(const CheckSpec *check, const Value *found, GError **
         (check->kind == CHECK_TTL && !check->ttl))
         return value_fail(&found[check->kind], error, "needs a value, as in %s",
                           "\"http: /health\", \"command: [/bin/true]\" or \"ttl: 10s\"");
-    if (!check->tls && (check->ca_file || check->server_name))
-        return value_fail(&found[check->ca_file ? KEY_CA_FILE : KEY_SERVER_NAME], error,
-                          "this check does not use TLS; set \"secure: true\" on the service or "
-                          "\"tls: true\" here, or give an https:// URL");
-    return true;
+    return check_tls_keys(check, found, error);
 }
 
 static CheckSpec *check_spec_new(CheckKind kind, const ServiceSpec *service)

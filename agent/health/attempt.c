@@ -66,6 +66,13 @@ const char *probe_target_host(const ProbeTarget *target)
     return target->check->host ? target->check->host : target->advertised;
 }
 
+TlsContext *probe_target_tls(const ProbeTarget *target)
+{
+    const CheckSpec *check = target->check;
+    TlsFiles files = { check->ca_file, check->cert_file, check->key_file };
+    return check->tls ? tls_context_acquire(&files) : NULL;
+}
+
 void attempt_finish(Attempt *attempt, AttemptEnd end, const char *format, ...)
 {
     if (attempt->end != ATTEMPT_RUNNING)

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <zkside/base/net.h>
+#include <zkside/base/tls.h>
 #include <zkside/health.h>
 
 #define PROBE_MAX_OUTPUT 2048
@@ -16,6 +17,8 @@ typedef struct {
 } ProbeTarget;
 
 const char *probe_target_host(const ProbeTarget *target);
+/* The check's TLS files, or NULL if it uses no TLS. The caller releases them. */
+TlsContext *probe_target_tls(const ProbeTarget *target);
 
 /* How an attempt ended. When a host's addresses disagree, the result that comes last in this list
  * is the host's. So a host has refused only if none of its addresses could still be listening. */

@@ -4,7 +4,6 @@
 #include <zkside/base/countdown.h>
 #include <zkside/base/text.h>
 
-#include "authorities.h"
 #include "probe.h"
 
 /* A lone new check runs at once; many that start together are this far apart. */
@@ -25,9 +24,9 @@ struct Check {
     void *data;
     ServiceSpec *service; /* keeps `target` valid */
     char *advertised;
-    Authorities *authorities; /* keeps them parsed between probes */
-    Timer *timer;             /* starts the next probe; NULL for a ttl check */
-    Countdown *ttl;           /* NULL for any other */
+    TlsContext *tls; /* keeps its files parsed between probes */
+    Timer *timer;    /* starts the next probe; NULL for a ttl check */
+    Countdown *ttl;  /* NULL for any other */
     Probe *probe;
     double phase;
     int64_t due, eager_until;
@@ -136,7 +135,7 @@ Check *check_new(ServiceSpec *service, const CheckSpec *spec, const char *advert
     check->data = data;
     check->summary = g_strdup(is_ttl(check) ? "no heartbeat yet" : "not probed yet");
     check->output = g_strdup("");
-    check->authorities = spec->tls ? authorities_acquire(spec->ca_file) : NULL;
+    check->tls = probe_target_tls(&check->target);
     check->phase = schedule_phase(created++ / CHECKS_PER_PHASE);
     check->eager_until = loop_now() + EAGER_PERIOD;
     if (is_ttl(check)) {
@@ -152,7 +151,7 @@ Check *check_new(ServiceSpec *service, const CheckSpec *spec, const char *advert
 void check_free(Check *check)
 {
     g_clear_pointer(&check->probe, probe_cancel);
-    g_clear_pointer(&check->authorities, authorities_release);
+    g_clear_pointer(&check->tls, tls_context_release);
     g_clear_pointer(&check->ttl, countdown_free);
     timer_free(check->timer);
     service_spec_unref(check->service);

@@ -1,10 +1,8 @@
 #include "probe_request.h"
 
 #include <errno.h>
-#include <openssl/ssl.h>
+#include <openssl/x509v3.h>
 #include <string.h>
-
-#include "authorities.h"
 
 #define MAX_HEADER_KIB 64
 #define HEAD_BYTES ((size_t)64 * 1024)
@@ -15,8 +13,9 @@ struct ProbeRequest {
     ProbeReader reader;
     CURL *easy;
     struct curl_slist *headers, *connect_to;
-    AuthoritiesRequest *authorities;
-    X509_STORE *store;
+    TlsContext *tls;
+    TlsRequest *tls_loading;
+    SSL_CTX *tls_settings;
     Transfer *transfer;
     int socket_errno;
     size_t header_bytes, body_bytes;
@@ -179,47 +178,68 @@ static void on_done(CURLcode result, void *data)
     }
 }
 
-static int verify_server(X509_STORE_CTX *chain, void *data)
+static bool expect_name(X509_VERIFY_PARAM *expected, const char *name)
+{
+    if (g_hostname_is_ip_address(name))
+        return X509_VERIFY_PARAM_set1_ip_asc(expected, name);
+    X509_VERIFY_PARAM_set_hostflags(expected, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+    size_t length = g_str_has_suffix(name, ".") ? strlen(name) - 1 : strlen(name);
+    return X509_VERIFY_PARAM_set1_host(expected, name, length);
+}
+
+static bool copy_identity(SSL_CTX *context, SSL_CTX *settings)
+{
+    X509 *certificate = SSL_CTX_get0_certificate(settings);
+    STACK_OF(X509) *chain = NULL;
+    return !certificate || (SSL_CTX_get0_chain_certs(settings, &chain) &&
+                            SSL_CTX_use_cert_and_key(context, certificate,
+                                                     SSL_CTX_get0_privatekey(settings), chain, 1));
+}
+
+/* libcurl makes an SSL_CTX of its own for each connection, into which ours is copied. */
+static CURLcode apply_tls_settings(G_GNUC_UNUSED CURL *easy, void *context, void *data)
 {
     const ProbeRequest *request = data;
     const ProbeTarget *target = attempt_target(request->attempt);
-    bool may_be_nameless = target->check->ca_file && !target->check->server_name;
-    return authorities_verify(chain, server_name(target), may_be_nameless);
+    SSL_CTX *settings = request->tls_settings;
+    /* The callback excuses a certificate with no names, but a `server_name` must be in it. */
+    SSL_CTX_set_verify(context, SSL_VERIFY_PEER,
+                       target->check->server_name ? NULL : SSL_CTX_get_verify_callback(settings));
+    bool applied = SSL_CTX_set1_verify_cert_store(context, SSL_CTX_get_cert_store(settings)) &&
+                   expect_name(SSL_CTX_get0_param(context), server_name(target)) &&
+                   copy_identity(context, settings);
+    return applied ? CURLE_OK : CURLE_SSL_CERTPROBLEM;
 }
 
-static CURLcode use_store(G_GNUC_UNUSED CURL *easy, void *context, void *data)
+static void on_tls_loaded(SSL_CTX *settings, const char *failure, void *data)
 {
     ProbeRequest *request = data;
-    SSL_CTX_set_cert_verify_callback(context, verify_server, request);
-    return SSL_CTX_set1_verify_cert_store(context, request->store) ? CURLE_OK
-                                                                   : CURLE_SSL_CACERT_BADFILE;
-}
-
-static void on_authorities(X509_STORE *store, const char *failure, void *data)
-{
-    ProbeRequest *request = data;
-    request->authorities = NULL;
-    if (!store) {
-        attempt_finish_unprepared(request->attempt, "the CA file cannot be read", failure);
+    request->tls_loading = NULL;
+    if (!settings) {
+        attempt_finish_unprepared(request->attempt,
+                                  attempt_target(request->attempt)->check->cert_file
+                                      ? "the CA file, the certificate or its key cannot be read"
+                                      : "the CA file cannot be read",
+                                  failure);
         return;
     }
-    X509_STORE_up_ref(store);
-    request->store = store;
+    SSL_CTX_up_ref(settings);
+    request->tls_settings = settings;
     curl_easy_setopt(request->easy, CURLOPT_CAINFO, NULL);
     curl_easy_setopt(request->easy, CURLOPT_CAPATH, NULL);
-    curl_easy_setopt(request->easy, CURLOPT_SSL_CTX_FUNCTION, use_store);
+    curl_easy_setopt(request->easy, CURLOPT_SSL_CTX_FUNCTION, apply_tls_settings);
     curl_easy_setopt(request->easy, CURLOPT_SSL_CTX_DATA, request);
-    /* verify_server() checks the name. */
+    /* OpenSSL checks the name, along with the chain. */
     curl_easy_setopt(request->easy, CURLOPT_SSL_VERIFYHOST, 0L);
     request->transfer = transfer_start(request->easy, on_done, request);
 }
 
 void probe_request_send(ProbeRequest *request)
 {
-    const CheckSpec *check = attempt_target(request->attempt)->check;
     curl_easy_setopt(request->easy, CURLOPT_HTTPHEADER, request->headers);
-    if (check->tls)
-        request->authorities = authorities_request(check->ca_file, on_authorities, request);
+    request->tls = probe_target_tls(attempt_target(request->attempt));
+    if (request->tls)
+        request->tls_loading = tls_context_request(request->tls, on_tls_loaded, request);
     else
         request->transfer = transfer_start(request->easy, on_done, request);
 }
@@ -227,12 +247,13 @@ void probe_request_send(ProbeRequest *request)
 void probe_request_free(void *state)
 {
     ProbeRequest *request = state;
-    g_clear_pointer(&request->authorities, authorities_cancel);
+    g_clear_pointer(&request->tls_loading, tls_request_cancel);
+    g_clear_pointer(&request->tls, tls_context_release);
     g_clear_pointer(&request->transfer, transfer_cancel);
     curl_easy_cleanup(request->easy);
     curl_slist_free_all(request->headers);
     curl_slist_free_all(request->connect_to);
-    X509_STORE_free(request->store);
+    SSL_CTX_free(request->tls_settings);
     g_string_free(request->head, true);
     g_free(request);
 }

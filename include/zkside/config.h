@@ -9,12 +9,14 @@
 #define CONFIG_MAX_FILE_BYTES (4 * 1024 * 1024)
 #define CONFIG_MAX_SERVICES 2000
 
+/* Each has a row in agent/config/check_spec.c and, unless it is ttl, in agent/health/probe.c. */
 typedef enum {
     CHECK_HTTP,
     CHECK_TCP,
     CHECK_GRPC,
     CHECK_COMMAND,
-    CHECK_TTL
+    CHECK_TTL,
+    CHECK_KIND_COUNT
 } CheckKind;
 
 typedef struct {
@@ -31,7 +33,7 @@ typedef struct {
     char *host; /* NULL: the advertised address */
     uint16_t port;
     bool tls;
-    char *ca_file, *server_name; /* or NULL */
+    char *ca_file, *cert_file, *key_file, *server_name; /* or NULL */
 
     char *path;          /* http: path and query, as sent */
     char *credentials;   /* http: "user:password" from the URL, or NULL; a secret */

@@ -6,6 +6,7 @@ import gzip
 import json
 import os
 import shutil
+import ssl
 from pathlib import Path
 
 import pytest
@@ -258,6 +259,29 @@ def test_a_certificate_with_no_names_is_trusted_only_if_it_is_the_ca_file(
     rejected = {name for name, (_, why) in found.items() if "certificate was not accepted" in why}
     assert rejected == {"twin", "issued", "issued-for-other", "name-demanded"}
     assert all(up for name, (up, _) in found.items() if name not in rejected)
+
+
+def test_a_client_certificate_is_shown_and_comes_only_from_files(
+    verdicts, make_backend, make_certificate
+):
+    served, client = make_certificate("IP:127.0.0.1"), make_certificate("DNS:monitor.test")
+    served.context.verify_mode = ssl.CERT_REQUIRED
+    served.context.load_verify_locations(client.file)
+    port = make_backend(tls=served.context).port
+
+    def service(name, certificate=None, key=None):
+        check = {"http": "/", "interval": "1s", "ca_file": str(served.file)}
+        if certificate:
+            check |= {"cert_file": str(certificate.file), "key_file": str(key.key_file)}
+        return checked(name, port, check, secure=True)
+
+    found = verdicts([
+        service("shown", client, client), service("none"), service("wrong-key", client, served)
+    ])
+    assert {name for name, (up, _) in found.items() if up} == {"shown"}
+    assert "expected the PEM key of" in probed(verdicts.agent, "wrong-key")["output"]
+    refusal = verdicts.agent.put("/v1/local/asked", json=service("asked", client, client))
+    assert "only in the agent's own files" in refusal.expect(400).json["detail"]
 
 
 def test_every_probe_verifies_the_certificate_anew(make_agent, make_backend, make_certificate):
