@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <zkside/base/text.h>
+#include <zkside/instance.h>
 
 static struct {
     char *config, *zookeeper, *state_dir;
@@ -94,6 +95,15 @@ static void note_weak_checks(const ServiceSpec *service, cJSON *notes)
     json_append_string(notes, note);
 }
 
+static void note_name(const ServiceSpec *service, cJSON *notes)
+{
+    const char *warning = instance_name_warning(service->name);
+    if (!warning)
+        return;
+    g_autofree char *note = g_strdup_printf("%s: %s: %s", service->origin, service->name, warning);
+    json_append_string(notes, note);
+}
+
 static void print_verdict(const Config *config, const cJSON *notes)
 {
     unsigned count = config->services->len;
@@ -121,8 +131,10 @@ static int run_validate(const Invocation *invocation, GError **error)
     json_add_string(verdict, "file", sources.file);
     json_add_string(verdict, "error", config ? NULL : (*error)->message);
     cJSON *notes = cJSON_AddArrayToObject(verdict, "notes");
-    for (unsigned i = 0; config && i < config->services->len; i++)
+    for (unsigned i = 0; config && i < config->services->len; i++) {
+        note_name(config->services->pdata[i], notes);
         note_weak_checks(config->services->pdata[i], notes);
+    }
 
     if (invocation->json)
         output_json(verdict);

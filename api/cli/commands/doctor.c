@@ -8,16 +8,15 @@
 /* As long as the agent gives itself to read the registry. */
 #define READING_TIME MINUTES(2)
 
-/* They come sorted by kind, and a kind has one fix. */
+/* Those with the same fix come together, so it is printed once. */
 static void print_findings(const cJSON *findings, Tone tone)
 {
     const cJSON *finding = NULL;
     cJSON_ArrayForEach(finding, findings) {
-        const char *kind = answer_text(finding, "kind");
-        output_text(tone, "%s", kind);
+        output_text(tone, "%s", answer_text(finding, "kind"));
         output_line(TONE_PLAIN, " %s", answer_text(finding, "path"));
         output_line(TONE_PLAIN, "  %s", answer_text(finding, "detail"));
-        if (!g_str_equal(kind, answer_text(finding->next, "kind"))) {
+        if (!g_str_equal(answer_text(finding, "fix"), answer_text(finding->next, "fix"))) {
             output_line(TONE_FAINT, "What to do: %s", answer_text(finding, "fix"));
             output_newline();
         }

@@ -3,6 +3,9 @@
 #include "service_flags.h"
 
 #include <string.h>
+#include <zkside/instance.h>
+
+#include "api/cli/output.h"
 
 static struct {
     char *name, *port, *address, *key, *deregister_after, *file;
@@ -185,7 +188,7 @@ static GPtrArray *specs_of_file(GError **error)
     return g_steal_pointer(&specs);
 }
 
-GPtrArray *service_flags_read(GError **error)
+static GPtrArray *read_specs(GError **error)
 {
     if (flags.file)
         return specs_of_file(error);
@@ -194,6 +197,18 @@ GPtrArray *service_flags_read(GError **error)
         return NULL;
     GPtrArray *specs = g_ptr_array_new_with_free_func((GDestroyNotify)service_spec_unref);
     g_ptr_array_add(specs, spec);
+    return specs;
+}
+
+GPtrArray *service_flags_read(GError **error)
+{
+    GPtrArray *specs = read_specs(error);
+    for (unsigned i = 0; specs && i < specs->len; i++) {
+        const ServiceSpec *spec = specs->pdata[i];
+        const char *warning = instance_name_warning(spec->name);
+        if (warning)
+            output_warning("%s: %s", spec->name, warning);
+    }
     return specs;
 }
 

@@ -145,3 +145,17 @@ def test_only_a_few_readings_run_at_once(zk, make_agent, relay):
     calls.pop().close()
     relay.heal()
     assert [call.reply().json["nodes"] for call in calls] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("name, callable", [("user_service", False), ("user-service", True)])
+def test_a_name_that_spring_cannot_call_is_pointed_out(zk, agent, zkside, tmp_path, name, callable):
+    settings = tmp_path / "zkside.yaml"
+    services = [{"name": name, "port": 8080}]
+    settings.write_text(json.dumps({"zookeeper": {"connect": "127.0.0.1"}, "services": services}))
+    results = [
+        zkside.run("validate", settings),
+        agent.cli("register", "--name", name, "--port", 8080, "--check", "none", "--wait", "20s"),
+    ]
+    assert [result.returncode for result in results] == [0] * len(results), results
+    said = ["RestTemplate" in result.stdout + result.stderr for result in results]
+    assert said == [not callable] * len(results)

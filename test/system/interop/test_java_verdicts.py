@@ -1,6 +1,7 @@
 """What zkside assumes of Java readers, held against the real Curator."""
 
 import base64
+import json
 import re
 from pathlib import Path
 
@@ -51,3 +52,18 @@ def test_java_finds_the_host_and_port_of_each_kind_of_address(zk, make_agent, ja
     assert sorted(ask_curator(java, tmp_path, nodes)) == sorted(
         f"reads {host} 8443 true" for host in hosts.values()
     )
+
+
+def test_the_names_that_get_a_warning_are_those_that_java_finds_no_host_in(java, zkside, tmp_path):
+    names = ["orders", "Orders-2", "2fa", "42", "shop.orders", "orders.", "x" * 64, "192.0.2.7",
+             "user_service", "orders.2", "orders-", "-orders", "a..b", "druid:broker", "zürich",
+             "shop/orders"]
+    nodes = [json.dumps({"name": name, "port": 80, "uriSpec": "http://{name}/"}) for name in names]
+    answers = ask_curator(java, tmp_path, [node.encode() for node in nodes])
+    hostless = {name for name, answer in zip(names, answers) if answer.split()[1] != name}
+
+    services = [{"name": n, "key": f"k{i}", "port": 80, "checks": []} for i, n in enumerate(names)]
+    settings = tmp_path / "zkside.yaml"
+    settings.write_text(json.dumps({"zookeeper": {"connect": "127.0.0.1"}, "services": services}))
+    notes = json.loads(zkside.run("validate", "--json", settings).stdout)["notes"]
+    assert {note.split(": ")[1] for note in notes} == hostless and len(hostless) == 8
