@@ -78,7 +78,8 @@ def test_nothing_is_sent_or_saved_at_rest(zk, relay, make_agent, backend):
 
     before = saved()
     wait_until(lambda: len(backend.requests) > probes + 15)
-    assert relay.requests == []
+    # The catalog reads a node again now and then, with no watch, to find lost watches.
+    assert [r for r in relay.requests if r.op != Op.GET_DATA or r.watch] == []
     assert saved() == before
 
 

@@ -87,6 +87,24 @@ def test_parents_may_hold_data(zk, agent):
     assert unreadable(agent) == {}
 
 
+@pytest.mark.parametrize("watch", ["all", "on-demand"])
+def test_a_look_up_finds_a_child_of_a_persistent_instance(zk, make_agent, watch):
+    zk.put_instance("orders", "a")
+    agent = make_agent(catalog={"watch": watch})
+    assert agent.ids("orders") == ["a"]
+    children = zk.put_instances("orders/a", 20)
+    assert agent.ids("orders/a") == children
+    zk.put_instance("orders/a", "later")
+    wait_for_value(lambda: counts(agent), {"orders": 1, "orders/a": 21})
+
+
+def test_a_child_of_a_persistent_instance_is_found_unasked(zk, make_agent):
+    zk.put_instance("orders", "a")
+    agent = make_agent()
+    zk.put_instance("orders/a", "b")
+    wait_until(lambda: counts(agent) == {"orders": 1, "orders/a": 1}, 30)
+
+
 def test_a_bad_node_costs_its_neighbours_nothing(zk, agent):
     zk.put_instance("orders", "good")
     zk.put_instance("orders", "turns")
@@ -114,7 +132,7 @@ def test_one_new_instance_among_1000_costs_one_list_and_one_read(zk, relay, make
     id = zk.put_instance("orders", ephemeral=ephemeral)
     wait_for_value(lambda: counts(agent), {"orders": 1001})
     expected = [(Op.GET_CHILDREN2, "/services/orders"), (Op.GET_DATA, zk.path("orders", id))]
-    assert_stays(lambda: [(r.op, r.path) for r in relay.requests] == expected, 0.2)
+    assert_stays(lambda: [(r.op, r.path) for r in relay.requests if r.watch] == expected, 0.2)
 
 
 def test_a_burst_of_changes_shares_its_lists(zk, relay, make_agent):

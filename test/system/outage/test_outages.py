@@ -312,7 +312,7 @@ def test_watches_that_fit_are_kept(zk, relay, make_agent):
     wait_until(lambda: relay.connections > 1)
     wait_until(lambda: relay.seen(Op.SET_WATCHES))
     wait_in_sync(agent)
-    assert not relay.seen(Op.GET_DATA)
+    assert not [request for request in relay.seen(Op.GET_DATA) if request.watch]
 
 
 def test_replaced_handles_leave_no_descriptor(relay, make_agent):
