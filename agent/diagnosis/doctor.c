@@ -19,15 +19,15 @@ typedef enum {
 
 static const struct {
     const char *name, *fix;
-    bool harmless;
+    bool breaks_spring, is_note;
 } kinds[] = {
     [FINDING_BREAKS_JAVA] = { "breaks_java",
                               "Correct the program that writes the node, or delete the node if it "
-                              "is left over. One such node hides the whole service from Spring." },
+                              "is left over. One such node hides the whole service from Spring.", .breaks_spring = true },
     [FINDING_NESTED] = { "nested_name", "Rename one of the two services, so that no name with "
-                                        "instances is also the start of another." },
+                                        "instances is also the start of another.", .breaks_spring = true },
     [FINDING_FORBIDDEN] = { "not_authorised", "Let callers read the node, or give this agent their "
-                                              "credentials in zookeeper.digest_file." },
+                                              "credentials in zookeeper.digest_file.", .breaks_spring = true },
     [FINDING_DUPLICATE] = { "duplicate",
                             "Register each endpoint once, by the program or by zkside. After a "
                             "crash the older node goes by itself, when its session expires." },
@@ -35,12 +35,8 @@ static const struct {
                                        "\"address\" in zkside, or "
                                        "spring.cloud.zookeeper.discovery.instance-host." },
     [FINDING_NAMESPACE] = { "namespace",
-                            "Nothing, unless a caller looks up every name in the registry.", true },
+                            "Nothing, unless a caller looks up every name in the registry.", .is_note = true },
 };
-
-typedef struct {
-    char *service, *path, *detail;
-} Finding;
 
 /* What is remembered of a service until its last node has been seen. */
 typedef struct {
@@ -50,12 +46,11 @@ typedef struct {
 } Visit;
 
 struct Doctor {
-    char *root;
-    bool shared;
+    DoctorReport report;
+    bool shared; /* hosts share the registry */
     GHashTable *visits; /* by the service's name */
     GPtrArray *findings[FINDING_KIND_COUNT];
     size_t counts[FINDING_KIND_COUNT];
-    size_t services, nodes;
 };
 
 static void finding_free(void *data)
@@ -64,6 +59,7 @@ static void finding_free(void *data)
     g_free(finding->service);
     g_free(finding->path);
     g_free(finding->detail);
+    g_free(finding->fix);
     g_free(finding);
 }
 
@@ -78,7 +74,8 @@ static void visit_free(void *data)
 Doctor *doctor_new(const char *root, bool remote)
 {
     Doctor *doctor = g_new0(Doctor, 1);
-    doctor->root = g_strdup(root);
+    doctor->report.root = g_strdup(root);
+    doctor->report.findings = g_ptr_array_new();
     doctor->shared = remote;
     doctor->visits = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, visit_free);
     for (size_t kind = 0; kind < FINDING_KIND_COUNT; kind++)
@@ -91,7 +88,8 @@ void doctor_free(Doctor *doctor)
     for (size_t kind = 0; kind < FINDING_KIND_COUNT; kind++)
         g_ptr_array_unref(doctor->findings[kind]);
     g_hash_table_unref(doctor->visits);
-    g_free(doctor->root);
+    g_free(doctor->report.root);
+    g_ptr_array_unref(doctor->report.findings);
     g_free(doctor);
 }
 
@@ -109,8 +107,12 @@ static void find(Doctor *doctor, FindingKind kind, const char *service, const ch
     g_autofree char *detail = g_utf8_make_valid(text, -1);
 
     Finding *finding = g_new(Finding, 1);
+    finding->kind = kinds[kind].name;
+    finding->fix = g_strdup(kinds[kind].fix);
+    finding->is_note = kinds[kind].is_note;
+    finding->breaks_spring = kinds[kind].breaks_spring;
     finding->service = g_strdup(service);
-    finding->path = g_build_path("/", "/", doctor->root, service, id, NULL);
+    finding->path = g_build_path("/", "/", doctor->report.root, service, id, NULL);
     finding->detail =
         g_utf8_substring(detail, 0, MIN(g_utf8_strlen(detail, -1), MAX_DETAIL_CHARACTERS));
     g_ptr_array_add(doctor->findings[kind], finding);
@@ -157,7 +159,7 @@ static void examine_endpoint(Doctor *doctor, Visit *visit, const Instance *insta
 void doctor_examine(Doctor *doctor, const ExaminedNode *node)
 {
     Visit *visit = visit_of(doctor, node->service);
-    doctor->nodes++;
+    doctor->report.nodes++;
     if (node->is_folder && node->length == 0) {
         g_ptr_array_add(visit->folders, g_strdup(node->id));
         return;
@@ -197,7 +199,8 @@ void doctor_finish_service(Doctor *doctor, const char *name, bool readable)
                  "a look-up of %s would throw, but that is only the start of %s/%s", name, name,
                  id);
     }
-    doctor->services += visit->leaves > 0 || visit->folders->len == 0;
+    if (visit->leaves > 0 || visit->folders->len == 0)
+        doctor->report.services++;
     g_hash_table_remove(doctor->visits, name);
 }
 
@@ -206,37 +209,15 @@ static int compare_paths(const void *a, const void *b)
     return strcmp((*(const Finding *const *)a)->path, (*(const Finding *const *)b)->path);
 }
 
-static void append_findings(cJSON *list, FindingKind kind, GPtrArray *findings)
+const DoctorReport *doctor_finish(Doctor *doctor)
 {
-    g_ptr_array_sort(findings, compare_paths);
-    for (unsigned i = 0; i < findings->len; i++) {
-        const Finding *finding = findings->pdata[i];
-        cJSON *entry = json_append_object(list);
-        json_add_string(entry, "kind", kinds[kind].name);
-        json_add_string(entry, "service", finding->service);
-        json_add_string(entry, "path", finding->path);
-        json_add_string(entry, "detail", finding->detail);
-        json_add_string(entry, "fix", kinds[kind].fix);
-    }
-}
-
-cJSON *doctor_report(const Doctor *doctor)
-{
-    cJSON *report = cJSON_CreateObject();
-    json_add_string(report, "root", doctor->root);
-    json_add_count(report, "services", doctor->services);
-    json_add_count(report, "nodes", doctor->nodes);
-    cJSON *findings = cJSON_AddArrayToObject(report, "findings");
-    cJSON *notes = cJSON_AddArrayToObject(report, "notes");
-
-    size_t omitted = 0;
     for (FindingKind kind = 0; kind < FINDING_KIND_COUNT; kind++) {
         if (kind == FINDING_LOOPBACK && !doctor->shared)
             continue;
-        append_findings(kinds[kind].harmless ? notes : findings, kind, doctor->findings[kind]);
-        if (!kinds[kind].harmless)
-            omitted += doctor->counts[kind] - doctor->findings[kind]->len;
+        g_ptr_array_sort(doctor->findings[kind], compare_paths);
+        g_ptr_array_extend(doctor->report.findings, doctor->findings[kind], NULL, NULL);
+        if (!kinds[kind].is_note)
+            doctor->report.omitted += doctor->counts[kind] - doctor->findings[kind]->len;
     }
-    json_add_count(report, "omitted", omitted);
-    return report;
+    return &doctor->report;
 }

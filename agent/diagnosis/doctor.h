@@ -1,7 +1,7 @@
-/* Judges the registry's nodes as a Java caller would meet them. No I/O: a survey feeds it. */
+/* Judges the registry's nodes as a Java caller would meet them. No I/O: doctor_job.c feeds it. */
 #pragma once
 
-#include <zkside/base/json.h>
+#include <zkside/diagnosis.h>
 
 /* Of each kind; more are only counted. */
 #define DOCTOR_MAX_FINDINGS 500
@@ -25,5 +25,5 @@ void doctor_examine(Doctor *doctor, const ExaminedNode *node);
 /* After a service's last node. `readable` is false if its ACL forbids listing them. */
 void doctor_finish_service(Doctor *doctor, const char *name, bool readable);
 
-/* The body of GET /v1/doctor. The caller frees it. */
-cJSON *doctor_report(const Doctor *doctor);
+/* After the last service. It lasts as long as the doctor. */
+const DoctorReport *doctor_finish(Doctor *doctor);

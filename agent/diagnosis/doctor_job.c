@@ -1,15 +1,23 @@
-/* A survey of the whole registry, and the doctor that it feeds. */
+/* Walks the registry, or one service, and shows each node to a doctor. */
+#include <zkside/base/error.h>
 #include <zkside/base/net.h>
-#include <zkside/diagnosis.h>
+#include <zkside/walk.h>
 
-#include "survey.h"
+#include "doctor.h"
+
+#define MAX_RUNNING 4
 
 struct DoctorJob {
     Doctor *doctor;
-    Survey *survey; /* NULL once it has ended */
-    DoctorDone done;
+    bool walking;
+    char *root;
+    bool whole; /* it reads every service, nested ones included */
+    GError *error;
+    DoctorDone done; /* NULL once the owner has let go */
     void *data;
 };
+
+static unsigned running;
 
 static bool has_remote_server(const Zk *zk)
 {
@@ -21,31 +29,95 @@ static bool has_remote_server(const Zk *zk)
     return false;
 }
 
-static void on_surveyed(const GError *error, void *data)
+/* Each child of the root is a service. */
+static WalkStep choose(const char *folder, G_GNUC_UNUSED const char *child, void *data)
 {
-    DoctorJob *job = data;
-    job->survey = NULL;
-    g_autoptr(cJSON) report = error ? NULL : doctor_report(job->doctor);
-    job->done(report, error, job->data);
+    const DoctorJob *job = data;
+    if (!job->done)
+        return WALK_SKIP;
+    return *folder ? WALK_READ : WALK_ENTER;
 }
 
-DoctorJob *doctor_job_new(Agent *agent, DoctorDone done, void *data, GError **error)
+static bool visit(const char *folder, const char *child, const ZkReply *reply, void *data)
 {
+    DoctorJob *job = data;
+    ExaminedNode node = { .service = folder, .id = child };
+    if (reply->result == ZK_OK) {
+        node.data = reply->data;
+        node.length = reply->length;
+        node.is_folder = zk_stat_had_children(&reply->stat);
+    }
+    doctor_examine(job->doctor, &node);
+    if (!node.is_folder || !job->whole)
+        return false;
+    g_auto(GStrv) levels = g_strsplit(folder, "/", -1);
+    return g_strv_length(levels) < SERVICE_NAME_MAX_LEVELS;
+}
+
+static void leave(const char *folder, bool readable, void *data)
+{
+    DoctorJob *job = data;
+    if (*folder)
+        doctor_finish_service(job->doctor, folder, readable);
+    else if (!readable)
+        error_set(&job->error, ERROR_NOT_AUTHORISED,
+                  "the ACL of %s does not let this agent read it; check zookeeper.digest_file",
+                  job->root);
+}
+
+static void on_walked(ZkResult result, void *data)
+{
+    DoctorJob *job = data;
+    job->walking = false;
+    running--;
+    if (!job->done) {
+        doctor_job_free(job);
+        return;
+    }
+    if (result != ZK_OK && !job->error)
+        error_set(&job->error, ERROR_UNAVAILABLE, "reading the registry failed: %s; try again",
+                  zk_result_text(result));
+    job->done(job->error ? NULL : doctor_finish(job->doctor), job->error, job->data);
+}
+
+DoctorJob *doctor_job_new(Agent *agent, const char *name, DoctorDone done, void *data,
+                          GError **error)
+{
+    /* Whoever has just repaired a node, through another server, must see the repair. */
+    static const WalkHandlers handlers = { choose, visit, leave, on_walked, .sync_first = true };
     Zk *zk = ensemble_session(agent->ensemble, PURPOSE_WATCHING);
+    if (!zk_status(zk)->connected) {
+        error_set(error, ERROR_UNAVAILABLE,
+                  "the agent is not connected to ZooKeeper; \"zkside status\" says why");
+        return NULL;
+    }
+    if (running >= MAX_RUNNING) {
+        error_set(error, ERROR_LIMIT,
+                  "the registry is being read %d times over, which is the limit; try again later",
+                  MAX_RUNNING);
+        return NULL;
+    }
+    running++;
     const char *root = agent->config->zookeeper.root;
     DoctorJob *job = g_new(DoctorJob, 1);
     *job = (DoctorJob){ .doctor = doctor_new(root, has_remote_server(zk)),
+                        .root = g_strdup(root),
+                        .whole = !name, .walking = true,
                         .done = done,
                         .data = data };
-    job->survey = survey_start(zk, root, NULL, job->doctor, on_surveyed, job, error);
-    if (!job->survey)
-        g_clear_pointer(&job, doctor_job_free);
+    walk_start(zk, root, name ? name : "", &handlers, job);
     return job;
 }
 
 void doctor_job_free(DoctorJob *job)
 {
-    g_clear_pointer(&job->survey, survey_cancel);
+    /* Its reads count towards the limit until they are answered. Otherwise callers who hang up
+     * could queue any number of them for a slow server. */
+    job->done = NULL;
+    if (job->walking)
+        return;
     doctor_free(job->doctor);
+    g_clear_error(&job->error);
+    g_free(job->root);
     g_free(job);
 }

@@ -1,16 +1,14 @@
-/* Gathers the facts for explain.h: some are at hand, and some take a probe or a read. */
 #include <zkside/base/net.h>
 #include <zkside/diagnosis.h>
 
 #include "explain.h"
-#include "reach.h"
-#include "survey.h"
+#include "loopback_probe.h"
 
-/* Of this host's services with the name, so many are explained; those in trouble go first. */
+/* How many of this host's services with the name are explained. Those in trouble go first. */
 #define MAX_LOCAL 20
-#define MAX_REACHES 32
+#define MAX_LOOPBACK_PROBES 32
 
-G_STATIC_ASSERT(REACH_TIMEOUT_MS < EXPLAIN_TIMEOUT_MS);
+G_STATIC_ASSERT(LOOPBACK_PROBE_TIMEOUT_MS < EXPLAIN_TIMEOUT_MS);
 
 struct ExplainJob {
     Agent *agent;
@@ -19,11 +17,11 @@ struct ExplainJob {
     Callback ready;
     void *data;
     unsigned pending;
-    GHashTable *reaches;   /* Reach, by "host:port" */
+    GHashTable *loopback_probes;   /* LoopbackProbe, by "host:port" */
     Subscription *loading; /* while an on-demand catalog fetches the service */
-    Survey *survey;
-    Doctor *doctor;
-    GError *survey_error;
+    DoctorJob *doctor;
+    const DoctorReport *java_report;
+    GError *doctor_error;
 };
 
 static void settle(void *data)
@@ -35,7 +33,10 @@ static void settle(void *data)
 
 static int compare_trouble(const void *a, const void *b)
 {
-    return ((const LocalService *)a)->registered - ((const LocalService *)b)->registered;
+    const LocalService *first = a, *second = b;
+    if (first->registered == second->registered)
+        return 0;
+    return first->registered ? 1 : -1;
 }
 
 /* LocalService. The caller frees the array. */
@@ -66,36 +67,36 @@ static bool was_refused_at_advertised(const CheckStatus *check)
     return check->outcome == PROBE_REFUSED && check->spec->kind != CHECK_TTL && !check->spec->host;
 }
 
-static void start_reach(ExplainJob *job, const char *host, uint16_t port)
+static void start_loopback_probe(ExplainJob *job, const char *host, uint16_t port)
 {
     g_autofree char *endpoint = net_join(host, port);
-    if (g_hash_table_size(job->reaches) >= MAX_REACHES ||
-        g_hash_table_contains(job->reaches, endpoint))
+    if (g_hash_table_size(job->loopback_probes) >= MAX_LOOPBACK_PROBES ||
+        g_hash_table_contains(job->loopback_probes, endpoint))
         return;
-    g_hash_table_insert(job->reaches, g_steal_pointer(&endpoint),
-                        reach_new(host, port, settle, job));
+    g_hash_table_insert(job->loopback_probes, g_steal_pointer(&endpoint),
+                        loopback_probe_new(host, port, settle, job));
     job->pending++;
 }
 
 static const char *only_on(const ExplainJob *job, const LocalService *service, uint16_t port)
 {
     g_autofree char *endpoint = net_join(service->instance->host, port);
-    const Reach *reach = g_hash_table_lookup(job->reaches, endpoint);
-    return reach ? reach_only_on(reach) : NULL;
+    const LoopbackProbe *probe = g_hash_table_lookup(job->loopback_probes, endpoint);
+    return probe ? loopback_probe_only_on(probe) : NULL;
 }
 
-static void start_reaches(ExplainJob *job)
+static void start_loopback_probes(ExplainJob *job)
 {
     g_autoptr(GArray) services = local_services(job);
     for (unsigned i = 0; i < MIN(services->len, MAX_LOCAL); i++) {
         const LocalService *service = &g_array_index(services, LocalService, i);
         if (!runs_here(job, service))
             continue;
-        start_reach(job, service->instance->host, service->spec->port);
+        start_loopback_probe(job, service->instance->host, service->spec->port);
         for (size_t k = 0; k < health_check_count(service->health); k++) {
             CheckStatus check = health_check(service->health, k);
             if (was_refused_at_advertised(&check))
-                start_reach(job, service->instance->host, check.spec->port);
+                start_loopback_probe(job, service->instance->host, check.spec->port);
         }
     }
 }
@@ -115,11 +116,11 @@ static void on_catalog_change(G_GNUC_UNUSED const char *topic, void *data)
     settle(job);
 }
 
-static void on_surveyed(const GError *error, void *data)
+static void on_examined(const DoctorReport *report, const GError *error, void *data)
 {
     ExplainJob *job = data;
-    job->survey = NULL;
-    job->survey_error = error ? g_error_copy(error) : NULL;
+    job->java_report = report;
+    job->doctor_error = error ? g_error_copy(error) : NULL;
     settle(job);
 }
 
@@ -138,21 +139,19 @@ ExplainJob *explain_job_new(Agent *agent, const char *subject, Callback ready, v
 {
     ExplainJob *job = g_new(ExplainJob, 1);
     *job = (ExplainJob){ .agent = agent, .ready = ready, .data = data };
-    job->reaches =
-        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)reach_free);
+    job->loopback_probes =
+        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)loopback_probe_free);
     resolve_subject(job, subject);
-    start_reaches(job);
+    start_loopback_probes(job);
 
     if (is_loading(job)) {
         job->loading =
             notifier_subscribe(catalog_changes(agent->catalog), job->name, on_catalog_change, job);
         job->pending++;
     }
-    const char *root = agent->config->zookeeper.root;
-    job->doctor = doctor_new(root, false);
-    job->survey = survey_start(ensemble_session(agent->ensemble, PURPOSE_WATCHING), root, job->name,
-                               job->doctor, on_surveyed, job, &job->survey_error);
-    job->pending += job->survey != NULL;
+    job->doctor = doctor_job_new(agent, job->name, on_examined, job, &job->doctor_error);
+    if (job->doctor)
+        job->pending++;
     return job;
 }
 
@@ -163,29 +162,16 @@ bool explain_job_is_ready(const ExplainJob *job)
 
 void explain_job_free(ExplainJob *job)
 {
-    g_clear_pointer(&job->survey, survey_cancel);
+    g_clear_pointer(&job->doctor, doctor_job_free);
     g_clear_pointer(&job->loading, subscription_free);
-    g_clear_error(&job->survey_error);
-    g_hash_table_unref(job->reaches);
-    doctor_free(job->doctor);
+    g_clear_error(&job->doctor_error);
+    g_hash_table_unref(job->loopback_probes);
     g_free(job->name);
     g_free(job->key);
     g_free(job);
 }
 
-static void add_history(cJSON *history, const LocalService *service)
-{
-    for (size_t i = 0; i < service->history_length; i++) {
-        const StateChange *change = &service->history[i];
-        cJSON *entry = json_append_object(history);
-        json_add_count(entry, "at", (uint64_t)change->at);
-        json_add_string(entry, "state", change->state);
-        json_add_string(entry, "reason", change->reason);
-    }
-}
-
-static void add_local(cJSON *entry, const ExplainJob *job, const LocalService *service,
-                      bool trusted)
+static GPtrArray *local_steps(const ExplainJob *job, const LocalService *service, bool trusted)
 {
     LocalFacts facts = { .service = service,
                          .local = local_status(job->agent->local),
@@ -206,10 +192,9 @@ static void add_local(cJSON *entry, const ExplainJob *job, const LocalService *s
     }
     facts.checks = checks;
 
-    json_add_string(entry, "key", service->spec->key);
-    json_add_string(entry, "state", service->state);
-    explain_local(cJSON_AddArrayToObject(entry, "steps"), &facts);
-    add_history(cJSON_AddArrayToObject(entry, "history"), service);
+    GPtrArray *steps = step_list_new();
+    explain_local(steps, &facts);
+    return steps;
 }
 
 /* Borrowed names, each once. The caller frees the array. */
@@ -230,7 +215,7 @@ static GPtrArray *known_names(Agent *agent)
 }
 
 /* Returns how many instances callers get. */
-static size_t add_lookup(cJSON *steps, const ExplainJob *job, bool is_local)
+static size_t add_lookup(GPtrArray *steps, const ExplainJob *job, bool is_local)
 {
     Agent *agent = job->agent;
     g_autoptr(GError) error = NULL;
@@ -247,8 +232,6 @@ static size_t add_lookup(cJSON *steps, const ExplainJob *job, bool is_local)
     bool may_be_misspelt = service && service->count == 0 && !is_local;
     g_autoptr(GPtrArray) names = may_be_misspelt ? known_names(agent) : NULL;
     g_autoptr(GArray) unreadable = catalog_unreadable(agent->catalog, job->name);
-    const GError *unsurveyed = job->survey_error;
-    g_autoptr(cJSON) java = job->survey || unsurveyed ? NULL : doctor_report(job->doctor);
 
     LookupFacts facts = {
         .name = job->name,
@@ -262,35 +245,45 @@ static size_t add_lookup(cJSON *steps, const ExplainJob *job, bool is_local)
         .names = names,
         .avoided = avoided,
         .unreadable = unreadable,
-        .java_report = java,
-        .java_problem = unsurveyed ? unsurveyed->message : "its nodes were not read in time",
+        .java_report = job->java_report,
+        .java_problem = job->doctor_error ? job->doctor_error->message : "its nodes were not read in time",
     };
     explain_lookup(steps, &facts);
     return offered;
 }
 
-cJSON *explain_job_report(ExplainJob *job, bool trusted)
+Explanation *explain_job_report(ExplainJob *job, bool trusted)
 {
-    cJSON *report = cJSON_CreateObject();
-    json_add_string(report, "name", job->name);
-
-    cJSON *problem = NULL;
-    cJSON *local = cJSON_AddArrayToObject(report, "local");
     g_autoptr(GArray) services = local_services(job);
     unsigned shown = MIN(services->len, MAX_LOCAL);
+    Explanation *explanation = g_new(Explanation, 1);
+    *explanation = (Explanation){
+        .name = job->name,
+        .local = g_array_new(false, false, sizeof(LocalExplanation)),
+        .local_omitted = services->len - shown,
+        .lookup = step_list_new(),
+    };
     for (unsigned i = 0; i < shown; i++) {
         const LocalService *service = &g_array_index(services, LocalService, i);
-        cJSON *entry = json_append_object(local);
-        add_local(entry, job, service, trusted);
-        if (!problem && (problem = explain_first_failure(json_get(entry, "steps"))))
-            json_add_string(problem, "key", service->spec->key);
+        LocalExplanation local = { *service, local_steps(job, service, trusted) };
+        g_array_append_val(explanation->local, local);
+        const Step *failure = step_first_failure(local.steps);
+        if (failure && !explanation->problem) {
+            explanation->problem = failure;
+            explanation->problem_key = service->spec->key;
+        }
     }
-    json_add_count(report, "local_omitted", services->len - shown);
+    explanation->listed = add_lookup(explanation->lookup, job, shown > 0) > 0;
+    if (!explanation->problem)
+        explanation->problem = step_first_failure(explanation->lookup);
+    return explanation;
+}
 
-    cJSON *lookup = cJSON_AddArrayToObject(report, "lookup");
-    cJSON_AddBoolToObject(report, "listed", add_lookup(lookup, job, shown > 0) > 0);
-    if (!problem)
-        problem = explain_first_failure(lookup);
-    cJSON_AddItemToObject(report, "problem", problem ? problem : cJSON_CreateNull());
-    return report;
+void explanation_free(Explanation *explanation)
+{
+    for (unsigned i = 0; i < explanation->local->len; i++)
+        g_ptr_array_unref(g_array_index(explanation->local, LocalExplanation, i).steps);
+    g_array_unref(explanation->local);
+    g_ptr_array_unref(explanation->lookup);
+    g_free(explanation);
 }

@@ -7,7 +7,7 @@
     "Have the program listen on the advertised address, or on all (0.0.0.0 or ::). Checking "      \
     "localhost instead would list an instance that no other host can reach."
 
-static void explain_configuration(cJSON *steps, const LocalFacts *facts)
+static void explain_configuration(GPtrArray *steps, const LocalFacts *facts)
 {
     const ServiceSpec *spec = facts->service->spec;
     if (facts->service->code == LOCAL_READ_ONLY)
@@ -21,7 +21,7 @@ static void explain_configuration(cJSON *steps, const LocalFacts *facts)
                  facts->service->attached ? ", for as long as its caller stays connected" : "");
 }
 
-static void explain_address(cJSON *steps, const LocalFacts *facts)
+static void explain_address(GPtrArray *steps, const LocalFacts *facts)
 {
     const Instance *instance = facts->service->instance;
     const char *why =
@@ -72,7 +72,7 @@ static const char *probe_fix(const CheckFacts *facts)
     }
 }
 
-static void explain_probe(cJSON *steps, const LocalFacts *facts, const CheckFacts *check_facts)
+static void explain_probe(GPtrArray *steps, const LocalFacts *facts, const CheckFacts *check_facts)
 {
     const CheckStatus *check = &check_facts->status;
     g_autoptr(GString) detail = g_string_new(check->spec->implicit ? "implicit " : "");
@@ -91,13 +91,13 @@ static void explain_probe(cJSON *steps, const LocalFacts *facts, const CheckFact
         step_add(steps, "probe", STEP_OK, NULL, "%s", detail->str);
         return;
     }
-    cJSON *step = step_add(steps, "probe", check->up ? STEP_WARNING : STEP_FAILED,
+    Step *step = step_add(steps, "probe", check->up ? STEP_WARNING : STEP_FAILED,
                            probe_fix(check_facts), "%s", detail->str);
     if (facts->trusted && *check->output)
-        json_add_string(step, "output", check->output);
+        step->output = g_strdup(check->output);
 }
 
-static void explain_passing(cJSON *steps, const LocalFacts *facts)
+static void explain_passing(GPtrArray *steps, const LocalFacts *facts)
 {
     for (size_t i = 0; i < facts->check_count; i++) {
         const CheckStatus *check = &facts->checks[i].status;
@@ -112,7 +112,7 @@ static void explain_passing(cJSON *steps, const LocalFacts *facts)
              facts->check_count > 0 ? "passing" : "it has no checks, so it always passes");
 }
 
-static void explain_health(cJSON *steps, const LocalFacts *facts)
+static void explain_health(GPtrArray *steps, const LocalFacts *facts)
 {
     static const char *const fixes[] = {
         [HEALTH_STARTING] = "It is registered as soon as every check has passed once.",
@@ -131,7 +131,7 @@ static void explain_health(cJSON *steps, const LocalFacts *facts)
         step_add(steps, "health", STEP_FAILED, fixes[facts->health], "%s", facts->health_reason);
 }
 
-static void explain_drain(cJSON *steps, const LocalService *service)
+static void explain_drain(GPtrArray *steps, const LocalService *service)
 {
     if (!service->drain) {
         step_add(steps, "drain", STEP_OK, NULL, "not drained");
@@ -143,7 +143,7 @@ static void explain_drain(cJSON *steps, const LocalService *service)
     step_add(steps, "drain", STEP_FAILED, fix, "drained%s%s", *reason ? ": " : "", reason);
 }
 
-static void explain_acl(cJSON *steps, const LocalFacts *facts)
+static void explain_acl(GPtrArray *steps, const LocalFacts *facts)
 {
     const LocalService *service = facts->service;
     const ZooKeeperConfig *zookeeper = &facts->config->zookeeper;
@@ -161,7 +161,7 @@ static void explain_acl(cJSON *steps, const LocalFacts *facts)
         step_add(steps, "acl", STEP_SKIPPED, NULL, "no write has been refused by an ACL");
 }
 
-static void explain_conflict(cJSON *steps, const LocalService *service)
+static void explain_conflict(GPtrArray *steps, const LocalService *service)
 {
     if (service->node_owner)
         step_add(steps, "node", STEP_FAILED,
@@ -176,7 +176,7 @@ static void explain_conflict(cJSON *steps, const LocalService *service)
                  "%s", service->reason);
 }
 
-static void explain_node(cJSON *steps, const LocalService *service)
+static void explain_node(GPtrArray *steps, const LocalService *service)
 {
     static const char *const fixes[LOCAL_STATE_COUNT] = {
         [LOCAL_STOPPING] = "Start the agent again once it has stopped.",
@@ -200,7 +200,7 @@ static void explain_node(cJSON *steps, const LocalService *service)
         step_add(steps, "node", STEP_SKIPPED, NULL, "none is written until the steps above pass");
 }
 
-void explain_local(cJSON *steps, const LocalFacts *facts)
+void explain_local(GPtrArray *steps, const LocalFacts *facts)
 {
     explain_configuration(steps, facts);
     explain_address(steps, facts);

@@ -38,7 +38,7 @@ static void mention_instance(Mentions *mentions, const Instance *instance, const
 }
 
 /* Adds nothing for an empty set. */
-static void add_mentions(cJSON *steps, const char *step, StepStatus status, const char *fix,
+static void add_mentions(GPtrArray *steps, const char *step, StepStatus status, const char *fix,
                          const char *heading, Mentions *mentions)
 {
     if (mentions->count > MAX_NAMED)
@@ -56,7 +56,7 @@ static bool resembles(const char *name, const char *other)
     return text_is_similar(name, other);
 }
 
-static void explain_similar(cJSON *steps, const LookupFacts *facts)
+static void explain_similar(GPtrArray *steps, const LookupFacts *facts)
 {
     g_auto(Mentions) similar = { 0 };
     for (unsigned i = 0; i < facts->names->len; i++) {
@@ -68,7 +68,7 @@ static void explain_similar(cJSON *steps, const LookupFacts *facts)
                  "similar names", &similar);
 }
 
-static void explain_name(cJSON *steps, const LookupFacts *facts)
+static void explain_name(GPtrArray *steps, const LookupFacts *facts)
 {
     if (facts->service->known)
         step_add(steps, "name", STEP_OK, NULL, "the registry knows %s", facts->name);
@@ -84,7 +84,7 @@ static void explain_name(cJSON *steps, const LookupFacts *facts)
         explain_similar(steps, facts);
 }
 
-static void explain_instances(cJSON *steps, const LookupFacts *facts)
+static void explain_instances(GPtrArray *steps, const LookupFacts *facts)
 {
     size_t count = facts->service->count;
     if (facts->offered > 0)
@@ -101,7 +101,7 @@ static void explain_instances(cJSON *steps, const LookupFacts *facts)
                  "it has no instances");
 }
 
-static void explain_out_of_service(cJSON *steps, const Service *service)
+static void explain_out_of_service(GPtrArray *steps, const Service *service)
 {
     g_auto(Mentions) out = { 0 };
     for (size_t i = 0; i < service->count; i++) {
@@ -117,7 +117,7 @@ static void explain_out_of_service(cJSON *steps, const Service *service)
                  "out of service", &out);
 }
 
-static void explain_exceptions(cJSON *steps, const LookupFacts *facts)
+static void explain_exceptions(GPtrArray *steps, const LookupFacts *facts)
 {
     g_auto(Mentions) unreadable = { 0 };
     for (unsigned i = 0; i < facts->unreadable->len; i++) {
@@ -141,18 +141,18 @@ static void explain_exceptions(cJSON *steps, const LookupFacts *facts)
                  "missing from ZooKeeper since an outage, and still listed", &retained);
 }
 
-static void explain_java(cJSON *steps, const LookupFacts *facts)
+static void explain_java(GPtrArray *steps, const LookupFacts *facts)
 {
     if (!facts->java_report) {
         step_add(steps, "java", STEP_SKIPPED, NULL, "%s", facts->java_problem);
         return;
     }
-    static const char *const fatal[] = { "breaks_java", "nested_name", "not_authorised", NULL };
     g_auto(Mentions) nodes = { 0 };
-    const cJSON *finding = NULL;
-    cJSON_ArrayForEach(finding, json_get(facts->java_report, "findings")) {
-        if (g_strv_contains(fatal, json_get_string(finding, "kind")))
-            mention(&nodes, json_get_string(finding, "path"), NULL);
+    const GPtrArray *findings = facts->java_report->findings;
+    for (unsigned i = 0; i < findings->len; i++) {
+        const Finding *finding = findings->pdata[i];
+        if (finding->breaks_spring && !finding->is_note)
+            mention(&nodes, finding->path, NULL);
     }
     add_mentions(steps, "java", STEP_WARNING, "\"zkside doctor\" says what is wrong with each.",
                  "Spring callers see no instance at all, because their look-up throws on", &nodes);
@@ -160,7 +160,7 @@ static void explain_java(cJSON *steps, const LookupFacts *facts)
         step_add(steps, "java", STEP_OK, NULL, "Spring can read every node");
 }
 
-void explain_lookup(cJSON *steps, const LookupFacts *facts)
+void explain_lookup(GPtrArray *steps, const LookupFacts *facts)
 {
     const ZooKeeperConfig *config = facts->config;
     step_add(steps, "registry", STEP_OK, NULL, "ensemble %s%s, root %s", config->connect,

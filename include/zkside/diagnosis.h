@@ -4,27 +4,80 @@
 
 #include <zkside/agent.h>
 
-/* An explanation is most wanted when something hangs. By this time an inquiry's own probes have
- * ended, and whoever asked should make do with what it has. */
+typedef enum {
+    STEP_OK,
+    STEP_WARNING,
+    STEP_FAILED,
+    STEP_SKIPPED
+} StepStatus;
+
+/* One of the things that must hold for callers to get a service. */
+typedef struct {
+    const char *name;
+    StepStatus status;
+    char *detail;
+    char *fix;    /* or NULL */
+    char *output; /* of a probe, or NULL */
+} Step;
+
+typedef struct {
+    LocalService service;
+    GPtrArray *steps; /* Step: from this host's settings to a node in ZooKeeper */
+} LocalExplanation;
+
+/* Valid until the loop's next turn. */
+typedef struct {
+    const char *name;
+    GArray *local; /* LocalExplanation; those in trouble come first */
+    size_t local_omitted;
+    GPtrArray *lookup;       /* Step: from ZooKeeper to a caller on this host */
+    bool listed;             /* callers get at least one instance */
+    const Step *problem;     /* the first step that failed, or NULL */
+    const char *problem_key; /* the local service that it belongs to, or NULL */
+} Explanation;
+
+void explanation_free(Explanation *explanation);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Explanation, explanation_free)
+
+/* An explanation is most wanted when something hangs. By this time the job's own probes have ended,
+ * and whoever asked should make do with what it has. */
 #define EXPLAIN_TIMEOUT_MS 2000
 
+/* Gathers the facts for an explanation: some are at hand, and some take a probe or a read. */
 typedef struct ExplainJob ExplainJob;
 
-/* `subject` is a service's name, or else a local key. Unless the inquiry is ready from the start,
+/* `subject` is a service's name, or else a local key. Unless the job is ready from the start,
  * `ready` is called on a later turn, when all facts are in. */
 ExplainJob *explain_job_new(Agent *agent, const char *subject, Callback ready, void *data);
 void explain_job_free(ExplainJob *job);
 bool explain_job_is_ready(const ExplainJob *job);
-/* The body of GET /v1/explain/{name}, from what is known by now. The caller frees it. */
-cJSON *explain_job_report(ExplainJob *job, bool trusted);
+/* From what is known by now. Only a `trusted` caller is shown checks' targets and output. */
+Explanation *explain_job_report(ExplainJob *job, bool trusted);
 
+typedef struct {
+    const char *kind;
+    char *service, *path, *detail, *fix;
+    bool is_note;       /* worth knowing, but no problem */
+    bool breaks_spring; /* Spring's look-up of the service throws */
+} Finding;
+
+typedef struct {
+    char *root;
+    size_t services, nodes;
+    GPtrArray *findings; /* Finding, by kind and then by path */
+    size_t omitted;      /* problems past the limit for their kind */
+} DoctorReport;
+
+/* Reads the registry once, straight from ZooKeeper, as a Java caller does. */
 typedef struct DoctorJob DoctorJob;
 
-/* Called once, on a later turn, and may free the checkup. `report` is the body of GET /v1/doctor,
- * or NULL if there is an `error`. */
-typedef void (*DoctorDone)(const cJSON *report, const GError *error, void *data);
+/* Called once, on a later turn, and may free the job. Either `report` or `error` is NULL. Both last
+ * as long as the job. */
+typedef void (*DoctorDone)(const DoctorReport *report, const GError *error, void *data);
 
-/* Reads the whole registry. Fails at once while there is no connection, or too many are running. */
-DoctorJob *doctor_job_new(Agent *agent, DoctorDone done, void *data, GError **error);
+/* Of one service, or with `name` NULL of all. Fails at once while there is no connection, or too
+ * many jobs are running. */
+DoctorJob *doctor_job_new(Agent *agent, const char *name, DoctorDone done, void *data,
+                          GError **error);
 /* `done` is not called afterwards. */
 void doctor_job_free(DoctorJob *job);

@@ -57,6 +57,17 @@ cJSON *local_drain_json(const Drain *drain)
     return json;
 }
 
+void local_json_add_history(cJSON *json, const LocalService *service)
+{
+    cJSON *history = cJSON_AddArrayToObject(json, "history");
+    for (size_t i = 0; i < service->history_length; i++) {
+        cJSON *change = json_append_object(history);
+        cJSON_AddNumberToObject(change, "at", (double)service->history[i].at);
+        json_add_string(change, "state", service->history[i].state);
+        json_add_string(change, "reason", service->history[i].reason);
+    }
+}
+
 cJSON *local_service_json(const LocalService *service, bool trusted)
 {
     const ServiceSpec *spec = service->spec;
@@ -80,12 +91,6 @@ cJSON *local_service_json(const LocalService *service, bool trusted)
     cJSON *checks = cJSON_AddArrayToObject(json, "checks");
     for (size_t i = 0; service->health && i < health_check_count(service->health); i++)
         cJSON_AddItemToArray(checks, check_json(health_check(service->health, i), trusted));
-    cJSON *history = cJSON_AddArrayToObject(json, "history");
-    for (size_t i = 0; i < service->history_length; i++) {
-        cJSON *change = json_append_object(history);
-        cJSON_AddNumberToObject(change, "at", (double)service->history[i].at);
-        json_add_string(change, "state", service->history[i].state);
-        json_add_string(change, "reason", service->history[i].reason);
-    }
+    local_json_add_history(json, service);
     return json;
 }

@@ -1,6 +1,5 @@
 /* GET /v1/explain/{name} and GET /v1/doctor. */
-#include <zkside/diagnosis.h>
-
+#include "api/http/render/diagnosis_json.h"
 #include "routes.h"
 
 #define DOCTOR_TIMEOUT MINUTES(2)
@@ -11,8 +10,9 @@ static unsigned open_explanations;
 
 static void reply_explanation(Request *request, void *job)
 {
-    g_autoptr(cJSON) report = explain_job_report(job, request_is_trusted(request));
-    reply_json(request, 200, report);
+    g_autoptr(Explanation) explanation = explain_job_report(job, request_is_trusted(request));
+    g_autoptr(cJSON) json = explanation_json(explanation);
+    reply_json(request, 200, json);
 }
 
 static void on_explained(void *pending)
@@ -57,13 +57,17 @@ static void get_explanation(Request *request, void *agent)
         reply_explanation(request, job);
 }
 
-static void on_diagnosed(const cJSON *report, const GError *error, void *pending)
+static void on_diagnosed(const DoctorReport *report, const GError *error, void *pending)
 {
     Request *request = pending_request(pending);
-    if (request && error)
+    if (!request)
+        return;
+    if (error) {
         reply_error(request, error);
-    else if (request)
-        reply_json(request, 200, report);
+        return;
+    }
+    g_autoptr(cJSON) json = doctor_report_json(report);
+    reply_json(request, 200, json);
 }
 
 static void on_doctor_timeout(Request *request, G_GNUC_UNUSED void *job)
@@ -81,7 +85,7 @@ static void get_diagnosis(Request *request, void *agent)
     if (!pending)
         return;
     g_autoptr(GError) error = NULL;
-    pending_set_work(pending, doctor_job_new(agent, on_diagnosed, pending, &error));
+    pending_set_work(pending, doctor_job_new(agent, NULL, on_diagnosed, pending, &error));
     if (error)
         reply_error(request, error);
 }

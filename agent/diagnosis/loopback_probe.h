@@ -4,13 +4,13 @@
 
 #include <zkside/health.h>
 
-#define REACH_TIMEOUT_MS 1000
+#define LOOPBACK_PROBE_TIMEOUT_MS 1000
 
-typedef struct Reach Reach;
+typedef struct LoopbackProbe LoopbackProbe;
 
 /* `done` is called once, on a later turn, and may free it. */
-Reach *reach_new(const char *advertised, uint16_t port, Callback done, void *data);
-void reach_free(Reach *reach);
+LoopbackProbe *loopback_probe_new(const char *advertised, uint16_t port, Callback done, void *data);
+void loopback_probe_free(LoopbackProbe *probe);
 
 /* The loopback address on which the program listens, if it is on no other; else NULL. */
-const char *reach_only_on(const Reach *reach);
+const char *loopback_probe_only_on(const LoopbackProbe *probe);
