@@ -9,11 +9,14 @@
 
 typedef enum {
     FINDING_BREAKS_JAVA,
+    FINDING_MIXED,
     FINDING_NESTED,
     FINDING_FORBIDDEN,
     FINDING_DUPLICATE,
     FINDING_LOOPBACK,
     FINDING_NAMESPACE,
+    FINDING_OTHER_FRAMEWORK,
+    FINDING_NAME,
     FINDING_KIND_COUNT
 } FindingKind;
 
@@ -24,6 +27,9 @@ static const struct {
     [FINDING_BREAKS_JAVA] = { "breaks_java",
                               "Correct the program that writes the node, or delete the node if it "
                               "is left over. One such node hides the whole service from Spring.", .breaks_spring = true },
+    [FINDING_MIXED] = { "breaks_java",
+                        "Register the instances that are not Dubbo's under another name.",
+                        .breaks_spring = true },
     [FINDING_NESTED] = { "nested_name", "Rename one of the two services, so that no name with "
                                         "instances is also the start of another.", .breaks_spring = true },
     [FINDING_FORBIDDEN] = { "not_authorised", "Let callers read the node, or give this agent their "
@@ -36,6 +42,12 @@ static const struct {
                                        "spring.cloud.zookeeper.discovery.instance-host." },
     [FINDING_NAMESPACE] = { "namespace",
                             "Nothing, unless a caller looks up every name in the registry.", .is_note = true },
+    [FINDING_OTHER_FRAMEWORK] = { "other_framework",
+                                  "Nothing, unless a Spring application should call the service.",
+                                  .breaks_spring = true, .is_note = true },
+    [FINDING_NAME] = { "name_is_no_host",
+                       "Rename the service if a Spring application should call it.",
+                       .is_note = true },
 };
 
 /* What is remembered of a service until its last node has been seen. */
@@ -43,6 +55,14 @@ typedef struct {
     GHashTable *endpoints; /* "host:port" to the first id that had it */
     GPtrArray *folders;    /* ids */
     size_t leaves;
+    /* Of the leaves that are instances. */
+    struct {
+        size_t count;
+        char *first_id;
+    } formats[INSTANCE_FORMAT_COUNT];
+    /* Id, then why Spring throws, for instances in another framework's format. They are a problem
+     * only if the service has nodes of several kinds. */
+    GPtrArray *foreign;
 } Visit;
 
 struct Doctor {
@@ -68,6 +88,9 @@ static void visit_free(void *data)
     Visit *visit = data;
     g_hash_table_unref(visit->endpoints);
     g_ptr_array_unref(visit->folders);
+    g_ptr_array_unref(visit->foreign);
+    for (size_t format = 0; format < INSTANCE_FORMAT_COUNT; format++)
+        g_free(visit->formats[format].first_id);
     g_free(visit);
 }
 
@@ -125,6 +148,7 @@ static Visit *visit_of(Doctor *doctor, const char *service)
         visit = g_new0(Visit, 1);
         visit->endpoints = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
         visit->folders = g_ptr_array_new_with_free_func(g_free);
+        visit->foreign = g_ptr_array_new_with_free_func(g_free);
         g_hash_table_insert(doctor->visits, g_strdup(service), visit);
     }
     return visit;
@@ -156,6 +180,12 @@ static void examine_endpoint(Doctor *doctor, Visit *visit, const Instance *insta
         g_hash_table_insert(visit->endpoints, g_steal_pointer(&endpoint), g_strdup(instance->id));
 }
 
+static void find_java_fault(Doctor *doctor, const char *service, const char *id, const char *fault)
+{
+    find(doctor, FINDING_BREAKS_JAVA, service, id, "Spring's look-up of %s throws on this node: %s",
+         service, fault);
+}
+
 void doctor_examine(Doctor *doctor, const ExaminedNode *node)
 {
     Visit *visit = visit_of(doctor, node->service);
@@ -172,13 +202,69 @@ void doctor_examine(Doctor *doctor, const ExaminedNode *node)
     }
 
     g_autofree char *fault = instance_java_fault(node->data, node->length);
-    if (fault)
-        find(doctor, FINDING_BREAKS_JAVA, node->service, node->id,
-             "Spring's look-up of %s throws on this node: %s", node->service, fault);
     g_autoptr(Instance) instance =
         instance_parse(node->service, node->id, node->data, node->length, NULL);
-    if (instance)
-        examine_endpoint(doctor, visit, instance);
+    InstanceFormat format = instance ? instance->format : INSTANCE_FORMAT_CURATOR;
+    if (fault && format == INSTANCE_FORMAT_CURATOR) {
+        find_java_fault(doctor, node->service, node->id, fault);
+    } else if (fault && format != INSTANCE_FORMAT_DUBBO) {
+        g_ptr_array_add(visit->foreign, g_strdup(node->id));
+        g_ptr_array_add(visit->foreign, g_steal_pointer(&fault));
+    }
+    if (!instance)
+        return;
+    if (visit->formats[format].count++ == 0)
+        visit->formats[format].first_id = g_strdup(node->id);
+    examine_endpoint(doctor, visit, instance);
+}
+
+/* An instance of any format but Dubbo's, or NULL. */
+static const char *find_non_dubbo(const Visit *visit)
+{
+    for (size_t format = 0; format < INSTANCE_FORMAT_COUNT; format++) {
+        if (format != INSTANCE_FORMAT_DUBBO && visit->formats[format].count > 0)
+            return visit->formats[format].first_id;
+    }
+    return NULL;
+}
+
+/* The format of all the service's instances. Curator's stands for a mix too, and for none. */
+static InstanceFormat sole_format(const Visit *visit)
+{
+    InstanceFormat sole = INSTANCE_FORMAT_CURATOR;
+    unsigned present = 0;
+    for (InstanceFormat format = 0; format < INSTANCE_FORMAT_COUNT; format++) {
+        if (visit->formats[format].count > 0) {
+            sole = format;
+            present++;
+        }
+    }
+    return present == 1 ? sole : INSTANCE_FORMAT_CURATOR;
+}
+
+static void judge_service(Doctor *doctor, const char *name, const Visit *visit)
+{
+    InstanceFormat format = sole_format(visit);
+    if (format != INSTANCE_FORMAT_CURATOR) {
+        find(doctor, FINDING_OTHER_FRAMEWORK, name, NULL,
+             "its instances are %s, which Spring cannot look up",
+             instance_format_description(format));
+        return;
+    }
+    for (unsigned i = 0; i < visit->foreign->len; i += 2)
+        find_java_fault(doctor, name, visit->foreign->pdata[i], visit->foreign->pdata[i + 1]);
+
+    const char *dubbo = visit->formats[INSTANCE_FORMAT_DUBBO].first_id;
+    if (dubbo)
+        find(doctor, FINDING_MIXED, name, NULL,
+             "it mixes Dubbo's nodes, such as %s, with others, such as %s. Dubbo's consumers throw "
+             "on the others, and Spring's on Dubbo's",
+             dubbo, find_non_dubbo(visit));
+
+    /* A nested name has its note already. */
+    const char *warning = strchr(name, '/') ? NULL : instance_name_warning(name);
+    if (warning && visit->leaves > 0)
+        find(doctor, FINDING_NAME, name, NULL, "%s", warning);
 }
 
 void doctor_finish_service(Doctor *doctor, const char *name, bool readable)
@@ -188,6 +274,8 @@ void doctor_finish_service(Doctor *doctor, const char *name, bool readable)
         find(doctor, FINDING_FORBIDDEN, name, NULL,
              "its ACL forbids listing it, so the look-up throws for callers with our credentials");
 
+    judge_service(doctor, name, visit);
+
     /* Spring allows nested names. They do harm only where the outer name is a service too. */
     for (unsigned i = 0; i < visit->folders->len; i++) {
         const char *id = visit->folders->pdata[i];
@@ -196,7 +284,8 @@ void doctor_finish_service(Doctor *doctor, const char *name, bool readable)
                  "Spring's look-up of %s throws on this node, the folder of %s/%s", name, name, id);
         else
             find(doctor, FINDING_NAMESPACE, name, id,
-                 "a look-up of %s would throw, but that is only the start of %s/%s", name, name,
+                 "a look-up of %s would throw, but that is only the start of %s/%s. "
+                 "RestTemplate and Gateway cannot call a name with a slash", name, name,
                  id);
     }
     if (visit->leaves > 0 || visit->folders->len == 0)

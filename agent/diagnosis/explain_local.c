@@ -66,7 +66,8 @@ static const char *probe_fix(const CheckFacts *facts)
         return "See whether the program is stuck or overloaded, or a firewall drops the probe. If "
                "it is merely slow, raise the check's timeout.";
     case PROBE_NOT_RUN:
-        return "Raise the agent's limit on open files (LimitNOFILE), or find what uses them up.";
+        return "If the agent is short of descriptors, raise its limit (LimitNOFILE) or find what "
+               "uses them up. If it was held up, see whether the host is overloaded.";
     default:
         return "Wait for the first probe to finish.";
     }

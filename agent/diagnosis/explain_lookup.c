@@ -80,6 +80,10 @@ static void explain_name(GPtrArray *steps, const LookupFacts *facts)
                  "Check the spelling, and that the service uses this ensemble and root. Then run "
                  "\"zkside explain\" on the host that should register it.",
                  "%s is neither in the registry nor among this host's services", facts->name);
+    const char *warning = instance_name_warning(facts->name);
+    if (warning && (facts->service->known || facts->is_local))
+        step_add(steps, "name", STEP_WARNING,
+                 "Rename the service if a Spring application should call it.", "%s", warning);
     if (facts->names)
         explain_similar(steps, facts);
 }
@@ -151,7 +155,11 @@ static void explain_java(GPtrArray *steps, const LookupFacts *facts)
     const GPtrArray *findings = facts->java_report->findings;
     for (unsigned i = 0; i < findings->len; i++) {
         const Finding *finding = findings->pdata[i];
-        if (finding->breaks_spring && !finding->is_note)
+        if (finding->breaks_spring && finding->is_note) {
+            step_add(steps, "java", STEP_SKIPPED, NULL, "%s", finding->detail);
+            return;
+        }
+        if (finding->breaks_spring)
             mention(&nodes, finding->path, NULL);
     }
     add_mentions(steps, "java", STEP_WARNING, "\"zkside doctor\" says what is wrong with each.",

@@ -13,15 +13,24 @@
 /* The formats whose data is a JSON object. The first that recognises a node reads it. */
 typedef struct {
     InstanceFormat format;
+    const char *description;
     bool (*recognises)(const cJSON *node); /* NULL in the last row, which takes the rest */
     char *(*uri)(const cJSON *node, const InstanceFields *fields);
 } JsonFormat;
 
 static const JsonFormat json_formats[] = {
-    { INSTANCE_FORMAT_DUBBO, dubbo_wrote, dubbo_uri },
-    { INSTANCE_FORMAT_CUSTOM_PAYLOAD, curator_has_custom_payload, curator_uri },
-    { INSTANCE_FORMAT_CURATOR, NULL, curator_uri },
+    { INSTANCE_FORMAT_DUBBO, "Dubbo's", dubbo_wrote, dubbo_uri },
+    { INSTANCE_FORMAT_CUSTOM_PAYLOAD, "Curator's with a payload class of their own", curator_has_custom_payload, curator_uri },
+    { INSTANCE_FORMAT_CURATOR, "Spring's", NULL, curator_uri },
 };
+
+const char *instance_format_description(InstanceFormat format)
+{
+    const JsonFormat *row = json_formats;
+    while (row->recognises && row->format != format)
+        row++;
+    return format == INSTANCE_FORMAT_HOST_PORT ? "plain host:port" : row->description;
+}
 
 static const JsonFormat *find_format(const cJSON *node)
 {

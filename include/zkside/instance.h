@@ -21,6 +21,9 @@ typedef enum {
     INSTANCE_FORMAT_COUNT
 } InstanceFormat;
 
+/* For a message: "its instances are ...". */
+const char *instance_format_description(InstanceFormat format);
+
 /* Immutable, and small, since a catalog holds 100,000 of them: with a UUID and an IPv4 address it
  * fills a 112-byte chunk of the heap. Any thread that is kept a reference may read one; only the
  * loop counts references and asks for its JSON. */

@@ -89,6 +89,25 @@ def test_it_names_each_node_that_breaks_spring_and_why(zk, make_agent, watch):
     assert "\x1b" not in result.stdout
 
 
+def test_a_service_of_one_kind_passes_and_a_mix_does_not(zk, agent):
+    dubbo = (REPOSITORY / "test/payloads/dubbo3-java.json").read_bytes()
+    zk.put(zk.path("stock", "dubbos"), dubbo)
+    zk.put_instance("orders", address="192.0.2.7")
+    zk.put_instance("reports", address="192.0.2.7", payload={"@class": "com.example.Details"})
+    assert agent.cli("doctor").returncode == 0
+    assert findings(agent, "notes") == [
+        ("other_framework", "/services/reports"), ("other_framework", "/services/stock")
+    ]
+    java = agent.get("/v1/explain/stock").json["lookup"][-1]
+    assert (java["step"], java["status"]) == ("java", "skipped") and "Dubbo" in java["detail"]
+
+    zk.put_instance("stock", "springs", address="192.0.2.7")
+    assert findings(agent) == [("breaks_java", "/services/stock")]
+    result = agent.cli("doctor")
+    assert result.returncode == 1
+    assert "mixes Dubbo's nodes, such as dubbos, with others, such as springs" in result.stdout
+
+
 def test_nested_names_alone_are_no_problem(zk, agent):
     zk.put_instance("shop/orders")
     zk.delete_instance("shop/stock", zk.put_instance("shop/stock"))
@@ -155,6 +174,8 @@ def test_a_name_that_spring_cannot_call_is_pointed_out(zk, agent, zkside, tmp_pa
     results = [
         zkside.run("validate", settings),
         agent.cli("register", "--name", name, "--port", 8080, "--check", "none", "--wait", "20s"),
+        agent.cli("explain", name),
+        agent.cli("doctor"),
     ]
     assert [result.returncode for result in results] == [0] * len(results), results
     said = ["RestTemplate" in result.stdout + result.stderr for result in results]
