@@ -26,14 +26,19 @@ static const struct {
 } kinds[] = {
     [FINDING_BREAKS_JAVA] = { "breaks_java",
                               "Correct the program that writes the node, or delete the node if it "
-                              "is left over. One such node hides the whole service from Spring.", .breaks_spring = true },
+                              "is left over. One such node hides the whole service from Spring.",
+                              .breaks_spring = true },
     [FINDING_MIXED] = { "breaks_java",
                         "Register the instances that are not Dubbo's under another name.",
                         .breaks_spring = true },
-    [FINDING_NESTED] = { "nested_name", "Rename one of the two services, so that no name with "
-                                        "instances is also the start of another.", .breaks_spring = true },
-    [FINDING_FORBIDDEN] = { "not_authorised", "Let callers read the node, or give this agent their "
-                                              "credentials in zookeeper.digest_file.", .breaks_spring = true },
+    [FINDING_NESTED] = { "nested_name",
+                         "Rename one of the two services, so that no name with "
+                         "instances is also the start of another.",
+                         .breaks_spring = true },
+    [FINDING_FORBIDDEN] = { "not_authorised",
+                            "Let callers read the node, or give this agent their "
+                            "credentials in zookeeper.digest_file.",
+                            .breaks_spring = true },
     [FINDING_DUPLICATE] = { "duplicate",
                             "Register each endpoint once, by the program or by zkside. After a "
                             "crash the older node goes by itself, when its session expires." },
@@ -41,7 +46,8 @@ static const struct {
                                        "\"address\" in zkside, or "
                                        "spring.cloud.zookeeper.discovery.instance-host." },
     [FINDING_NAMESPACE] = { "namespace",
-                            "Nothing, unless a caller looks up every name in the registry.", .is_note = true },
+                            "Nothing, unless a caller looks up every name in the registry.",
+                            .is_note = true },
     [FINDING_OTHER_FRAMEWORK] = { "other_framework",
                                   "Nothing, unless a Spring application should call the service.",
                                   .breaks_spring = true, .is_note = true },
@@ -67,7 +73,7 @@ typedef struct {
 
 struct Doctor {
     DoctorReport report;
-    bool shared; /* hosts share the registry */
+    bool shared;        /* hosts share the registry */
     GHashTable *visits; /* by the service's name */
     GPtrArray *findings[FINDING_KIND_COUNT];
     size_t counts[FINDING_KIND_COUNT];
@@ -285,8 +291,8 @@ void doctor_finish_service(Doctor *doctor, const char *name, bool readable)
         else
             find(doctor, FINDING_NAMESPACE, name, id,
                  "a look-up of %s would throw, but that is only the start of %s/%s. "
-                 "RestTemplate and Gateway cannot call a name with a slash", name, name,
-                 id);
+                 "RestTemplate and Gateway cannot call a name with a slash",
+                 name, name, id);
     }
     if (visit->leaves > 0 || visit->folders->len == 0)
         doctor->report.services++;

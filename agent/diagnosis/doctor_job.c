@@ -6,6 +6,8 @@
 #include "doctor.h"
 
 #define MAX_RUNNING 4
+/* Higher, so that callers with no token cannot keep an operator out. */
+#define MAX_RUNNING_TRUSTED 8
 
 struct DoctorJob {
     Doctor *doctor;
@@ -80,7 +82,7 @@ static void on_walked(ZkResult result, void *data)
     job->done(job->error ? NULL : doctor_finish(job->doctor), job->error, job->data);
 }
 
-DoctorJob *doctor_job_new(Agent *agent, const char *name, DoctorDone done, void *data,
+DoctorJob *doctor_job_new(Agent *agent, const char *name, bool trusted, DoctorDone done, void *data,
                           GError **error)
 {
     /* Whoever has just repaired a node, through another server, must see the repair. */
@@ -91,10 +93,11 @@ DoctorJob *doctor_job_new(Agent *agent, const char *name, DoctorDone done, void 
                   "the agent is not connected to ZooKeeper; \"zkside status\" says why");
         return NULL;
     }
-    if (running >= MAX_RUNNING) {
+    unsigned limit = trusted ? MAX_RUNNING_TRUSTED : MAX_RUNNING;
+    if (running >= limit) {
         error_set(error, ERROR_LIMIT,
-                  "the registry is being read %d times over, which is the limit; try again later",
-                  MAX_RUNNING);
+                  "the registry is being read %u times over, which is the limit; try again later",
+                  limit);
         return NULL;
     }
     running++;
@@ -102,7 +105,8 @@ DoctorJob *doctor_job_new(Agent *agent, const char *name, DoctorDone done, void 
     DoctorJob *job = g_new(DoctorJob, 1);
     *job = (DoctorJob){ .doctor = doctor_new(root, has_remote_server(zk)),
                         .root = g_strdup(root),
-                        .whole = !name, .walking = true,
+                        .whole = !name,
+                        .walking = true,
                         .done = done,
                         .data = data };
     walk_start(zk, root, name ? name : "", &handlers, job);

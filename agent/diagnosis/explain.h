@@ -37,7 +37,8 @@ typedef struct {
     const GPtrArray *names;   /* of all services, this host's too; NULL unless it may be misspelt */
     const GPtrArray *avoided; /* const Instance */
     const GArray *unreadable; /* UnreadableNode */
-    const DoctorReport *java_report; /* the doctor's, on this service; NULL if there is `java_problem` */
+    const DoctorReport
+        *java_report; /* the doctor's, on this service; NULL if there is `java_problem` */
     const char *java_problem;
 } LookupFacts;
 

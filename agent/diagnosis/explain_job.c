@@ -17,8 +17,8 @@ struct ExplainJob {
     Callback ready;
     void *data;
     unsigned pending;
-    GHashTable *loopback_probes;   /* LoopbackProbe, by "host:port" */
-    Subscription *loading; /* while an on-demand catalog fetches the service */
+    GHashTable *loopback_probes; /* LoopbackProbe, by "host:port" */
+    Subscription *loading;       /* while an on-demand catalog fetches the service */
     DoctorJob *doctor;
     const DoctorReport *java_report;
     GError *doctor_error;
@@ -135,7 +135,8 @@ static void resolve_subject(ExplainJob *job, const char *subject)
     }
 }
 
-ExplainJob *explain_job_new(Agent *agent, const char *subject, Callback ready, void *data)
+ExplainJob *explain_job_new(Agent *agent, const char *subject, bool trusted, Callback ready,
+                            void *data)
 {
     ExplainJob *job = g_new(ExplainJob, 1);
     *job = (ExplainJob){ .agent = agent, .ready = ready, .data = data };
@@ -149,7 +150,7 @@ ExplainJob *explain_job_new(Agent *agent, const char *subject, Callback ready, v
             notifier_subscribe(catalog_changes(agent->catalog), job->name, on_catalog_change, job);
         job->pending++;
     }
-    job->doctor = doctor_job_new(agent, job->name, on_examined, job, &job->doctor_error);
+    job->doctor = doctor_job_new(agent, job->name, trusted, on_examined, job, &job->doctor_error);
     if (job->doctor)
         job->pending++;
     return job;
@@ -246,7 +247,8 @@ static size_t add_lookup(GPtrArray *steps, const ExplainJob *job, bool is_local)
         .avoided = avoided,
         .unreadable = unreadable,
         .java_report = job->java_report,
-        .java_problem = job->doctor_error ? job->doctor_error->message : "its nodes were not read in time",
+        .java_problem =
+            job->doctor_error ? job->doctor_error->message : "its nodes were not read in time",
     };
     explain_lookup(steps, &facts);
     return offered;

@@ -93,7 +93,7 @@ static void explain_probe(GPtrArray *steps, const LocalFacts *facts, const Check
         return;
     }
     Step *step = step_add(steps, "probe", check->up ? STEP_WARNING : STEP_FAILED,
-                           probe_fix(check_facts), "%s", detail->str);
+                          probe_fix(check_facts), "%s", detail->str);
     if (facts->trusted && *check->output)
         step->output = g_strdup(check->output);
 }

@@ -70,8 +70,11 @@ static void explain_similar(GPtrArray *steps, const LookupFacts *facts)
 
 static void explain_name(GPtrArray *steps, const LookupFacts *facts)
 {
+    /* Spring itself makes nested names, so they get a remark in place of the warning. */
+    bool nested = strchr(facts->name, '/') != NULL;
     if (facts->service->known)
-        step_add(steps, "name", STEP_OK, NULL, "the registry knows %s", facts->name);
+        step_add(steps, "name", STEP_OK, NULL, "the registry knows %s%s", facts->name,
+                 nested ? " (RestTemplate and Gateway cannot call a name with a slash)" : "");
     else if (facts->is_local)
         step_add(steps, "name", STEP_FAILED, "See this host's steps.", "no host has registered %s",
                  facts->name);
@@ -80,7 +83,7 @@ static void explain_name(GPtrArray *steps, const LookupFacts *facts)
                  "Check the spelling, and that the service uses this ensemble and root. Then run "
                  "\"zkside explain\" on the host that should register it.",
                  "%s is neither in the registry nor among this host's services", facts->name);
-    const char *warning = instance_name_warning(facts->name);
+    const char *warning = nested ? NULL : instance_name_warning(facts->name);
     if (warning && (facts->service->known || facts->is_local))
         step_add(steps, "name", STEP_WARNING,
                  "Rename the service if a Spring application should call it.", "%s", warning);

@@ -20,7 +20,8 @@ typedef struct {
 
 static const JsonFormat json_formats[] = {
     { INSTANCE_FORMAT_DUBBO, "Dubbo's", dubbo_wrote, dubbo_uri },
-    { INSTANCE_FORMAT_CUSTOM_PAYLOAD, "Curator's with a payload class of their own", curator_has_custom_payload, curator_uri },
+    { INSTANCE_FORMAT_CUSTOM_PAYLOAD, "Curator's with a payload class of their own",
+      curator_has_custom_payload, curator_uri },
     { INSTANCE_FORMAT_CURATOR, "Spring's", NULL, curator_uri },
 };
 

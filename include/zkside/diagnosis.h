@@ -47,8 +47,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Explanation, explanation_free)
 typedef struct ExplainJob ExplainJob;
 
 /* `subject` is a service's name, or else a local key. Unless the job is ready from the start,
- * `ready` is called on a later turn, when all facts are in. */
-ExplainJob *explain_job_new(Agent *agent, const char *subject, Callback ready, void *data);
+ * `ready` is called on a later turn, when all facts are in. `trusted` is as for a doctor job. */
+ExplainJob *explain_job_new(Agent *agent, const char *subject, bool trusted, Callback ready,
+                            void *data);
 void explain_job_free(ExplainJob *job);
 bool explain_job_is_ready(const ExplainJob *job);
 /* From what is known by now. Only a `trusted` caller is shown checks' targets and output. */
@@ -76,8 +77,8 @@ typedef struct DoctorJob DoctorJob;
 typedef void (*DoctorDone)(const DoctorReport *report, const GError *error, void *data);
 
 /* Of one service, or with `name` NULL of all. Fails at once while there is no connection, or too
- * many jobs are running. */
-DoctorJob *doctor_job_new(Agent *agent, const char *name, DoctorDone done, void *data,
+ * many jobs are running. Some places are reserved for `trusted` callers. */
+DoctorJob *doctor_job_new(Agent *agent, const char *name, bool trusted, DoctorDone done, void *data,
                           GError **error);
 /* `done` is not called afterwards. */
 void doctor_job_free(DoctorJob *job);

@@ -51,7 +51,7 @@ static void get_explanation(Request *request, void *agent)
         return;
     if (!trusted)
         open_explanations++;
-    ExplainJob *job = explain_job_new(agent, subject, on_explained, pending);
+    ExplainJob *job = explain_job_new(agent, subject, trusted, on_explained, pending);
     pending_set_work(pending, job);
     if (explain_job_is_ready(job))
         reply_explanation(request, job);
@@ -85,7 +85,8 @@ static void get_diagnosis(Request *request, void *agent)
     if (!pending)
         return;
     g_autoptr(GError) error = NULL;
-    pending_set_work(pending, doctor_job_new(agent, NULL, on_diagnosed, pending, &error));
+    pending_set_work(pending, doctor_job_new(agent, NULL, request_is_trusted(request), on_diagnosed,
+                                             pending, &error));
     if (error)
         reply_error(request, error);
 }

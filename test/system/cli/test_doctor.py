@@ -157,13 +157,15 @@ def test_only_a_few_readings_run_at_once(zk, make_agent, relay):
     zk.put_instance("orders")
     agent = make_agent(relay)
     relay.black_hole()
-    calls = [agent.send("GET", "/v1/doctor") for _ in range(5)]
+    calls = [agent.send("GET", "/v1/doctor", unix=False) for _ in range(5)]
     refused = wait_until(lambda: next((call for call in calls if call.answered), None))
     assert refused.reply().json["code"] == "limit_reached"
     calls.remove(refused)
     calls.pop().close()
+    calls.append(agent.send("GET", "/v1/doctor", unix=True))
+    agent.get("/v1/status", unix=True)  # The agent has taken that call by now.
     relay.heal()
-    assert [call.reply().json["nodes"] for call in calls] == [1, 1, 1]
+    assert [call.reply().json["nodes"] for call in calls] == [1, 1, 1, 1]
 
 
 @pytest.mark.parametrize("name, callable", [("user_service", False), ("user-service", True)])
