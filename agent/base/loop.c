@@ -14,6 +14,7 @@ typedef struct {
 
 typedef struct {
     uv_work_t request;
+    GThread *thread; /* if it has its own */
     Callback work, done;
     void *data;
 } Work;
@@ -43,6 +44,7 @@ G_STATIC_ASSERT((int)POLLER_READ == UV_READABLE && (int)POLLER_WRITE == UV_WRITA
                 (int)POLLER_HANG_UP == UV_DISCONNECT);
 
 static uv_loop_t loop;
+static unsigned own_threads; /* of loop_work_at_once(), not yet joined */
 
 /* Timers started with no delay. libuv would run one that restarts itself without ever polling. */
 static GQueue due;
@@ -106,13 +108,18 @@ void loop_stop(void)
     uv_stop(&loop);
 }
 
+static bool has_work(void)
+{
+    return loop.active_reqs.count > 0 || own_threads > 0;
+}
+
 void loop_close(void)
 {
     do {
         while (run_one_post())
             continue;
-        uv_run(&loop, loop.active_reqs.count > 0 ? UV_RUN_ONCE : UV_RUN_NOWAIT);
-    } while (loop.active_reqs.count > 0);
+        uv_run(&loop, has_work() ? UV_RUN_ONCE : UV_RUN_NOWAIT);
+    } while (has_work());
 
     while (run_one_post())
         continue;
@@ -175,6 +182,33 @@ void loop_work(Callback work, Callback done, void *data)
     Work *job = g_new(Work, 1);
     *job = (Work){ .work = work, .done = done, .data = data };
     uv_queue_work(&loop, &job->request, run_work, finish_work);
+}
+
+static void join_thread(void *data)
+{
+    Work *job = data;
+    g_thread_join(job->thread);
+    own_threads--;
+    finish_work(&job->request, 0);
+}
+
+static void *run_thread(void *data)
+{
+    run_work(data);
+    loop_post(join_thread, data);
+    return NULL;
+}
+
+void loop_work_at_once(Callback work, Callback done, void *data)
+{
+    Work *job = g_new(Work, 1);
+    *job = (Work){ .work = work, .done = done, .data = data };
+    job->thread = g_thread_try_new("work", run_thread, job, NULL);
+    /* At the limit on threads, waiting for a worker is better than failing. */
+    if (job->thread)
+        own_threads++;
+    else
+        uv_queue_work(&loop, &job->request, run_work, finish_work);
 }
 
 Timer *timer_new(Callback callback, void *data)

@@ -7,6 +7,7 @@
  * same session, and either gets it or learns that it has expired. A handle that has not worked yet
  * gets one try per address, and is then closed until the back-off is over. */
 #include "connection.h"
+#include "agent/zk/client/server_probe.h"
 #include "agent/zk/client/servers.h"
 
 #include <zkside/base/duration.h>
@@ -18,6 +19,7 @@
 #define LONGEST_RETRY_MS SECONDS(3)
 /* Every host loses its server at the same moment, and each will read the whole tree again. */
 #define REREAD_SPREAD_MS SECONDS(1)
+#define PROBE_INTERVAL_MS SECONDS(5)
 /* An eighth of what a server accepts in one packet. */
 #define MAX_OWNER_WATCH_BYTES (128 * 1024)
 
@@ -45,6 +47,9 @@ struct Zk {
     unsigned failures; /* of the handle's attempts */
     unsigned retries;  /* handles since the last that was ready */
     GPtrArray *missed; /* MissedWatch: fired between the handshake and being ready */
+
+    ServerProbe *probe; /* while it runs */
+    int64_t next_probe_at;
 
     ZkSession session;
     ZkStatus status;
@@ -108,11 +113,31 @@ static void back_off(Zk *zk)
                 duration_backoff(FIRST_RETRY_MS, longest, zk->retries++, g_random_double()));
 }
 
+static void on_probed(const char *findings, bool any_accepted, void *data)
+{
+    Zk *zk = data;
+    g_clear_pointer(&zk->probe, server_probe_free);
+    const char *unresolved = servers_failure(zk->servers);
+    g_autofree char *all = g_strjoin(". Also, ", findings, unresolved, NULL);
+    if (any_accepted)
+        set_problem(zk, "%s", all);
+    else
+        set_problem(zk, "no server of %s accepts a connection. %s", zk->config.connect, all);
+}
+
+/* For when the cause is known, or gone. */
+static void stop_probing(Zk *zk)
+{
+    g_clear_pointer(&zk->probe, server_probe_free);
+    zk->next_probe_at = 0;
+}
+
 static void give_up_on_handle(Zk *zk)
 {
-    const char *failure = servers_failure(zk->servers);
-    set_problem(zk, "no server of %s accepts a connection%s%s", zk->config.connect,
-                failure ? "; " : "", failure ? failure : "");
+    if (!zk->probe && loop_now() >= zk->next_probe_at) {
+        zk->next_probe_at = loop_now() + PROBE_INTERVAL_MS;
+        zk->probe = server_probe_new(servers_addresses(zk->servers), on_probed, zk);
+    }
     drop_handle(zk);
     back_off(zk);
 }
@@ -127,6 +152,7 @@ static void on_ready(Zk *zk)
     zk->session = session;
     zk->proven = true;
     zk->retries = 0;
+    stop_probing(zk);
     timer_stop(zk->timer);
 
     zk->status.connected = true;
@@ -180,6 +206,14 @@ static void on_expired(Zk *zk)
     emit(zk, ZK_EVENT_EXPIRED, NULL);
 }
 
+static void fail_handle(Zk *zk, const char *problem)
+{
+    drop_handle(zk);
+    stop_probing(zk);
+    set_problem(zk, "%s", problem);
+    back_off(zk);
+}
+
 static void on_state(HandleState state, void *data)
 {
     Zk *zk = data;
@@ -204,16 +238,20 @@ static void on_state(HandleState state, void *data)
         break;
     case HANDLE_NO_CHROOT:
         timer_stop(zk->timer);
+        stop_probing(zk);
         set_problem(zk, "the chroot %s does not exist; create it, or correct zookeeper.connect",
                     zk->config.chroot);
         break;
     case HANDLE_AUTH_FAILED:
+        fail_handle(zk, "not authorised: the server refuses zookeeper.digest_file");
+        break;
+    case HANDLE_AUTH_DEMANDED:
+        fail_handle(
+            zk, "the server closes sessions that do not authenticate as it demands: by SASL, which "
+                "zkside does not speak, or by a digest, which goes in zookeeper.digest_file");
+        break;
     case HANDLE_BROKEN:
-        drop_handle(zk);
-        set_problem(zk, state == HANDLE_BROKEN
-                            ? "cannot start a client; descriptors or memory may have run out"
-                            : "not authorised: the server refuses zookeeper.digest_file");
-        back_off(zk);
+        fail_handle(zk, "cannot start a client; descriptors or memory may have run out");
         break;
     }
 }
@@ -324,6 +362,7 @@ void zk_free(Zk *zk, ZkCloseMode close_mode)
     calls_free(zk->calls);
     if (zk->handle)
         handle_close(zk->handle, close_mode);
+    stop_probing(zk);
     timer_free(zk->timer);
     servers_free(zk->servers);
     g_ptr_array_unref(zk->missed);

@@ -17,6 +17,8 @@ const char *zk_result_text(ZkResult result)
         [ZK_NOT_EMPTY] = "the node has children",
         [ZK_EPHEMERAL_PARENT] = "the parent is an ephemeral node",
         [ZK_NOT_AUTHORISED] = "not authorised by the node's ACL",
+        [ZK_QUOTA_EXCEEDED] = "a hard quota on that subtree is used up",
+        [ZK_SERVER_TOO_OLD] = "zkside needs ZooKeeper 3.5 or later, and the server is older",
         [ZK_THROTTLED] = "ZooKeeper is overloaded",
         [ZK_DISCONNECTED] = "not connected to ZooKeeper",
         [ZK_CONNECTION_LOST] = "the connection was lost before ZooKeeper answered",
@@ -70,6 +72,12 @@ void zk_unwatch(Zk *zk, const char *path)
 void zk_sync(Zk *zk, ZkDone done, void *data)
 {
     call_on_path(zk, REQUEST_SYNC, "/", false, done, data);
+}
+
+void zk_heartbeat(Zk *zk, ZkDone done, void *data)
+{
+    /* The server ignores the path, which only tells whoever reads a trace what this is. */
+    call_on_path(zk, REQUEST_HEARTBEAT, "/zkside-heartbeat", false, done, data);
 }
 
 void zk_prove_session(Zk *zk, ZkDone done, void *data)
@@ -126,7 +134,7 @@ static void on_parent_created(const ZkReply *reply, void *data)
     Creation *creation = data;
     /* The ACL is checked first, so a parent that exists can be refused too: this only explains a
      * create that goes on to fail. */
-    if (reply->result == ZK_NOT_AUTHORISED || reply->result == ZK_EPHEMERAL_PARENT)
+    if (reply->result != ZK_OK && reply->result != ZK_NODE_EXISTS && reply->result != ZK_NO_NODE)
         creation->obstacle = reply->result;
 }
 

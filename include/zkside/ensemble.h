@@ -36,8 +36,17 @@ void ensemble_close(Ensemble *ensemble, Purpose purpose, ZkCloseMode close_mode)
 /* NULL while the session is not open. */
 const ZkStatus *ensemble_status(const Ensemble *ensemble, Purpose purpose);
 
+/* Something that is wrong with ZooKeeper although the sessions are connected: a server that is
+ * silent or too old, a quota that is used up, or sessions that see different trees. */
+typedef struct {
+    const char *detail, *fix;
+} EnsembleFault;
+
+/* NULL if there is none. Valid until the next call. */
+const EnsembleFault *ensemble_fault(Ensemble *ensemble);
+
 /* The staleness clock of a copy of ZooKeeper's data that is kept in memory. The copy is fresh while
- * its owner has caught up with the present connection and the server keeps answering. */
+ * its owner has caught up with the present connection and the leader keeps answering. */
 typedef struct Freshness Freshness;
 
 /* Starts stale. `changed`, which may be NULL, is called when the copy turns stale or fresh. Close

@@ -17,7 +17,9 @@ typedef enum {
     ZK_NOT_EMPTY,
     ZK_EPHEMERAL_PARENT,
     ZK_NOT_AUTHORISED,
-    ZK_THROTTLED,       /* the server sheds load; it had no effect */
+    ZK_QUOTA_EXCEEDED,
+    ZK_SERVER_TOO_OLD,  /* 3.4 knows neither our creates nor zk_unwatch() */
+    ZK_THROTTLED,       /* the server sheds load; it had no effect, and later calls are delayed */
     ZK_DISCONNECTED,    /* never sent, so it had no effect */
     ZK_CONNECTION_LOST, /* sent and not answered: a write may or may not have happened */
     ZK_CLOSED,          /* zk_free() is running: release the call's data and do nothing else */
@@ -32,7 +34,8 @@ bool zk_result_is_unanswered(ZkResult result);
 
 typedef struct {
     int64_t created_zxid, modified_zxid, children_zxid;
-    int64_t owner; /* the session of an ephemeral node, else 0 */
+    int64_t created_at; /* milliseconds since the epoch, on the leader's clock */
+    int64_t owner;      /* the session of an ephemeral node, else 0 */
     int32_t version, data_length, child_count;
 } ZkStat;
 
@@ -105,6 +108,9 @@ typedef struct {
     int64_t session_timeout; /* as granted; as configured before that */
     const char *server;      /* "address:port" while connected, else NULL */
     const char *problem;     /* why it is not connected, else NULL */
+    int64_t silent_since;    /* since when a reply is owed and none has come, else 0 */
+    ZkResult refusal;        /* ZK_QUOTA_EXCEEDED or ZK_SERVER_TOO_OLD, until a create succeeds */
+    int64_t refused_at;      /* when a call last got that result */
     uint64_t sessions, disconnects, reads, writes;
 } ZkStatus;
 
@@ -152,6 +158,8 @@ bool zk_is_watching(const Zk *zk, const char *path);
  * leaves them well within the one packet that they are sent in on a reconnect. */
 bool zk_can_watch(const Zk *zk, const char *path);
 void zk_sync(Zk *zk, ZkDone done, void *data);
+/* A sync that, like the library's pings, is not counted among the reads. */
+void zk_heartbeat(Zk *zk, ZkDone done, void *data);
 /* A transaction that the leader commits and that changes nothing: unlike a read, its success
  * proves that the session was alive after the call was made. */
 void zk_prove_session(Zk *zk, ZkDone done, void *data);

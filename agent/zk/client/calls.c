@@ -1,11 +1,15 @@
 #include "calls.h"
 
+#include <zkside/base/duration.h>
 #include <zkside/base/loop.h>
 #include <zkside/base/text.h>
 
 /* Reads are no faster with more. Unbounded, they fill the library's wake-up pipe, whereupon it
  * closes its socket and tells nobody. */
 #define WINDOW 256
+/* A 3.4 server drops the connection at each request that it does not know. */
+#define FIRST_OLD_SERVER_DELAY_MS SECONDS(4)
+#define LONGEST_OLD_SERVER_DELAY_MS MINUTES(1)
 
 typedef struct {
     GList link;
@@ -20,6 +24,9 @@ struct Calls {
     GQueue sent, waiting;
     Handle *handle;
     Timer *refuse;
+    Timer *throttle; /* nothing is sent while it runs */
+    unsigned times_throttled, times_too_old;
+    int64_t too_old_until; /* requests that need 3.5 are refused here until then */
     ZkStatus *status;
     size_t chroot_length;
     GHashTable *watches; /* a set of watch_key() */
@@ -78,20 +85,41 @@ static void fail_first(GQueue *queue, ZkResult result)
     complete_first(queue, &(ZkReply){ .result = result, .data = "" });
 }
 
-static void send_waiting(Calls *calls)
+static void note_refusal(Calls *calls, ZkResult result)
 {
+    calls->status->refusal = result;
+    calls->status->refused_at = loop_now();
+}
+
+static ZkResult send_call(Calls *calls, const Request *request)
+{
+    bool needs_3_5 = request->kind == REQUEST_CREATE || request->kind == REQUEST_UNWATCH;
+    if (needs_3_5 && loop_now() < calls->too_old_until) {
+        note_refusal(calls, ZK_SERVER_TOO_OLD);
+        return ZK_SERVER_TOO_OLD;
+    }
+    return handle_send(calls->handle, request);
+}
+
+static void send_waiting(void *data)
+{
+    Calls *calls = data;
     for (Call *call; calls->sent.length < WINDOW && (call = first_call(&calls->waiting));) {
+        if (call->refusal == ZK_OK && timer_is_running(calls->throttle))
+            return;
         if (call->refusal == ZK_OK)
-            call->refusal = handle_send(calls->handle, &call->request);
+            call->refusal = send_call(calls, &call->request);
         if (call->refusal != ZK_OK) {
             if (calls->sent.length == 0)
                 timer_ensure(calls->refuse, 0);
             return;
         }
+        if (calls->sent.length == 0)
+            calls->status->silent_since = loop_now();
         g_queue_push_tail_link(&calls->sent, g_queue_pop_head_link(&calls->waiting));
         if (call->request.kind >= REQUEST_CREATE)
             calls->status->writes++;
-        else
+        else if (call->request.kind != REQUEST_HEARTBEAT)
             calls->status->reads++;
     }
 }
@@ -115,6 +143,7 @@ Calls *calls_new(ZkStatus *status, const char *chroot)
 {
     Calls *calls = g_new0(Calls, 1);
     calls->refuse = timer_new(deliver_refusals, calls);
+    calls->throttle = timer_new(send_waiting, calls);
     calls->watches = g_hash_table_new(NULL, NULL);
     calls->status = status;
     calls->chroot_length = strlen(chroot);
@@ -129,6 +158,7 @@ void calls_free(Calls *calls)
     while (calls->waiting.head)
         fail_first(&calls->waiting, ZK_CLOSED);
     timer_free(calls->refuse);
+    timer_free(calls->throttle);
     g_hash_table_unref(calls->watches);
     g_free(calls);
 }
@@ -169,9 +199,31 @@ void calls_use(Calls *calls, Handle *handle)
     send_waiting(calls);
 }
 
+/* The replies to a whole window of calls count as one reason to back off. */
+static void note_result(Calls *calls, const Request *request, ZkResult result)
+{
+    int64_t now = loop_now();
+    calls->status->silent_since = calls->sent.length > 1 ? now : 0;
+
+    if (result == ZK_THROTTLED && !timer_is_running(calls->throttle))
+        timer_start(calls->throttle, throttle_delay(calls->times_throttled++));
+    else if (result == ZK_OK && request->kind != REQUEST_HEARTBEAT)
+        calls->times_throttled = 0;
+
+    if (result == ZK_SERVER_TOO_OLD && now >= calls->too_old_until)
+        calls->too_old_until =
+            now + duration_backoff(FIRST_OLD_SERVER_DELAY_MS, LONGEST_OLD_SERVER_DELAY_MS,
+                                   calls->times_too_old++, g_random_double());
+    if (result == ZK_SERVER_TOO_OLD || result == ZK_QUOTA_EXCEEDED)
+        note_refusal(calls, result);
+    else if (result == ZK_OK && request->kind == REQUEST_CREATE)
+        calls->status->refusal = ZK_OK;
+}
+
 void calls_answer(Calls *calls, ZkReply *reply)
 {
     const Request *request = &first_call(&calls->sent)->request;
+    note_result(calls, request, reply->result);
     bool found = reply->result == ZK_OK;
     if (request->watch &&
         (found || (request->kind == REQUEST_EXISTS && reply->result == ZK_NO_NODE)))
@@ -187,6 +239,7 @@ void calls_abandon(Calls *calls)
 {
     g_hash_table_remove_all(calls->watches);
     calls->watch_bytes = 0;
+    calls->status->silent_since = 0;
     calls_use(calls, NULL);
     while (calls->sent.head)
         fail_first(&calls->sent, ZK_CONNECTION_LOST);

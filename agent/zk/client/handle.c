@@ -9,6 +9,7 @@
 #include <signal.h>
 
 #define CHROOT_RETRY_MS SECONDS(1)
+#define SCOUT_RETRY_MS 100
 
 /* The library cannot close a connected handle without ending its session. Handles whose session
  * must live on are parked here, deaf, until the process exits. */
@@ -65,10 +66,39 @@ static void report(Handle *handle, HandleState state)
     handle->listener->state(state, handle->data);
 }
 
-/* The library has no event for a failed attempt to connect, but it fails the pending calls. */
-static void send_scout(Handle *handle)
+static void on_retry(void *data)
 {
-    zoo_async(handle->library, "/", on_scout, handle->inbox);
+    Handle *handle = data;
+    handle->retried(handle);
+}
+
+static void retry_later(Handle *handle, Callback step, int64_t delay)
+{
+    handle->retried = step;
+    timer_start(handle->retry, delay);
+}
+
+/* The library refuses the digest between two attempts to connect. Once it has taken it, it sends it
+ * first on each connection. No request may go before it, or a server that enforces authentication
+ * closes the session. */
+static bool authenticate(Handle *handle)
+{
+    if (handle->digest && !handle->authenticated)
+        handle->authenticated = zoo_add_auth(handle->library, "digest", handle->digest,
+                                             (int)strlen(handle->digest), NULL, NULL) == ZOK;
+    return !handle->digest || handle->authenticated;
+}
+
+/* The library has no event for a failed attempt to connect, but it fails the pending calls. */
+static void send_scout(void *data)
+{
+    Handle *handle = data;
+    if (authenticate(handle)) {
+        zoo_async(handle->library, "/", on_scout, handle->inbox);
+        return;
+    }
+    retry_later(handle, send_scout, SCOUT_RETRY_MS);
+    report(handle, HANDLE_ATTEMPT_FAILED);
 }
 
 static void look_for_chroot(void *data)
@@ -79,27 +109,21 @@ static void look_for_chroot(void *data)
 
 /* A handshake proves little: the server may lag, or may be about to drop us for the size of our
  * watches. An answered sync settles both. */
-static void greet(Handle *handle)
+static void greet(void *data)
 {
+    Handle *handle = data;
     handle->ever_connected = true;
-    /* Refused between connections; once taken, the library sends it on each new one. */
-    if (handle->digest && !handle->authenticated) {
-        if (zoo_add_auth(handle->library, "digest", handle->digest, (int)strlen(handle->digest),
-                         NULL, NULL) != ZOK)
-            return;
-        handle->authenticated = true;
-    }
-    zoo_async(handle->library, "/", on_first_sync, handle->inbox);
+    if (authenticate(handle))
+        zoo_async(handle->library, "/", on_first_sync, handle->inbox);
 }
 
 static void deliver_session(Handle *handle, int state)
 {
-    if (state == ZOO_CONNECTED_STATE) {
+    timer_stop(handle->retry);
+    handle->times_throttled = 0;
+    if (state == ZOO_CONNECTED_STATE)
         greet(handle);
-        return;
-    }
-    timer_stop(handle->chroot_retry);
-    if (state == ZOO_EXPIRED_SESSION_STATE)
+    else if (state == ZOO_EXPIRED_SESSION_STATE)
         report(handle, HANDLE_EXPIRED);
     else if (state == ZOO_AUTH_FAILED_STATE)
         report(handle, HANDLE_AUTH_FAILED);
@@ -126,26 +150,38 @@ static void deliver_watch(Handle *handle, const Message *message)
 static void deliver_chroot(Handle *handle, int code)
 {
     if (code == ZNONODE) {
-        timer_start(handle->chroot_retry, CHROOT_RETRY_MS);
+        retry_later(handle, look_for_chroot, CHROOT_RETRY_MS);
         report(handle, HANDLE_NO_CHROOT);
     } else if (code == ZOK || code == ZNOAUTH) {
         handle->chroot_unseen = false;
         report(handle, HANDLE_READY);
     } else if (code == ZTHROTTLEDOP) {
-        look_for_chroot(handle);
+        retry_later(handle, look_for_chroot, throttle_delay(handle->times_throttled++));
     }
 }
 
 static void deliver_synced(Handle *handle, int code)
 {
     if (code == ZTHROTTLEDOP)
-        greet(handle);
+        retry_later(handle, greet, throttle_delay(handle->times_throttled++));
+    else if (code == ZSESSIONCLOSEDREQUIRESASLAUTH)
+        report(handle, HANDLE_AUTH_DEMANDED);
     else if (code != ZOK)
         report(handle, HANDLE_ATTEMPT_FAILED);
     else if (handle->chroot_unseen)
         look_for_chroot(handle);
     else
         report(handle, HANDLE_READY);
+}
+
+static void deliver_scout(Handle *handle, int code)
+{
+    if (code == ZSESSIONCLOSEDREQUIRESASLAUTH) {
+        report(handle, HANDLE_AUTH_DEMANDED);
+    } else if (!handle->ever_connected) {
+        zoo_async(handle->library, "/", on_scout, handle->inbox);
+        report(handle, HANDLE_ATTEMPT_FAILED);
+    }
 }
 
 static void deliver_reply(Handle *handle, const Message *message, GBytes *storage)
@@ -168,10 +204,7 @@ static void deliver(const Message *message, GBytes *storage, void *data)
         deliver_session(handle, message->code);
         break;
     case MESSAGE_SCOUT:
-        if (!handle->ever_connected) {
-            send_scout(handle);
-            report(handle, HANDLE_ATTEMPT_FAILED);
-        }
+        deliver_scout(handle, message->code);
         break;
     case MESSAGE_SYNCED:
         deliver_synced(handle, message->code);
@@ -219,7 +252,7 @@ static void finish(Handle *handle)
     else if (handle->close_mode == ZK_LEAVE_SESSION)
         parked = g_slist_prepend(parked, handle);
     else
-        loop_work(close_library, handle_free, handle);
+        loop_work_at_once(close_library, handle_free, handle);
 }
 
 static void on_opened(void *data)
@@ -255,8 +288,8 @@ Handle *handle_open(const HandleOptions *options, const HandleListener *listener
     handle->data = data;
     handle->digest = g_strdup(options->config->digest);
     handle->chroot_unseen = *options->config->chroot != '\0';
-    handle->chroot_retry = timer_new(look_for_chroot, handle);
-    loop_work(open_library, on_opened, handle);
+    handle->retry = timer_new(on_retry, handle);
+    loop_work_at_once(open_library, on_opened, handle);
     return handle;
 }
 
@@ -265,7 +298,7 @@ void handle_close(Handle *handle, ZkCloseMode close_mode)
     inbox_close(handle->inbox);
     handle->closed = true;
     handle->close_mode = close_mode;
-    timer_free(handle->chroot_retry);
+    timer_free(handle->retry);
     if (handle->opened)
         finish(handle);
 }

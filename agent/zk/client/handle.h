@@ -1,20 +1,28 @@
 /* One handle of ZooKeeper's C client, moved onto the loop. The library's threads only copy what
- * they receive; opening and closing, which block, run on workers. */
+ * they receive; opening and closing, which block, run on threads of their own. */
 #pragma once
 
+#include <zkside/base/duration.h>
 #include <zkside/base/net.h>
 #include <zkside/zk.h>
 
 typedef struct Handle Handle;
+
+/* How long to send nothing to a server that has shed this many calls in a row before. */
+static inline int64_t throttle_delay(unsigned times)
+{
+    return duration_backoff(50, SECONDS(1), times, g_random_double());
+}
 
 typedef enum {
     HANDLE_READY,          /* connected, authenticated and synced; may be repeated */
     HANDLE_NO_CHROOT,      /* in place of the first HANDLE_READY */
     HANDLE_ATTEMPT_FAILED, /* one server did not take it; the library tries the next */
     HANDLE_DISCONNECTED,
-    HANDLE_EXPIRED,     /* final */
-    HANDLE_AUTH_FAILED, /* final */
-    HANDLE_BROKEN,      /* final: it could not be opened */
+    HANDLE_EXPIRED,       /* final */
+    HANDLE_AUTH_FAILED,   /* final */
+    HANDLE_AUTH_DEMANDED, /* final: the server serves only clients that authenticate */
+    HANDLE_BROKEN,        /* final: it could not be opened */
 } HandleState;
 
 typedef struct {
@@ -48,6 +56,7 @@ typedef enum {
     REQUEST_ACL,
     REQUEST_UNWATCH,
     REQUEST_SYNC,
+    REQUEST_HEARTBEAT,
     REQUEST_CREATE,
     REQUEST_SET,
     REQUEST_DELETE,

@@ -23,7 +23,9 @@ struct Handle {
     const HandleListener *listener;
     void *data;
     char *digest;
-    Timer *chroot_retry;
+    Timer *retry;
+    Callback retried; /* the step of the greeting that `retry` repeats */
+    unsigned times_throttled;
     ZkCloseMode close_mode;
     bool opened, closed, authenticated, chroot_unseen, ever_connected;
 };

@@ -1,6 +1,9 @@
 /* Requests as the library's calls, and its answers as replies. */
 #include "handle_private.h"
 
+/* Servers send it since 3.7, but the library's header does not name it. */
+#define ZQUOTAEXCEEDED_CODE (-125)
+
 static ZkResult result_from_code(int code)
 {
     switch (code) {
@@ -19,6 +22,10 @@ static ZkResult result_from_code(int code)
     case ZNOAUTH:
     case ZINVALIDACL:
         return ZK_NOT_AUTHORISED;
+    case ZQUOTAEXCEEDED_CODE:
+        return ZK_QUOTA_EXCEEDED;
+    case ZUNIMPLEMENTED:
+        return ZK_SERVER_TOO_OLD;
     case ZTHROTTLEDOP:
         return ZK_THROTTLED;
     case ZINVALIDSTATE:
@@ -29,6 +36,7 @@ static ZkResult result_from_code(int code)
     case ZSESSIONMOVED:
     case ZRUNTIMEINCONSISTENCY:
     case ZAUTHFAILED:
+    case ZSESSIONCLOSEDREQUIRESASLAUTH:
     case ZCLOSING:
         return ZK_CONNECTION_LOST;
     default:
@@ -45,6 +53,7 @@ static void post_reply(const void *context, Message *message, const struct Stat 
             .created_zxid = stat->czxid,
             .modified_zxid = stat->mzxid,
             .children_zxid = stat->pzxid,
+            .created_at = stat->ctime,
             .owner = stat->ephemeralOwner,
             .version = stat->version,
             .data_length = stat->dataLength,
@@ -161,6 +170,7 @@ static int send_request(Handle *handle, const Request *request)
         return zoo_aremove_all_watches(library, path, ZWATCHTYPE_ANY, 0,
                                        (void_completion_t *)on_done, inbox);
     case REQUEST_SYNC:
+    case REQUEST_HEARTBEAT:
         return zoo_async(library, path, on_sync, inbox);
     case REQUEST_CREATE:
         return send_create(handle, request, bytes);

@@ -29,6 +29,8 @@ int64_t loop_epoch_now(void);
 void loop_post(Callback callback, void *data);
 /* Runs `work` on a worker thread, then `done` (if not NULL) on the loop. */
 void loop_work(Callback work, Callback done, void *data);
+/* Likewise on a thread of its own, for rare work that must not queue up behind the disk. */
+void loop_work_at_once(Callback work, Callback done, void *data);
 
 typedef struct Timer Timer;
 Timer *timer_new(Callback callback, void *data);
