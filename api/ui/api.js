@@ -45,7 +45,7 @@ export async function ask(url, previous = {}) {
     const reply = await fetch(url, { headers, signal: control.signal, cache: "no-store" });
     if (reply.status === 304) return previous;
     const body = await readJson(reply, restartTimer);
-    return reply.ok ? { body } : { problem: body.detail };
+    return reply.ok ? { body } : { problem: body.detail || `HTTP status ${reply.status}.` };
   } catch (error) {
     return { problem: "The agent does not answer.", silent: true };
   } finally {

@@ -56,4 +56,8 @@ byId("services").addEventListener("click", revealChosen);
 document.addEventListener("keydown", onKey);
 window.addEventListener("hashchange", showView);
 showView();
-followAgent();
+// Without its loop the page would say "Live" for good, as after an upgrade that changed an answer.
+followAgent().catch((error) => {
+  showNoAgent({ problem: "The agent's answer was not understood: reload this page.", silent: true }, null);
+  throw error;
+});

@@ -18,7 +18,7 @@ import { badge, byId, count, duration, element, setChildren, setText, showRows }
  * @property {{watch: string, services: number, instances: number, healthy: number, held: number,
  *   avoided: number, unreadable: number, snapshot_problem: ?string,
  *   unreadable_nodes: {name: string, id: string, reason: string}[]}} catalog
- * @property {{services: number, registered: number}} local
+ * @property {{services: number, registered: number, unreadable_files: string[]}} local
  */
 
 /**
@@ -49,7 +49,7 @@ function connectionOf({ ready, stale, zookeeper, catalog }) {
  * @param {Status} status
  * @returns {Message[]}
  */
-function noticesOf({ ready, zookeeper, catalog }) {
+function noticesOf({ ready, zookeeper, catalog, local }) {
   /** @type {Message[]} */
   const notices = [];
   if (!zookeeper.connected) {
@@ -62,6 +62,7 @@ function noticesOf({ ready, zookeeper, catalog }) {
     notices.push({ tone: "warn", text });
   }
   if (catalog.snapshot_problem) notices.push({ tone: "warn", text: catalog.snapshot_problem });
+  if (local.unreadable_files.length > 0) notices.push({ tone: "bad", text: local.unreadable_files.join(" · ") });
   return notices;
 }
 

@@ -239,6 +239,16 @@ def test_a_drain_is_shown_after_its_program_has_ended(agent, page):
     assert f"zkside undrain {entry['key']}" in page.text("#local .facts")
 
 
+def test_a_state_file_that_cannot_be_read_is_named(agent, page):
+    agent.put("/v1/local/web", json={"name": "web", "port": 1, "checks": []})
+    agent.stop()
+    (file,) = agent.folder.glob("state/local/registration-*")
+    file.write_bytes(bytes(100))
+    agent.start()
+    page.open(agent)
+    wait_until(lambda: file.name in page.text("#notices"))
+
+
 def test_retained_and_avoided_instances_are_marked(make_zookeeper, make_agent, backend, page):
     server = make_zookeeper()
     tree = server.tree()
