@@ -1,213 +1,195 @@
 #include "changes.h"
 
-#include "admission.h"
-#include "store.h"
-
 #include <zkside/base/duration.h>
 #include <zkside/base/error.h>
 
-/* Every service may be drained, with as many drains again left by services that have gone. */
-#define MAX_DRAINS (2 * CONFIG_MAX_SERVICES)
+struct Changes {
+    const RegistrationContext *context;
+    LocalTable *table;
+    Store *store;
 
-typedef struct {
-    StoreKind record;
-    /* Fails the change, or says whether it has anything to write. */
-    bool (*prepare)(LocalServices *local, LocalChange *change, GError **error);
-    /* The table may have been reloaded since. May be NULL. */
-    void (*apply)(LocalServices *local, LocalChange *change);
-} ChangeKind;
+    GQueue waiting;
+    LocalChange *writing;
+    Timer *timer;
+
+    GQueue saving;
+    Subscription *saves;
+    Timer *saved_timer;
+};
 
 struct LocalChange {
-    const ChangeKind *kind;
     Changes *changes;
+    ChangeKind kind;
     char *key;
     ServiceSpec *spec;
     char *reason;
-    Drain *drain;
 
     bool writes;
-    cJSON *record;     /* NULL removes it */
+    cJSON *record; /* NULL removes it */
+    Drain *drain;
     uint64_t revision; /* of the session store, that has its effects */
     bool must_be_saved;
+
     GError *error;
     LocalDone done;
     void *data;
 };
 
-struct Changes {
-    LocalServices *local;
-    GQueue waiting;
-    LocalChange *writing;
-    Timer *timer;
-    GQueue saving; /* applied, and waiting for the session store */
-    Subscription *saves;
-    Timer *saved_timer;
-};
+typedef struct {
+    StoreKind record;
+    /* Fails the change, or says what it has to write. */
+    bool (*prepare)(Changes *changes, LocalChange *change, GError **error);
+    /* The table may have been reloaded since. May be NULL. */
+    void (*apply)(Changes *changes, LocalChange *change);
+} ChangeSteps;
 
-static LocalChange *change_new(Changes *changes, const ChangeKind *kind, const char *key,
-                               LocalDone done, void *data)
+static LocalChange *change_new(Changes *changes, const ChangeRequest *request, LocalDone done,
+                               void *data)
 {
     LocalChange *change = g_new(LocalChange, 1);
     *change = (LocalChange){
-        .kind = kind, .changes = changes, .key = g_strdup(key), .done = done, .data = data
+        .changes = changes,
+        .kind = request->kind,
+        .key = g_strdup(request->key),
+        .spec = request->spec ? service_spec_ref(request->spec) : NULL,
+        .reason = g_strdup(request->reason),
+        .done = done,
+        .data = data,
     };
     return change;
 }
 
-static bool prepare_restore(LocalServices *local, LocalChange *change, G_GNUC_UNUSED GError **error)
+/* For a change that was written and can no longer be applied. */
+static void reconcile_next(Changes *changes, const char *key)
 {
-    const Member *member = g_hash_table_lookup(local->members, change->key);
-    change->writes = member && member->source == SOURCE_API;
-    change->record = change->writes ? store_service_record(member->spec) : NULL;
+    const ChangeRequest request = { .kind = CHANGE_RECONCILE, .key = key };
+    g_queue_push_head(&changes->waiting, change_new(changes, &request, NULL, NULL));
+}
+
+static bool prepare_reconcile(Changes *changes, LocalChange *change, G_GNUC_UNUSED GError **error)
+{
+    const Registration *registration = local_table_find(changes->table, change->key, NULL);
+    if (registration && registration_source(registration) == SOURCE_API)
+        change->record = store_service_record(registration_spec(registration));
+    change->writes = !changes->context->config->read_only;
     return true;
 }
 
-static const ChangeKind restoring = { STORE_REGISTRATION, prepare_restore, NULL };
-
-static bool prepare_register(LocalServices *local, LocalChange *change, GError **error)
+/* A repeated request goes to the store too, since its file may have been deleted. */
+static bool prepare_register(Changes *changes, LocalChange *change, GError **error)
 {
-    if (!admission_check_service(local, change->spec, SOURCE_API, error))
+    if (!local_table_check_service(changes->table, change->spec, SOURCE_API, error))
         return false;
-    const Member *member = g_hash_table_lookup(local->members, change->key);
-    bool repeated = member && service_spec_equal(member->spec, change->spec);
-    change->record = store_service_record(repeated ? member->spec : change->spec);
+    const Registration *present = local_table_find(changes->table, change->key, NULL);
+    bool repeated = present && service_spec_equal(registration_spec(present), change->spec);
+    change->record = store_service_record(repeated ? registration_spec(present) : change->spec);
     change->writes = true;
     return true;
 }
 
-static void apply_register(LocalServices *local, LocalChange *change)
+static void apply_register(Changes *changes, LocalChange *change)
 {
-    const Member *member = g_hash_table_lookup(local->members, change->key);
-    if (admission_check_key(member, SOURCE_API, &change->error))
-        member_heartbeat(member_put(local, change->spec, SOURCE_API, NULL), true, NULL);
+    if (local_table_check_key(changes->table, change->key, SOURCE_API, &change->error))
+        registration_heartbeat(
+            local_table_put(changes->table, change->spec, SOURCE_API, NULL, NULL), true, NULL);
     else
-        changes_discard(local->changes, change->key);
+        reconcile_next(changes, change->key);
 }
 
-static bool prepare_deregister(LocalServices *local, LocalChange *change, GError **error)
+static bool prepare_deregister(Changes *changes, LocalChange *change, GError **error)
 {
-    if (!admission_check_writable(local, error))
+    const LocalTable *table = changes->table;
+    if (!local_table_check_writable(table, error) ||
+        !local_table_check_not_from_file(table, change->key, error))
         return false;
+    change->writes = local_table_has(table, change->key, SOURCE_API) ||
+                     store_is_unreadable(changes->store, STORE_REGISTRATION, change->key);
     /* A caller that was told 202 may ask again until ZooKeeper has confirmed. */
-    change->writes = store_is_unreadable(local->store, STORE_REGISTRATION, change->key);
-    if (!g_hash_table_contains(local->members, change->key) &&
-        (change->writes || writer_has_remains(local->writer, change->key)))
-        return true;
-    const Member *member = member_find(local, change->key, error);
-    if (!member || !admission_check_not_from_file(member, error))
-        return false;
-    change->writes = change->writes || member->source == SOURCE_API;
-    return true;
+    return change->writes || registrar_is_removing(changes->context->registrar, change->key) ||
+           local_table_find(table, change->key, error);
 }
 
-static void apply_deregister(LocalServices *local, LocalChange *change)
+static void apply_deregister(Changes *changes, LocalChange *change)
 {
-    Member *member = g_hash_table_lookup(local->members, change->key);
-    if (member && member->source != SOURCE_FILE) {
+    const Registration *registration = local_table_find(changes->table, change->key, NULL);
+    if (registration && registration_source(registration) != SOURCE_FILE) {
         log_info("%s: deregistered", change->key);
-        member_remove(member);
+        local_table_remove(changes->table, change->key);
     }
 }
 
-static bool prepare_expire(LocalServices *local, LocalChange *change, G_GNUC_UNUSED GError **error)
+static bool prepare_expire(Changes *changes, LocalChange *change, G_GNUC_UNUSED GError **error)
 {
-    Member *member = g_hash_table_lookup(local->members, change->key);
-    change->writes = member && member_is_overdue(member);
+    const Registration *registration = local_table_find(changes->table, change->key, NULL);
+    change->writes = registration && registration_is_overdue(registration);
     return true;
 }
 
-static void apply_expire(LocalServices *local, LocalChange *change)
+static void apply_expire(Changes *changes, LocalChange *change)
 {
-    Member *member = g_hash_table_lookup(local->members, change->key);
-    if (!change->writes || !member || member->source != SOURCE_API)
+    if (!change->writes)
         return;
-    if (!member_is_overdue(member)) {
-        g_queue_push_head(&local->changes->waiting,
-                          change_new(local->changes, &restoring, change->key, NULL, NULL));
+    /* It may have passed while its file was being removed. */
+    const Registration *registration = local_table_find(changes->table, change->key, NULL);
+    if (!registration || !registration_is_overdue(registration)) {
+        reconcile_next(changes, change->key);
         return;
     }
-    g_autofree char *duration = duration_format(member->spec->deregister_after);
+    g_autofree char *duration = duration_format(registration_spec(registration)->deregister_after);
     log_warning("%s: deregistered, since it has failed for %s", change->key, duration);
-    member_remove(member);
+    local_table_remove(changes->table, change->key);
 }
 
-static bool prepare_discard(LocalServices *local, LocalChange *change, G_GNUC_UNUSED GError **error)
+static bool prepare_drain(Changes *changes, LocalChange *change, GError **error)
 {
-    const Member *member = g_hash_table_lookup(local->members, change->key);
-    change->writes = !local->config->read_only && (!member || member->source != SOURCE_API);
-    return true;
-}
-
-static bool prepare_drain(LocalServices *local, LocalChange *change, GError **error)
-{
-    if (!admission_check_length("reason", change->reason, error) ||
-        !admission_check_writable(local, error))
+    const LocalTable *table = changes->table;
+    if (!local_table_check_text("reason", change->reason, error) ||
+        !local_table_check_writable(table, error))
         return false;
-    const Member *member = member_find(local, change->key, error);
-    if (!member)
+    const Registration *registration = local_table_find(table, change->key, error);
+    if (!registration || !local_table_check_room_for_drain(table, change->key, error))
         return false;
-    const Drain *old = g_hash_table_lookup(local->drains, change->key);
-    if (!old && g_hash_table_size(local->drains) >= MAX_DRAINS)
-        return error_set(error, ERROR_LIMIT,
-                         "this host has reached the limit of %d drains; undrain those that "
-                         "/v1/local lists as unused",
-                         MAX_DRAINS);
-    if (store_is_unreadable(local->store, STORE_DRAIN, change->key))
-        old = NULL;
+    bool unreadable = store_is_unreadable(changes->store, STORE_DRAIN, change->key);
+    const Drain *old = unreadable ? NULL : local_table_drain(table, change->key);
     if (old && (!change->reason || g_str_equal(change->reason, old->reason)))
         change->drain = drain_new(old->key, old->name, old->reason, old->since);
     else
         change->drain =
-            drain_new(change->key, member->spec->name, change->reason ? change->reason : "",
-                      old ? old->since : loop_epoch_now());
+            drain_new(change->key, registration_spec(registration)->name,
+                      change->reason ? change->reason : "", old ? old->since : loop_epoch_now());
     change->record = store_drain_record(change->drain);
     change->writes = true;
     return true;
 }
 
-static void apply_drain(LocalServices *local, LocalChange *change)
+static void apply_drain(Changes *changes, LocalChange *change)
 {
-    const Drain *old = g_hash_table_lookup(local->drains, change->key);
-    if (old && g_str_equal(old->reason, change->drain->reason))
-        return;
-    Drain *drain = g_steal_pointer(&change->drain);
-    g_hash_table_replace(local->drains, drain->key, drain);
-    Member *member = g_hash_table_lookup(local->members, change->key);
-    if (member)
-        member_refresh(member);
-    local_publish(local, change->key);
+    const Drain *old = local_table_drain(changes->table, change->key);
+    if (!old || !g_str_equal(old->reason, change->drain->reason))
+        local_table_set_drain(changes->table, change->key, g_steal_pointer(&change->drain));
 }
 
-static bool prepare_undrain(LocalServices *local, LocalChange *change, GError **error)
+static bool prepare_undrain(Changes *changes, LocalChange *change, GError **error)
 {
-    change->writes = g_hash_table_contains(local->drains, change->key) ||
-                     store_is_unreadable(local->store, STORE_DRAIN, change->key);
-    return admission_check_writable(local, error) &&
-           (change->writes || member_find(local, change->key, error));
+    change->writes = local_table_drain(changes->table, change->key) ||
+                     store_is_unreadable(changes->store, STORE_DRAIN, change->key);
+    return local_table_check_writable(changes->table, error) &&
+           (change->writes || local_table_find(changes->table, change->key, error));
 }
 
-static void apply_undrain(LocalServices *local, LocalChange *change)
+static void apply_undrain(Changes *changes, LocalChange *change)
 {
-    if (!g_hash_table_remove(local->drains, change->key))
-        return;
-    Member *member = g_hash_table_lookup(local->members, change->key);
-    /* The program was probably replaced while it was drained, so its last pass proves nothing. */
-    if (member && member->health) {
-        health_restart(member->health);
-        member->failing_since = 0;
-    }
-    if (member)
-        member_configure(member);
-    local_publish(local, change->key);
+    local_table_set_drain(changes->table, change->key, NULL);
 }
 
-static const ChangeKind registering = { STORE_REGISTRATION, prepare_register, apply_register };
-static const ChangeKind deregistering = { STORE_REGISTRATION, prepare_deregister,
-                                          apply_deregister };
-static const ChangeKind expiring = { STORE_REGISTRATION, prepare_expire, apply_expire };
-static const ChangeKind discarding = { STORE_REGISTRATION, prepare_discard, NULL };
-static const ChangeKind draining = { STORE_DRAIN, prepare_drain, apply_drain };
-static const ChangeKind undraining = { STORE_DRAIN, prepare_undrain, apply_undrain };
+static const ChangeSteps steps[] = {
+    [CHANGE_REGISTER] = { STORE_REGISTRATION, prepare_register, apply_register },
+    [CHANGE_DEREGISTER] = { STORE_REGISTRATION, prepare_deregister, apply_deregister },
+    [CHANGE_DRAIN] = { STORE_DRAIN, prepare_drain, apply_drain },
+    [CHANGE_UNDRAIN] = { STORE_DRAIN, prepare_undrain, apply_undrain },
+    [CHANGE_EXPIRE] = { STORE_REGISTRATION, prepare_expire, apply_expire },
+    [CHANGE_RECONCILE] = { STORE_REGISTRATION, prepare_reconcile, NULL },
+};
 
 static void report(LocalChange *change)
 {
@@ -228,7 +210,7 @@ static void report_saved(void *data)
     for (unsigned left = changes->saving.length; left > 0; left--) {
         LocalChange *change = g_queue_pop_head(&changes->saving);
         SaveProgress progress =
-            session_store_progress(changes->local->session_store, change->revision);
+            session_store_progress(changes->context->session_store, change->revision);
         if (progress == SAVE_FAILED && change->must_be_saved)
             error_set(&change->error, ERROR_STORAGE,
                       "the service is withdrawn, but a restart of the agent may register it again, "
@@ -249,7 +231,7 @@ static void on_session_saved(G_GNUC_UNUSED const char *topic, void *changes)
 static void await_session_store(LocalChange *change)
 {
     Changes *changes = change->changes;
-    change->revision = session_store_flush(changes->local->session_store);
+    change->revision = session_store_flush(changes->context->session_store);
     g_queue_push_tail(&changes->saving, change);
     timer_ensure(changes->saved_timer, 0);
 }
@@ -257,11 +239,11 @@ static void await_session_store(LocalChange *change)
 static void finish(LocalChange *change)
 {
     Changes *changes = change->changes;
-    SessionStore *session_store = changes->local->session_store;
+    SessionStore *session_store = changes->context->session_store;
     uint64_t before = session_store_revision(session_store);
     changes->writing = NULL;
-    if (!change->error && change->kind->apply)
-        change->kind->apply(changes->local, change);
+    if (!change->error && steps[change->kind].apply)
+        steps[change->kind].apply(changes, change);
     if (changes->waiting.length > 0)
         timer_ensure(changes->timer, 0);
     if (change->done && session_store_revision(session_store) != before)
@@ -288,31 +270,46 @@ static void run_next(void *data)
     LocalChange *change = changes->writing ? NULL : g_queue_pop_head(&changes->waiting);
     if (!change)
         return;
-    if (change->kind->prepare(changes->local, change, &change->error) && change->writes) {
+    if (steps[change->kind].prepare(changes, change, &change->error) && change->writes) {
         changes->writing = change;
-        store_write(changes->local->store, change->kind->record, change->key, change->record,
+        store_write(changes->store, steps[change->kind].record, change->key, change->record,
                     on_written, change);
     } else {
         finish(change);
     }
 }
 
-static LocalChange *submit(Changes *changes, const ChangeKind *kind, const char *key,
-                           LocalDone done, void *data)
+LocalChange *changes_submit(Changes *changes, const ChangeRequest *request, LocalDone done,
+                            void *data)
 {
-    LocalChange *change = change_new(changes, kind, key, done, data);
+    LocalChange *change = change_new(changes, request, done, data);
     g_queue_push_tail(&changes->waiting, change);
     timer_ensure(changes->timer, 0);
     return change;
 }
 
-Changes *changes_new(LocalServices *local)
+LocalChange *changes_save(Changes *changes, bool must_be_saved, LocalDone done, void *data)
+{
+    LocalChange *change = change_new(changes, &(ChangeRequest){ 0 }, done, data);
+    change->must_be_saved = must_be_saved;
+    await_session_store(change);
+    return change;
+}
+
+void local_change_abandon(LocalChange *change)
+{
+    change->done = NULL;
+}
+
+Changes *changes_new(const RegistrationContext *context, LocalTable *table, Store *store)
 {
     Changes *changes = g_new(Changes, 1);
     *changes = (Changes){
-        .local = local,
+        .context = context,
+        .table = table,
+        .store = store,
         .timer = timer_new(run_next, changes),
-        .saves = session_store_subscribe(local->session_store, on_session_saved, changes),
+        .saves = session_store_subscribe(context->session_store, on_session_saved, changes),
         .saved_timer = timer_new(report_saved, changes),
     };
     return changes;
@@ -334,52 +331,4 @@ void changes_free(Changes *changes)
     timer_free(changes->saved_timer);
     timer_free(changes->timer);
     g_free(changes);
-}
-
-LocalChange *local_save_heartbeat(LocalServices *local, bool passed, LocalDone done, void *data)
-{
-    LocalChange *change = change_new(local->changes, NULL, NULL, done, data);
-    change->must_be_saved = !passed;
-    await_session_store(change);
-    return change;
-}
-
-void changes_expire(Changes *changes, const char *key)
-{
-    submit(changes, &expiring, key, NULL, NULL);
-}
-
-void changes_discard(Changes *changes, const char *key)
-{
-    submit(changes, &discarding, key, NULL, NULL);
-}
-
-LocalChange *local_register(LocalServices *local, ServiceSpec *spec, LocalDone done, void *data)
-{
-    LocalChange *change = submit(local->changes, &registering, spec->key, done, data);
-    change->spec = service_spec_ref(spec);
-    return change;
-}
-
-LocalChange *local_deregister(LocalServices *local, const char *key, LocalDone done, void *data)
-{
-    return submit(local->changes, &deregistering, key, done, data);
-}
-
-LocalChange *local_drain(LocalServices *local, const char *key, const char *reason, LocalDone done,
-                         void *data)
-{
-    LocalChange *change = submit(local->changes, &draining, key, done, data);
-    change->reason = g_strdup(reason);
-    return change;
-}
-
-LocalChange *local_undrain(LocalServices *local, const char *key, LocalDone done, void *data)
-{
-    return submit(local->changes, &undraining, key, done, data);
-}
-
-void local_change_abandon(LocalChange *change)
-{
-    change->done = NULL;
 }

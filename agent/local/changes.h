@@ -1,14 +1,40 @@
-/* Callers' lasting changes to this host's services. They run one at a time, each checked,
- * then written to disk, then applied; so one that fails has nothing to undo. */
+/* Lasting changes to this host's services and drains. Each goes through four steps:
+ *
+ *     prepare   check it against the table, and work out the record to store
+ *     write     put that record on disk, or remove it
+ *     apply     change the table
+ *     save      wait for the session store, if applying changed a verdict or an attached service
+ *
+ * Only then is its caller told. The first three steps run for one change at a time, and a change
+ * that fails does so before it is applied, so there is never anything to undo. */
 #pragma once
 
-#include "table.h"
+#include "local_table.h"
 
-Changes *changes_new(LocalServices *local);
+typedef struct Changes Changes;
+
+typedef enum {
+    CHANGE_REGISTER,
+    CHANGE_DEREGISTER,
+    CHANGE_DRAIN,
+    CHANGE_UNDRAIN,
+    CHANGE_EXPIRE,    /* deregisters the service, if it is still overdue when its turn comes */
+    CHANGE_RECONCILE, /* makes the key's stored registration agree with the table */
+} ChangeKind;
+
+typedef struct {
+    ChangeKind kind;
+    const char *key;
+    ServiceSpec *spec;  /* to register */
+    const char *reason; /* of a drain, or NULL */
+} ChangeRequest;
+
+Changes *changes_new(const RegistrationContext *context, LocalTable *table, Store *store);
 /* Those that have not finished fail. */
 void changes_free(Changes *changes);
 
-/* Deregisters the service, if it is still overdue when its turn comes. */
-void changes_expire(Changes *changes, const char *key);
-/* Deletes the stored registration of a key that something else has taken. */
-void changes_discard(Changes *changes, const char *key);
+/* `done` may be NULL. */
+LocalChange *changes_submit(Changes *changes, const ChangeRequest *request, LocalDone done,
+                            void *data);
+/* Only the last step. Unless `must_be_saved`, a disk that fails or is slow is not waited for. */
+LocalChange *changes_save(Changes *changes, bool must_be_saved, LocalDone done, void *data);

@@ -1,27 +1,40 @@
+/* Puts the parts together: fills the table from the files and the stores, applies reloads, and
+ * hands callers' requests on. */
 #include <zkside/local.h>
 
 #include "changes.h"
-#include "member_state.h"
-#include "store.h"
 
-#include <string.h>
 #include <zkside/base/duration.h>
 #include <zkside/base/error.h>
 
 #define WITHDRAWAL_WAIT_MS SECONDS(2)
 
-/* `visit` may remove the member that it is given. */
-static void visit_all(GList *members, void (*visit)(Member *member))
+struct LocalServices {
+    RegistrationContext context;
+    Config *first_config; /* which the parts may point into */
+    Store *store;
+    LocalTable *table;
+    Changes *changes;
+
+    Notifier *notifier;
+    uint64_t version;
+
+    Timer *stop_timer;
+    Callback stopped;
+    void *stopped_data;
+};
+
+static void publish(const char *key, void *data)
 {
-    for (GList *at = members; at; at = at->next)
-        visit(at->data);
-    g_list_free(members);
+    LocalServices *local = data;
+    local->version++;
+    notifier_publish(local->notifier, key);
 }
 
 static void report_stopped(void *data)
 {
     LocalServices *local = data;
-    if (!writer_is_clear(local->writer))
+    if (!registrar_is_all_withdrawn(local->context.registrar))
         log_warning("ZooKeeper has not confirmed the removal of this host's nodes; they go when "
                     "the session expires");
     Callback stopped = local->stopped;
@@ -32,113 +45,129 @@ static void report_stopped(void *data)
 static void on_node_changed(const char *key, void *data)
 {
     LocalServices *local = data;
-    Member *member = g_hash_table_lookup(local->members, key);
-    if (member)
-        member_refresh(member);
+    Registration *registration = local_table_find(local->table, key, NULL);
+    if (registration)
+        registration_refresh(registration);
     else
-        local_publish(local, key);
-    if (local->stopped && writer_is_clear(local->writer))
+        publish(key, local);
+    if (local->stopped && registrar_is_all_withdrawn(local->context.registrar))
         timer_start(local->stop_timer, 0);
 }
 
 static void on_address_changed(void *data)
 {
     LocalServices *local = data;
-    const char *address = host_address_get(local->host);
-    session_store_set_address(local->session_store, address);
-    if (!address && g_hash_table_size(local->members) > 0 && !local->config->read_only)
+    const char *address = host_address_get(local->context.host);
+    session_store_set_address(local->context.session_store, address);
+    if (!address && local_table_size(local->table) > 0 && !local->context.config->read_only)
         log_warning("services without an address of their own are not registered: %s",
-                    host_address_reason(local->host));
-    visit_all(g_hash_table_get_values(local->members), member_configure);
+                    host_address_reason(local->context.host));
+    local_table_visit(local->table, registration_configure);
 }
 
-static void retry_doubles(void *data)
+static void on_expired(Registration *registration, void *data)
 {
     LocalServices *local = data;
-    visit_all(g_hash_table_get_keys(local->doubles), member_configure);
+    const char *key = registration_spec(registration)->key;
+    if (registration_source(registration) == SOURCE_ATTACHED) {
+        log_info("%s: removed, since its caller did not attach again", key);
+        local_table_remove(local->table, key);
+    } else {
+        changes_submit(local->changes, &(ChangeRequest){ .kind = CHANGE_EXPIRE, .key = key }, NULL,
+                       NULL);
+    }
 }
 
-static void report_takeover(LocalServices *local, const ServiceSpec *spec, Source old_source)
+/* A file's service takes its key from a caller's. */
+static void note_takeover(LocalServices *local, const ServiceSpec *spec, ServiceSource old_source)
 {
     log_warning("%s: %s replaces what a caller had registered with this key", spec->key,
                 spec->origin);
     if (old_source == SOURCE_API)
-        changes_discard(local->changes, spec->key);
+        changes_submit(local->changes,
+                       &(ChangeRequest){ .kind = CHANGE_RECONCILE, .key = spec->key }, NULL, NULL);
 }
 
-static void start_member(LocalServices *local, ServiceSpec *spec, Source source, GHashTable *left)
+/* `inherited` maps keys to the session store's records. */
+static void start_service(LocalServices *local, ServiceSpec *spec, ServiceSource source,
+                          GHashTable *inherited)
 {
-    const Member *from_file = g_hash_table_lookup(local->members, spec->key);
-    if (from_file) {
-        if (from_file->source == SOURCE_FILE)
-            report_takeover(local, from_file->spec, source);
+    const Registration *present = local_table_find(local->table, spec->key, NULL);
+    if (present) {
+        if (registration_source(present) == SOURCE_FILE)
+            note_takeover(local, registration_spec(present), source);
         return;
     }
-    const cJSON *verdicts = json_get(g_hash_table_lookup(left, spec->key), "verdicts");
-    Member *member = member_put(local, spec, source, verdicts);
+    const cJSON *verdicts = json_get(g_hash_table_lookup(inherited, spec->key), "verdicts");
+    Registration *registration = local_table_put(local->table, spec, source, NULL, verdicts);
     if (source == SOURCE_ATTACHED)
-        member_await_holder(member);
+        registration_await_caller(registration);
 }
 
-static void start_members(LocalServices *local, const GPtrArray *stored)
+static void start_services(LocalServices *local, const GPtrArray *stored)
 {
-    g_autoptr(cJSON) records = session_store_take(local->session_store, SECTION_SERVICES);
-    g_autoptr(GHashTable) left = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(cJSON) records = session_store_take(local->context.session_store, SECTION_SERVICES);
+    g_autoptr(GHashTable) inherited = g_hash_table_new(g_str_hash, g_str_equal);
     cJSON *record = NULL;
     cJSON_ArrayForEach(record, records) {
         const char *key = json_get_string(record, "key");
         if (key)
-            g_hash_table_insert(left, (char *)key, record);
+            g_hash_table_insert(inherited, (char *)key, record);
     }
 
-    const GPtrArray *from_files = local->config->services;
+    const GPtrArray *from_files = local->context.config->services;
     for (unsigned i = 0; i < from_files->len; i++)
-        start_member(local, from_files->pdata[i], SOURCE_FILE, left);
+        start_service(local, from_files->pdata[i], SOURCE_FILE, inherited);
     for (unsigned i = 0; i < stored->len; i++)
-        start_member(local, stored->pdata[i], SOURCE_API, left);
+        start_service(local, stored->pdata[i], SOURCE_API, inherited);
     cJSON_ArrayForEach(record, records) {
         g_autoptr(ServiceSpec) attached = store_read_service(record, NULL);
         if (attached)
-            start_member(local, attached, SOURCE_ATTACHED, left);
+            start_service(local, attached, SOURCE_ATTACHED, inherited);
     }
+}
+
+/* NULL if the kernel does not tell. */
+static char *read_boot_id(void)
+{
+    char *id = NULL;
+    g_file_get_contents("/proc/sys/kernel/random/boot_id", &id, NULL, NULL);
+    return id ? g_strchomp(id) : NULL;
 }
 
 LocalServices *local_new(Config *config, Ensemble *ensemble, Catalog *catalog)
 {
     g_autoptr(GPtrArray) stored =
         g_ptr_array_new_with_free_func((GDestroyNotify)service_spec_unref);
-    g_autoptr(GPtrArray) drains = g_ptr_array_new_with_free_func((GDestroyNotify)drain_free);
-    g_autofree char *boot = NULL;
-    if (g_file_get_contents("/proc/sys/kernel/random/boot_id", &boot, NULL, NULL))
-        g_strchomp(boot);
+    g_autoptr(GPtrArray) drains = g_ptr_array_new();
+    g_autofree char *boot = read_boot_id();
+    SessionStore *session_store = session_store_new(config, boot);
+
     LocalServices *local = g_new(LocalServices, 1);
     *local = (LocalServices){
-        .config = config_ref(config),
+        .context = { .config = config_ref(config),
+                     .session_store = session_store,
+                     .changed = publish,
+                     .expired = on_expired,
+                     .data = local },
         .first_config = config_ref(config),
-        .catalog = catalog,
-        .session_store = session_store_new(config, boot),
         .store = store_new(config->state_dir, stored, drains),
-        .members = g_hash_table_new(g_str_hash, g_str_equal),
-        .named = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
-                                       (GDestroyNotify)g_hash_table_unref),
-        .drains = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)drain_free),
-        .doubles = g_hash_table_new(NULL, NULL),
-        .doubles_timer = timer_new(retry_doubles, local),
         .notifier = notifier_new(),
         .version = (uint64_t)g_random_int() << 32,
         .stop_timer = timer_new(report_stopped, local),
     };
-    local->changes = changes_new(local);
-    while (drains->len > 0) {
-        Drain *drain = g_ptr_array_steal_index_fast(drains, 0);
-        g_hash_table_replace(local->drains, drain->key, drain);
-    }
-    local->host =
-        host_address_new(config, session_store_address(local->session_store),
+    local->table = local_table_new(&local->context, local->store);
+    local->changes = changes_new(&local->context, local->table, local->store);
+    local->context.host =
+        host_address_new(config, session_store_address(session_store),
                          ensemble_session(ensemble, PURPOSE_WATCHING), on_address_changed, local);
-    local->writer = writer_new(&config->zookeeper, ensemble, catalog, local->session_store,
-                               on_node_changed, local);
-    start_members(local, stored);
+    local->context.registrar = registrar_new(config->zookeeper.root, ensemble, catalog,
+                                             session_store, on_node_changed, local);
+    for (unsigned i = 0; i < drains->len; i++) {
+        Drain *drain = drains->pdata[i];
+        local_table_set_drain(local->table, drain->key, drain);
+    }
+    start_services(local, stored);
     return local;
 }
 
@@ -148,96 +177,72 @@ bool local_reload(LocalServices *local, Config *config, GError **error)
     for (unsigned i = 0; i < config->services->len; i++)
         g_hash_table_add(in_files, ((ServiceSpec *)config->services->pdata[i])->key);
 
-    g_autoptr(GList) members = g_hash_table_get_values(local->members);
-    GList *gone = NULL;
+    g_autoptr(GList) keys = local_table_keys(local->table, NULL);
+    g_autoptr(GList) gone = NULL;
     unsigned from_callers = 0;
-    for (GList *at = members; at; at = at->next) {
-        Member *member = at->data;
-        if (g_hash_table_contains(in_files, member->key))
+    for (GList *key = keys; key; key = key->next) {
+        if (g_hash_table_contains(in_files, key->data))
             continue;
-        if (member->source == SOURCE_FILE)
-            gone = g_list_prepend(gone, member);
+        if (local_table_has(local->table, key->data, SOURCE_FILE))
+            gone = g_list_prepend(gone, key->data);
         else
             from_callers++;
     }
     unsigned total = config->services->len + from_callers;
-    if (total > MAX(CONFIG_MAX_SERVICES, g_hash_table_size(local->members))) {
-        g_list_free(gone);
+    if (total > MAX(CONFIG_MAX_SERVICES, local_table_size(local->table)))
         return error_set(error, ERROR_CONFIG,
                          "the files' %u services and the %u that callers registered are over the "
                          "limit of %d local services; remove some",
                          config->services->len, from_callers, CONFIG_MAX_SERVICES);
-    }
 
-    g_autoptr(Config) old = local->config;
-    local->config = config_ref(config);
-    visit_all(gone, member_remove);
+    g_autoptr(Config) old = local->context.config;
+    local->context.config = config_ref(config);
+    for (GList *key = gone; key; key = key->next)
+        local_table_remove(local->table, key->data);
     for (unsigned i = 0; i < config->services->len; i++) {
         ServiceSpec *spec = config->services->pdata[i];
-        const Member *member = g_hash_table_lookup(local->members, spec->key);
-        if (member && member->source != SOURCE_FILE)
-            report_takeover(local, spec, member->source);
-        member_put(local, spec, SOURCE_FILE, NULL);
+        const Registration *present = local_table_find(local->table, spec->key, NULL);
+        if (present && registration_source(present) != SOURCE_FILE)
+            note_takeover(local, spec, registration_source(present));
+        local_table_put(local->table, spec, SOURCE_FILE, NULL, NULL);
     }
     if (g_strcmp0(old->zone, config->zone) != 0)
-        visit_all(g_hash_table_get_values(local->members), member_configure);
+        local_table_visit(local->table, registration_configure);
     return true;
 }
 
 void local_withdraw_all(LocalServices *local, Callback done, void *data)
 {
-    local->stopping = true;
+    local->context.stopping = true;
     local->stopped = done;
     local->stopped_data = data;
-    visit_all(g_hash_table_get_values(local->members), member_refresh);
-    timer_start(local->stop_timer, writer_is_clear(local->writer) ? 0 : WITHDRAWAL_WAIT_MS);
+    local_table_visit(local->table, registration_refresh);
+    timer_start(local->stop_timer,
+                registrar_is_all_withdrawn(local->context.registrar) ? 0 : WITHDRAWAL_WAIT_MS);
 }
 
 void local_free(LocalServices *local)
 {
-    if (!local)
-        return;
+    RegistrationContext *context = &local->context;
     changes_free(local->changes);
-    visit_all(g_hash_table_get_values(local->members), member_free);
-    writer_free(local->writer, local->stopping ? ZK_CLOSE_SESSION : ZK_LEAVE_SESSION);
+    local_table_free(local->table);
+    registrar_free(context->registrar, context->stopping ? ZK_CLOSE_SESSION : ZK_LEAVE_SESSION);
+    host_address_free(context->host);
     store_free(local->store);
-    host_address_free(local->host);
-    session_store_free(local->session_store);
+    session_store_free(context->session_store);
     timer_free(local->stop_timer);
-    timer_free(local->doubles_timer);
     notifier_free(local->notifier);
-    g_hash_table_unref(local->doubles);
-    g_hash_table_unref(local->drains);
-    g_hash_table_unref(local->named);
-    g_hash_table_unref(local->members);
     config_unref(local->first_config);
-    config_unref(local->config);
+    config_unref(context->config);
     g_free(local);
-}
-
-static GList *sorted_keys(GHashTable *table)
-{
-    return g_list_sort(g_hash_table_get_keys(table), (GCompareFunc)strcmp);
-}
-
-static GList *matching_keys(const LocalServices *local, const char *word)
-{
-    if (!word)
-        return sorted_keys(local->members);
-    GHashTable *named = g_hash_table_lookup(local->named, word);
-    GList *keys = named ? sorted_keys(named) : NULL;
-    const Member *keyed = g_hash_table_lookup(local->members, word);
-    if (keyed && !g_str_equal(keyed->spec->name, word))
-        keys = g_list_insert_sorted(keys, keyed->key, (GCompareFunc)strcmp);
-    return keys;
 }
 
 GArray *local_list(LocalServices *local, const char *word)
 {
     GArray *services = g_array_new(false, false, sizeof(LocalService));
-    g_autoptr(GList) keys = matching_keys(local, word);
+    g_autoptr(GList) keys = local_table_keys(local->table, word);
     for (GList *key = keys; key; key = key->next) {
-        LocalService service = member_state_view(g_hash_table_lookup(local->members, key->data));
+        LocalService service = registration_view(local_table_find(local->table, key->data, NULL));
         g_array_append_val(services, service);
     }
     return services;
@@ -245,7 +250,7 @@ GArray *local_list(LocalServices *local, const char *word)
 
 char **local_keys(const LocalServices *local, const char *word)
 {
-    g_autoptr(GList) keys = matching_keys(local, word);
+    g_autoptr(GList) keys = local_table_keys(local->table, word);
     g_autoptr(GStrvBuilder) copies = g_strv_builder_new();
     for (GList *key = keys; key; key = key->next)
         g_strv_builder_add(copies, key->data);
@@ -254,44 +259,120 @@ char **local_keys(const LocalServices *local, const char *word)
 
 bool local_find(LocalServices *local, const char *key, LocalService *service, GError **error)
 {
-    Member *member = member_find(local, key, error);
-    if (member)
-        *service = member_state_view(member);
-    return member != NULL;
+    Registration *registration = local_table_find(local->table, key, error);
+    if (registration)
+        *service = registration_view(registration);
+    return registration != NULL;
 }
 
 bool local_is_withdrawn(const LocalServices *local, const char *key)
 {
-    const Member *member = member_find(local, key, NULL);
-    return member ? member_state_is_withdrawn(member) : !writer_has_remains(local->writer, key);
+    const Registration *registration = local_table_find(local->table, key, NULL);
+    return registration ? registration_is_withdrawn(registration)
+                        : !registrar_is_removing(local->context.registrar, key);
 }
 
 GPtrArray *local_unused_drains(const LocalServices *local)
 {
-    GPtrArray *unused = g_ptr_array_new();
-    g_autoptr(GList) keys = sorted_keys(local->drains);
-    for (GList *key = keys; key; key = key->next) {
-        if (!g_hash_table_contains(local->members, key->data))
-            g_ptr_array_add(unused, g_hash_table_lookup(local->drains, key->data));
-    }
-    return unused;
+    return local_table_unused_drains(local->table);
 }
 
-GPtrArray *local_unreadable_files(const LocalServices *local)
+LocalChange *local_register(LocalServices *local, ServiceSpec *spec, LocalDone done, void *data)
 {
-    return store_faults(local->store);
+    const ChangeRequest request = { .kind = CHANGE_REGISTER, .key = spec->key, .spec = spec };
+    return changes_submit(local->changes, &request, done, data);
+}
+
+LocalChange *local_deregister(LocalServices *local, const char *key, LocalDone done, void *data)
+{
+    const ChangeRequest request = { .kind = CHANGE_DEREGISTER, .key = key };
+    return changes_submit(local->changes, &request, done, data);
+}
+
+LocalChange *local_drain(LocalServices *local, const char *key, const char *reason, LocalDone done,
+                         void *data)
+{
+    const ChangeRequest request = { .kind = CHANGE_DRAIN, .key = key, .reason = reason };
+    return changes_submit(local->changes, &request, done, data);
+}
+
+LocalChange *local_undrain(LocalServices *local, const char *key, LocalDone done, void *data)
+{
+    const ChangeRequest request = { .kind = CHANGE_UNDRAIN, .key = key };
+    return changes_submit(local->changes, &request, done, data);
+}
+
+bool local_heartbeat(LocalServices *local, const char *key, bool passed, const char *note,
+                     bool *unsaved, GError **error)
+{
+    if (!local_table_check_text("note", note, error))
+        return false;
+    Registration *registration = local_table_find(local->table, key, error);
+    if (!registration)
+        return false;
+    const SessionStore *session_store = local->context.session_store;
+    uint64_t before = session_store_revision(session_store);
+    if (!registration_heartbeat(registration, passed, note))
+        return error_set(error, ERROR_CONFLICT,
+                         "\"%s\" has no ttl check to feed; give it one, such as {\"ttl\": \"10s\"}",
+                         key);
+    uint64_t after = session_store_revision(session_store);
+    *unsaved =
+        after != before || (!passed && session_store_progress(session_store, after) != SAVE_DONE);
+    return true;
+}
+
+LocalChange *local_save_heartbeat(LocalServices *local, bool passed, LocalDone done, void *data)
+{
+    return changes_save(local->changes, !passed, done, data);
+}
+
+bool local_attach(LocalServices *local, ServiceSpec *spec, const void *caller, GError **error)
+{
+    if (!local_table_check_service(local->table, spec, SOURCE_ATTACHED, error))
+        return false;
+    Registration *registration = local_table_put(local->table, spec, SOURCE_ATTACHED, caller, NULL);
+    /* Attaching counts as a heartbeat. But a caller that comes back after a restart of the agent
+     * says nothing new of a service that was failing. */
+    const Health *health = registration_view(registration).health;
+    if (!health || health_state(health) != HEALTH_FAILING)
+        registration_heartbeat(registration, true, NULL);
+    return true;
+}
+
+bool local_is_attached_by(const LocalServices *local, const char *key, const void *caller)
+{
+    const Registration *registration = local_table_find(local->table, key, NULL);
+    return registration && registration_caller(registration) == caller;
+}
+
+void local_detach(LocalServices *local, const char *key, const void *caller, bool keep)
+{
+    if (!local_is_attached_by(local, key, caller))
+        return;
+    if (keep) {
+        registration_await_caller(local_table_find(local->table, key, NULL));
+    } else {
+        log_info("%s: removed, since its caller has gone", key);
+        local_table_remove(local->table, key);
+    }
 }
 
 LocalStatus local_status(const LocalServices *local)
 {
     return (LocalStatus){
-        .address = host_address_get(local->host),
-        .address_reason = host_address_reason(local->host),
-        .services = g_hash_table_size(local->members),
-        .registered = local->registered,
-        .repairs = writer_repairs(local->writer),
-        .connection = writer_connection(local->writer),
+        .address = host_address_get(local->context.host),
+        .address_reason = host_address_reason(local->context.host),
+        .services = local_table_size(local->table),
+        .registered = local->context.registered,
+        .repairs = registrar_repairs(local->context.registrar),
+        .connection = registrar_connection(local->context.registrar),
     };
+}
+
+GPtrArray *local_unreadable_files(const LocalServices *local)
+{
+    return store_faults(local->store);
 }
 
 Notifier *local_changes(LocalServices *local)

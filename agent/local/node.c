@@ -1,24 +1,47 @@
-/* A node has at most one call outstanding, and each is chosen from the facts as they are when it
- * is sent. Nothing is queued for later, so an outage cannot write old state back. */
 #include "node.h"
 
 #include <string.h>
 #include <zkside/base/text.h>
 
-void node_schedule(void *data)
+struct InstanceNode {
+    NodeContext *context;
+    char *path, *name, *id;
+    Callback due;
+    void *data;
+
+    Desired desired;
+    Instance *instance;
+    int64_t registered_at; /* 0 until the node has been made or found */
+    uint64_t revision;     /* of the session store, when `desired` last changed */
+
+    Observed observed;
+    bool stale; /* it may have changed since it was observed */
+    ZkStat stat;
+    uint64_t found_hash; /* of the data that was last read or written */
+    bool written;
+    bool placed; /* it has been right since `desired` last changed */
+
+    bool hidden; /* from this host's catalog */
+    bool shown;
+    Subscription *catalog_changes;
+
+    Step call; /* STEP_REST while none is outstanding */
+    ZkResult refusal;
+    char *clash;
+    WritePace pace;
+    Timer *retry;
+    Subscription *awaited; /* the session store, or the name check */
+};
+
+static void schedule(void *data)
 {
-    Node *node = data;
-    if (node->link.data)
-        return;
-    node->link.data = node;
-    g_queue_push_tail_link(&node->writer->due, &node->link);
-    timer_ensure(node->writer->timer, 0);
+    InstanceNode *node = data;
+    node->due(node->data);
 }
 
-bool node_is_withdrawn(const Node *node)
+static void on_notice(G_GNUC_UNUSED const char *topic, void *node)
 {
-    return node->call != STEP_CREATE &&
-           (node->sight == SIGHT_MISSING || node->sight == SIGHT_FOREIGN);
+    schedule(node);
 }
 
 static uint64_t hash_of(const char *data, size_t length)
@@ -26,97 +49,100 @@ static uint64_t hash_of(const char *data, size_t length)
     return text_hash(data, length, 0);
 }
 
-Sight node_compare_data(const Node *node)
+/* For a node of our session: OBSERVED_RIGHT or OBSERVED_WRONG. */
+static Observed compare_data(const InstanceNode *node)
 {
     if (!node->instance)
-        return SIGHT_WRONG;
-    g_autofree char *wanted = instance_to_spring(node->instance, node->registered_at);
-    return hash_of(wanted, strlen(wanted)) == node->found_hash ? SIGHT_RIGHT : SIGHT_WRONG;
+        return OBSERVED_WRONG;
+    g_autofree char *desired = instance_to_spring(node->instance, node->registered_at);
+    return hash_of(desired, strlen(desired)) == node->found_hash ? OBSERVED_RIGHT : OBSERVED_WRONG;
 }
 
-static Sight judge(Node *node, const ZkReply *reply)
+static Observed judge(InstanceNode *node, const ZkReply *reply)
 {
-    Writer *writer = node->writer;
     int64_t owner = reply->stat.owner;
-    if (owner != 0 && owner == zk_session(writer->zk).id) {
+    if (owner != 0 && owner == zk_session(node->context->zk).id) {
         /* A resumed node keeps its time, or a restart would be a write. */
         if (node->registered_at == 0) {
             g_autoptr(cJSON) found = json_parse(reply->data, reply->length, NULL, NULL);
             node->registered_at = json_get_integer(found, "registrationTimeUTC", loop_epoch_now());
         }
         node->found_hash = hash_of(reply->data, reply->length);
-        return node_compare_data(node);
+        return compare_data(node);
     }
-    return session_store_is_earlier_session(writer->session_store, owner) ? SIGHT_EARLIER
-                                                                          : SIGHT_FOREIGN;
+    bool earlier = session_store_is_earlier_session(node->context->session_store, owner);
+    return earlier ? OBSERVED_EARLIER : OBSERVED_FOREIGN;
 }
 
-static void note_sight(Node *node, Sight sight, ZkStat stat)
+static void observe(InstanceNode *node, Observed observed, ZkStat stat)
 {
-    if (node->placed && sight != SIGHT_RIGHT) {
+    if (node->placed && observed != OBSERVED_RIGHT) {
         static LogLimit limit;
         log_limited(&limit, LOG_LEVEL_INFO, "repairing %s, which was %s", node->path,
-                    sight == SIGHT_MISSING ? "gone" : "changed");
-        node->writer->repairs++;
+                    observed == OBSERVED_MISSING ? "gone" : "changed");
+        node->context->repairs++;
     }
-    node->placed = sight == SIGHT_RIGHT && node->wish == WISH_PRESENT;
-    node->sight = sight;
+    node->placed = observed == OBSERVED_RIGHT && node->desired == DESIRED_PRESENT;
+    node->observed = observed;
     node->stat = stat;
 }
 
-static void note_answer(Node *node, ZkResult refusal)
+/* A call that got no answer is simply made again. If it was throttled, the session delays it. */
+static void note_answer(InstanceNode *node, ZkResult refusal)
 {
+    if (zk_result_is_unanswered(refusal))
+        return;
     node->refusal = refusal;
-    pace_note(&node->pace, refusal != ZK_OK, g_hash_table_size(node->writer->nodes), loop_now(),
+    pace_note(&node->pace, refusal != ZK_OK, node->context->node_count, loop_now(),
               g_random_double());
 }
 
 static void on_read(const ZkReply *reply, void *data)
 {
-    Node *node = data;
+    InstanceNode *node = data;
     node->call = STEP_REST;
     if (reply->result == ZK_CLOSED)
         return;
     if (reply->result == ZK_OK) {
-        note_sight(node, judge(node, reply), reply->stat);
+        observe(node, judge(node, reply), reply->stat);
     } else if (reply->result == ZK_NO_NODE) {
-        note_sight(node, SIGHT_MISSING, (ZkStat){ 0 });
+        observe(node, OBSERVED_MISSING, (ZkStat){ 0 });
     } else {
         node->stale = true;
-        if (!zk_result_is_cut_off(reply->result))
-            note_answer(node, reply->result);
+        note_answer(node, reply->result);
     }
-    node_schedule(node);
+    schedule(node);
 }
 
 static void on_written(const ZkReply *reply, void *data)
 {
-    Node *node = data;
-    if (reply->result == ZK_CLOSED) {
-        node->call = STEP_REST;
-        node->sight = SIGHT_UNKNOWN;
-        return;
-    }
+    InstanceNode *node = data;
     Step call = node->call;
     ZkResult result = reply->result;
+    node->call = STEP_REST;
+    if (result == ZK_CLOSED) {
+        node->observed = OBSERVED_UNKNOWN;
+        return;
+    }
+    /* Someone else changed the node between our read and our write. */
     bool overtaken = result == ZK_NODE_EXISTS || result == ZK_BAD_VERSION ||
                      (result == ZK_NO_NODE && call != STEP_CREATE);
-    node->call = STEP_REST;
+    bool deleted = result == ZK_OK && call == STEP_DELETE;
     /* A node that was just written has no watch; a read sets one. */
-    node->stale = !(result == ZK_OK && call == STEP_DELETE);
-    if (result == ZK_OK)
-        note_sight(node, call == STEP_DELETE ? SIGHT_MISSING : node_compare_data(node),
-                   call == STEP_DELETE ? (ZkStat){ 0 } : reply->stat);
+    node->stale = !deleted;
+    if (deleted)
+        observe(node, OBSERVED_MISSING, (ZkStat){ 0 });
+    else if (result == ZK_OK)
+        observe(node, compare_data(node), reply->stat);
     else if (overtaken || result == ZK_CONNECTION_LOST)
-        node->sight = SIGHT_UNKNOWN;
-    if (!zk_result_is_cut_off(result))
-        note_answer(node, overtaken ? ZK_OK : result);
-    node_schedule(node);
+        node->observed = OBSERVED_UNKNOWN;
+    note_answer(node, overtaken ? ZK_OK : result);
+    schedule(node);
 }
 
-static void send_data(Node *node)
+static void send_data(InstanceNode *node)
 {
-    Writer *writer = node->writer;
+    Zk *zk = node->context->zk;
     if (node->call == STEP_CREATE)
         node->registered_at = loop_epoch_now();
     g_autofree char *data = instance_to_spring(node->instance, node->registered_at);
@@ -124,15 +150,15 @@ static void send_data(Node *node)
     node->found_hash = hash_of(data, length);
     node->written = true;
     if (node->call == STEP_UPDATE) {
-        zk_set(writer->zk, node->path, data, length, node->stat.version, on_written, node);
+        zk_set(zk, node->path, data, length, node->stat.version, on_written, node);
         return;
     }
-    nesting_note_instance(writer->nesting, node->name);
-    zk_create(writer->zk, node->path, data, length, ZK_EPHEMERAL | ZK_PROTECTED | ZK_WITH_PARENTS,
+    name_check_note_instance(node->context->name_checker, node->name);
+    zk_create(zk, node->path, data, length, ZK_EPHEMERAL | ZK_PROTECTED | ZK_WITH_PARENTS,
               on_written, node);
 }
 
-static void send_call(Node *node, Step step)
+static void send_call(InstanceNode *node, Step step)
 {
     int64_t delay = node->pace.not_before - loop_now();
     if (delay > 0 && (step != STEP_READ || node->refusal != ZK_OK)) {
@@ -142,54 +168,169 @@ static void send_call(Node *node, Step step)
     node->call = step;
     if (step == STEP_READ) {
         node->stale = false;
-        zk_get(node->writer->zk, node->path, true, on_read, node);
+        zk_get(node->context->zk, node->path, true, on_read, node);
     } else if (step == STEP_DELETE) {
-        /* If the wish changes back now, the node must not pass for being in place. */
-        node->sight = SIGHT_UNKNOWN;
+        /* If it is desired again before the reply, it must not pass for being in place. */
+        node->observed = OBSERVED_UNKNOWN;
         node->written = true;
-        zk_delete(node->writer->zk, node->path, node->stat.version, on_written, node);
+        zk_delete(node->context->zk, node->path, node->stat.version, on_written, node);
     } else {
         send_data(node);
     }
 }
 
-static bool check_name(Node *node)
+static bool check_name(InstanceNode *node)
 {
+    NameChecker *checker = node->context->name_checker;
     char *clash = NULL;
-    NestingVerdict verdict = nesting_check(node->writer->nesting, node->name, node->path, &clash);
-    if (verdict != NESTING_PENDING)
+    NameVerdict verdict = name_check(checker, node->name, &clash);
+    if (verdict == NAME_PENDING)
+        node->awaited = name_check_subscribe(checker, node->name, on_notice, node);
+    else
         text_replace(&node->clash, clash);
-    if (verdict == NESTING_CLASH)
-        timer_start(node->retry, NESTING_FRESH_MS);
-    return verdict == NESTING_CLEAR;
+    if (verdict == NAME_CLASH)
+        timer_start(node->retry, NAME_CHECK_FRESH_MS);
+    return verdict == NAME_CLEAR;
 }
 
-void node_take_step(Node *node)
+/* A host sees its own writes: a node that should be absent is hidden from its catalog at once, and
+ * one that is in place counts only when the catalog shows it. */
+static void sync_with_catalog(InstanceNode *node)
 {
-    Writer *writer = node->writer;
-    SaveProgress record = session_store_node_progress(
-        writer->session_store, node->path, MAX(node->revision, writer->session_revision));
-    NodeFacts facts = {
-        .wish = node->wish,
-        .sight = node->sight,
-        .stale = node->stale,
-        .recorded = record == SAVE_DONE,
-    };
-    Step step = plan_step(&facts);
-    if (step == STEP_CHECK_NAME) {
-        facts.name_clear = check_name(node);
-        step = plan_step(&facts);
-    }
+    Catalog *catalog = node->context->catalog;
+    /* Another owner's node is not ours to hide. */
+    bool hidden = node->desired == DESIRED_ABSENT && node->observed != OBSERVED_FOREIGN;
+    if (hidden && !node->hidden)
+        catalog_withdraw(catalog, node->name, node->id);
+    else if (!hidden && node->hidden)
+        catalog_offer(catalog, node->name, node->id);
+    node->hidden = hidden;
 
+    bool in_place = node->desired != DESIRED_ABSENT && node->observed == OBSERVED_RIGHT;
+    const Instance *seen = in_place ? catalog_find_instance(catalog, node->name, node->id) : NULL;
+    bool listed = seen && seen->content_hash == node->instance->content_hash;
+    node->shown = listed || (node->shown && in_place);
+    if (!in_place || node->shown)
+        g_clear_pointer(&node->catalog_changes, subscription_free);
+    else if (!node->catalog_changes)
+        node->catalog_changes =
+            notifier_subscribe(catalog_changes(catalog), node->name, on_notice, node);
+}
+
+bool node_advance(InstanceNode *node)
+{
+    const NodeContext *context = node->context;
+    g_clear_pointer(&node->awaited, subscription_free);
+    sync_with_catalog(node);
+    if (!context->connected || node->call != STEP_REST)
+        return true;
+
+    NodeFacts facts = { .desired = node->desired,
+                        .observed = node->observed,
+                        .stale = node->stale };
+    if (plan_step(&facts) == STEP_RECORD) {
+        SaveProgress progress = session_store_node_progress(
+            context->session_store, node->path, MAX(node->revision, context->session_revision));
+        if (progress == SAVE_FAILED)
+            return false;
+        facts.recorded = progress == SAVE_DONE;
+    }
+    if (plan_step(&facts) == STEP_CHECK_NAME)
+        facts.name_clear = check_name(node);
+
+    Step step = plan_step(&facts);
     if (step == STEP_REST) {
         node->refusal = ZK_OK;
         g_clear_pointer(&node->clash, g_free);
-    } else if (step == STEP_RECORD && record == SAVE_FAILED) {
-        timer_ensure(writer->replace_timer, 0);
     } else if (step == STEP_RECORD) {
-        g_hash_table_add(writer->unrecorded, node);
-        session_store_flush(writer->session_store);
+        session_store_flush(context->session_store);
+        node->awaited = session_store_subscribe(context->session_store, on_notice, node);
     } else if (step != STEP_CHECK_NAME) {
         send_call(node, step);
     }
+    return true;
+}
+
+void node_set_desired(InstanceNode *node, Desired desired, Instance *instance)
+{
+    if (desired == node->desired && instance == node->instance)
+        return;
+    g_autoptr(Instance) replaced = node->instance;
+    node->instance = instance ? instance_ref(instance) : NULL;
+    node->desired = desired;
+    node->revision = session_store_revision(node->context->session_store);
+    node->pace = (WritePace){ 0 };
+    if (node->observed == OBSERVED_RIGHT || node->observed == OBSERVED_WRONG)
+        node->observed = compare_data(node);
+    node->placed = node->observed == OBSERVED_RIGHT && desired == DESIRED_PRESENT;
+    /* Offering is also what makes an on-demand catalog watch the name. */
+    if (desired != DESIRED_ABSENT && !node->hidden)
+        catalog_offer(node->context->catalog, node->name, node->id);
+    sync_with_catalog(node);
+    schedule(node);
+}
+
+void node_note_change(InstanceNode *node)
+{
+    node->stale = true;
+    schedule(node);
+}
+
+void node_note_connection(InstanceNode *node, bool new_session)
+{
+    /* Missed watches fire only after this, and a delete must not act on an old owner. */
+    if (node->context->connected)
+        node->stale = true;
+    if (new_session)
+        node->observed = OBSERVED_UNKNOWN;
+    node->pace = (WritePace){ 0 };
+    schedule(node);
+}
+
+NodeStatus node_status(const InstanceNode *node)
+{
+    bool withdrawn = node->call != STEP_CREATE &&
+                     (node->observed == OBSERVED_MISSING || node->observed == OBSERVED_FOREIGN);
+    bool untouched = !node->written && node->observed == OBSERVED_UNKNOWN;
+    return (NodeStatus){
+        .path = node->path,
+        .observed = node->observed,
+        .owner = node->stat.owner,
+        .shown = node->shown && node->observed == OBSERVED_RIGHT,
+        .withdrawn = withdrawn,
+        .written = node->written,
+        .disposable = node->call == STEP_REST && (withdrawn || untouched),
+        .refusal = node->refusal,
+        .clash = node->clash,
+    };
+}
+
+InstanceNode *node_new(NodeContext *context, const char *path, const char *name, const char *id,
+                       bool inherited, Callback due, void *data)
+{
+    InstanceNode *node = g_new(InstanceNode, 1);
+    *node = (InstanceNode){
+        .context = context,
+        .path = g_strdup(path),
+        .name = g_strdup(name),
+        .id = g_strdup(id),
+        .due = due,
+        .data = data,
+        .written = inherited,
+        .retry = timer_new(schedule, node),
+    };
+    return node;
+}
+
+void node_free(InstanceNode *node)
+{
+    g_clear_pointer(&node->awaited, subscription_free);
+    g_clear_pointer(&node->catalog_changes, subscription_free);
+    g_clear_pointer(&node->instance, instance_unref);
+    timer_free(node->retry);
+    g_free(node->clash);
+    g_free(node->id);
+    g_free(node->name);
+    g_free(node->path);
+    g_free(node);
 }

@@ -1,65 +1,55 @@
-/* The writer's insides: writer.c keeps the nodes and the connection, and node.c makes one node's
- * calls and reads their replies. */
+/* One instance node of this host. It holds what is desired for the node and what was observed,
+ * makes the call that plan.h chooses, and reads the reply.
+ *
+ * A node has at most one call outstanding, and each is chosen from the facts as they are when it is
+ * sent. Nothing is queued for later, so an outage cannot write old state back. */
 #pragma once
 
-#include "nesting.h"
-#include "retired.h"
-#include "writer.h"
+#include "name_check.h"
+#include "plan.h"
+#include "session_store.h"
 
-struct Writer {
-    const ZooKeeperConfig *config;
-    Ensemble *ensemble;
+#include <zkside/catalog.h>
+
+typedef struct InstanceNode InstanceNode;
+
+/* What all nodes work with. Their owner keeps it up to date. */
+typedef struct {
     Catalog *catalog;
     SessionStore *session_store;
-    Zk *zk; /* NULL until there is a node */
-    Nesting *nesting;
-    Retired *retired;
+    Zk *zk;
+    NameChecker *name_checker;
     bool connected;
-    uint64_t session_revision; /* of the session_store, that records the session */
+    uint64_t session_revision; /* of the session store, that records the present session */
+    unsigned node_count;
+    uint64_t repairs; /* counted by the nodes */
+} NodeContext;
 
-    GHashTable *nodes;      /* path to Node */
-    GHashTable *remains;    /* key to the number of its released nodes */
-    GHashTable *unrecorded; /* the Nodes that wait for the session_store to be saved */
-    GQueue due;             /* Nodes to advance */
-    Timer *timer, *replace_timer;
-    Subscription *saves;
-    size_t standing; /* nodes that are not known to be withdrawn */
-    uint64_t repairs;
-    WriterNotice notice;
-    void *data;
-};
+/* `inherited` says that an earlier process may have made it. `due` asks for node_advance() on a
+ * later turn. It starts as DESIRED_ABSENT. */
+InstanceNode *node_new(NodeContext *context, const char *path, const char *name, const char *id,
+                       bool inherited, Callback due, void *data);
+/* It must have no call outstanding. */
+void node_free(InstanceNode *node);
 
-struct Node {
-    Writer *writer;
-    char *path, *name, *id, *key;
-    char *former_key; /* which has yet to hear that another key has taken its node over */
-    bool claimed;
-    GList link; /* in `due`, if its data is set */
+void node_set_desired(InstanceNode *node, Desired desired, Instance *instance);
+/* Its watch has fired. */
+void node_note_change(InstanceNode *node);
+/* The connection has come or gone. */
+void node_note_connection(InstanceNode *node, bool new_session);
+/* Starts the next step, if there is one. False if only a new session may make the node. */
+bool node_advance(InstanceNode *node);
 
-    Wish wish;
-    Instance *instance;
-    int64_t registered_at; /* 0 until the node has been made or found */
-    uint64_t revision;     /* of the session_store, that records the wish */
+typedef struct {
+    const char *path;
+    Observed observed;
+    int64_t owner;
+    bool shown;        /* it is in place, and this host's catalog has shown it */
+    bool withdrawn;    /* known not to be there as ours */
+    bool written;      /* by this process or an earlier one, at any time */
+    bool disposable;   /* withdrawn or never written, with no call outstanding */
+    ZkResult refusal;  /* or ZK_OK */
+    const char *clash; /* why its name may not be used, or NULL */
+} NodeStatus;
 
-    Sight sight;
-    bool stale;
-    ZkStat stat;
-    uint64_t found_hash; /* of the data that was last read or written */
-    bool written;        /* by this process or the last, at any time */
-    bool placed;         /* it has been right since the wish last changed */
-    bool standing, hidden;
-
-    Step call; /* STEP_REST while none is outstanding */
-    ZkResult refusal;
-    char *clash;
-    Pace pace;
-    Timer *retry;
-};
-
-/* Has the writer look at a Node on a later turn. */
-void node_schedule(void *data);
-/* Starts the plan's next step. It needs a connection, and no call outstanding. */
-void node_take_step(Node *node);
-bool node_is_withdrawn(const Node *node);
-/* For a node of our session: SIGHT_RIGHT or SIGHT_WRONG. */
-Sight node_compare_data(const Node *node);
+NodeStatus node_status(const InstanceNode *node);

@@ -8,33 +8,31 @@
 /* Holds a host's refused calls to about 100 a second, however many services it has. */
 #define REFUSAL_DELAY_PER_NODE_MS 15
 
-/* What has to come before a create is done before an earlier node is deleted, to keep the gap
- * between the two short. */
 static Step plan_new_node(const NodeFacts *facts)
 {
     if (!facts->recorded)
         return STEP_RECORD;
     if (!facts->name_clear)
         return STEP_CHECK_NAME;
-    return facts->sight == SIGHT_EARLIER ? STEP_DELETE : STEP_CREATE;
+    return facts->observed == OBSERVED_EARLIER ? STEP_DELETE : STEP_CREATE;
 }
 
 Step plan_step(const NodeFacts *facts)
 {
-    if (facts->stale || facts->sight == SIGHT_UNKNOWN)
+    if (facts->stale || facts->observed == OBSERVED_UNKNOWN)
         return STEP_READ;
-    if (facts->sight == SIGHT_FOREIGN)
+    if (facts->observed == OBSERVED_FOREIGN)
         return STEP_REST;
-    if (facts->wish == WISH_ABSENT)
-        return facts->sight == SIGHT_MISSING ? STEP_REST : STEP_DELETE;
-    if (facts->sight == SIGHT_WRONG)
+    if (facts->desired == DESIRED_ABSENT)
+        return facts->observed == OBSERVED_MISSING ? STEP_REST : STEP_DELETE;
+    if (facts->observed == OBSERVED_WRONG)
         return STEP_UPDATE;
-    if (facts->sight == SIGHT_RIGHT || facts->wish == WISH_KEEP)
+    if (facts->observed == OBSERVED_RIGHT || facts->desired == DESIRED_KEEP)
         return STEP_REST;
     return plan_new_node(facts);
 }
 
-void pace_note(Pace *pace, bool refused, unsigned nodes, int64_t now, double random)
+void pace_note(WritePace *pace, bool refused, unsigned nodes, int64_t now, double random)
 {
     if (now - pace->not_before > QUIET_MS)
         pace->attempts = 0;

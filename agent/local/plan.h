@@ -1,29 +1,41 @@
-/* The next step that brings one node in line with what is wanted. No I/O: start-up, a reload, a
- * change of health, an expired session and a node that someone deleted all come down to this. */
+/* Decides the next step for one of this host's nodes, from what is desired for it and what was last
+ * observed at its path. It does no I/O. Start-up, a reload, a change of health, an expired session
+ * and a node that someone deleted all come down to this table:
+ *
+ *     observed \ desired   ABSENT   KEEP     PRESENT
+ *     UNKNOWN, or stale    read     read     read
+ *     MISSING              rest     rest     create
+ *     RIGHT                delete   rest     rest
+ *     WRONG                delete   update   update
+ *     EARLIER              delete   rest     delete
+ *     FOREIGN              rest     rest     rest
+ *
+ * Two steps come before a create: recording the node in the session store, and checking its name.
+ * They also come before the delete that makes way for a create, to keep that gap short. */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
 typedef enum {
-    WISH_ABSENT,
-    WISH_KEEP, /* a node that an earlier process left may stay, but none is made */
-    WISH_PRESENT,
-} Wish;
+    DESIRED_ABSENT,
+    DESIRED_KEEP, /* a node that an earlier process left may stay, but none is made */
+    DESIRED_PRESENT,
+} Desired;
 
 /* What ZooKeeper last showed at the node's path. */
 typedef enum {
-    SIGHT_UNKNOWN,
-    SIGHT_MISSING,
-    SIGHT_RIGHT,   /* of our session, with the wanted data */
-    SIGHT_WRONG,   /* of our session, with other data */
-    SIGHT_EARLIER, /* of an earlier session of ours */
-    SIGHT_FOREIGN,
-} Sight;
+    OBSERVED_UNKNOWN,
+    OBSERVED_MISSING,
+    OBSERVED_RIGHT,   /* of our session, with the wanted data */
+    OBSERVED_WRONG,   /* of our session, with other data */
+    OBSERVED_EARLIER, /* of an earlier session of ours */
+    OBSERVED_FOREIGN,
+} Observed;
 
 typedef struct {
-    Wish wish;
-    Sight sight;
+    Desired desired;
+    Observed observed;
     bool stale;      /* it may have changed since it was seen, or has no watch on it */
     bool recorded;   /* the next process would know of the node and its session */
     bool name_clear; /* its name is known not to nest with another service's */
@@ -46,10 +58,10 @@ Step plan_step(const NodeFacts *facts);
 typedef struct {
     unsigned attempts;
     int64_t not_before;
-} Pace;
+} WritePace;
 
 #define PACE_LONGEST_REPAIR_MS 1000
 
 /* Notes a call that was just answered. `nodes` is the number that may be retrying beside this one,
  * and `random` lies in [0, 1). */
-void pace_note(Pace *pace, bool refused, unsigned nodes, int64_t now, double random);
+void pace_note(WritePace *pace, bool refused, unsigned nodes, int64_t now, double random);

@@ -6,7 +6,7 @@
 
 #define LOCAL_HISTORY_LENGTH 10
 #define LOCAL_MAX_REASON_BYTES 512
-/* How long a restarted agent waits for the holder of an attached service to attach again. */
+/* How long a restarted agent waits for the caller of an attached service to attach again. */
 #define LOCAL_ATTACH_GRACE_MS 5000
 
 typedef struct LocalServices LocalServices;
@@ -37,7 +37,7 @@ void local_free(LocalServices *local);
     X(LOCAL_CONFLICT, "conflict")     /* another session, or another key, has its node */          \
     X(LOCAL_NAME_CLASH, "name_clash") /* its node would break the Java readers of others */        \
     X(LOCAL_REFUSED, "refused")       /* by ZooKeeper: see `refusal` */                            \
-    X(LOCAL_DETACHED, "detached")     /* its holder has not come back since a restart */           \
+    X(LOCAL_DETACHED, "detached")     /* its caller has not come back since a restart */           \
     X(LOCAL_REGISTERING, "registering")                                                            \
     X(LOCAL_REGISTERED, "registered")
 
@@ -115,12 +115,13 @@ bool local_heartbeat(LocalServices *local, const char *key, bool passed, const c
 /* Only a heartbeat that did not pass can fail here, since forgetting a pass is safe. */
 LocalChange *local_save_heartbeat(LocalServices *local, bool passed, LocalDone done, void *data);
 
-/* Registers a service for as long as `holder`, any address that identifies the caller, stays. */
-bool local_attach(LocalServices *local, ServiceSpec *spec, const void *holder, GError **error);
+/* Registers a service for as long as its caller stays. `caller` is any address that identifies it.
+ */
+bool local_attach(LocalServices *local, ServiceSpec *spec, const void *caller, GError **error);
 /* False once the service has been deregistered, or a file has taken its key. */
-bool local_is_attached_by(const LocalServices *local, const char *key, const void *holder);
+bool local_is_attached_by(const LocalServices *local, const char *key, const void *caller);
 /* Removes the service at once, or with `keep` leaves it for the next process to attach again. */
-void local_detach(LocalServices *local, const char *key, const void *holder, bool keep);
+void local_detach(LocalServices *local, const char *key, const void *caller, bool keep);
 
 typedef struct {
     const char *address; /* advertised; NULL while there is none */

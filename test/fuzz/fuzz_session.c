@@ -7,8 +7,8 @@
 #include <zkside/base/text.h>
 #include <zkside/health.h>
 
-#include "agent/local/retired.h"
 #include "agent/local/store.h"
+#include "agent/local/tombstones.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -68,9 +68,9 @@ static void take_services(SessionStore *session_store)
     }
 }
 
-static void retire_again(const char *path, void *retired)
+static void add_again(const char *path, void *tombstones)
 {
-    retired_add(*(Retired **)retired, path);
+    tombstones_add(*(Tombstones **)tombstones, path);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -81,9 +81,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     loop_open();
     SessionStore *session_store = session_store_new(&config, "b");
     take_services(session_store);
-    Retired *retired = retired_new(session_store, retire_again, &retired);
-    retired_inherit(retired);
-    retired_free(retired);
+    Tombstones *tombstones = tombstones_new(session_store, add_again, &tombstones);
+    tombstones_inherit(tombstones);
+    tombstones_free(tombstones);
     g_assert(!session_store_is_earlier_session(session_store, 0));
     int64_t session = session_store_session(session_store).id;
     session_store_free(session_store);

@@ -8,18 +8,18 @@
 
 /* One node: what ZooKeeper has, beside what the writer believes. */
 typedef struct {
-    Sight actual;
+    Observed actual;
     bool watched;
     NodeFacts facts;
     unsigned writes;
 } World;
 
-static bool is_of_this_session(Sight sight)
+static bool is_of_this_session(Observed observed)
 {
-    return sight == SIGHT_RIGHT || sight == SIGHT_WRONG;
+    return observed == OBSERVED_RIGHT || observed == OBSERVED_WRONG;
 }
 
-static void change_behind_our_back(World *world, Sight actual)
+static void change_behind_our_back(World *world, Observed actual)
 {
     world->actual = actual;
     world->facts.stale |= world->watched;
@@ -40,27 +40,28 @@ static void take(World *world, Step step, bool reply_lost)
         facts->name_clear = true;
         return;
     case STEP_READ:
-        facts->sight = reply_lost ? facts->sight : world->actual;
+        facts->observed = reply_lost ? facts->observed : world->actual;
         facts->stale = reply_lost;
-        world->watched = !reply_lost && world->actual != SIGHT_MISSING;
+        world->watched = !reply_lost && world->actual != OBSERVED_MISSING;
         return;
     case STEP_CREATE:
-        g_assert_cmpint(facts->wish, ==, WISH_PRESENT);
+        g_assert_cmpint(facts->desired, ==, DESIRED_PRESENT);
         g_assert_true(facts->recorded && facts->name_clear);
-        change_behind_our_back(world, world->actual == SIGHT_MISSING ? SIGHT_RIGHT : world->actual);
+        change_behind_our_back(world,
+                               world->actual == OBSERVED_MISSING ? OBSERVED_RIGHT : world->actual);
         break;
     case STEP_UPDATE:
-        g_assert_cmpint(world->actual, ==, SIGHT_WRONG);
-        change_behind_our_back(world, SIGHT_RIGHT);
+        g_assert_cmpint(world->actual, ==, OBSERVED_WRONG);
+        change_behind_our_back(world, OBSERVED_RIGHT);
         break;
     case STEP_DELETE:
-        g_assert_true(world->actual == SIGHT_EARLIER ||
-                      (is_of_this_session(world->actual) && facts->wish == WISH_ABSENT));
-        change_behind_our_back(world, SIGHT_MISSING);
+        g_assert_true(world->actual == OBSERVED_EARLIER ||
+                      (is_of_this_session(world->actual) && facts->desired == DESIRED_ABSENT));
+        change_behind_our_back(world, OBSERVED_MISSING);
         break;
     }
     world->writes++;
-    facts->sight = reply_lost ? SIGHT_UNKNOWN : world->actual;
+    facts->observed = reply_lost ? OBSERVED_UNKNOWN : world->actual;
     facts->stale = true;
 }
 
@@ -77,68 +78,71 @@ static void disturb(World *world, GRand *random)
     bool ours = is_of_this_session(world->actual);
     switch (g_rand_int_range(random, 0, 8)) {
     case 0:
-        world->facts.wish = (Wish)g_rand_int_range(random, WISH_ABSENT, WISH_PRESENT + 1);
+        world->facts.desired =
+            (Desired)g_rand_int_range(random, DESIRED_ABSENT, DESIRED_PRESENT + 1);
         world->facts.recorded = world->facts.name_clear = false;
         break;
     case 1:
-        change_behind_our_back(world, SIGHT_MISSING);
+        change_behind_our_back(world, OBSERVED_MISSING);
         break;
     case 2:
-        change_behind_our_back(world, ours ? SIGHT_WRONG : world->actual);
+        change_behind_our_back(world, ours ? OBSERVED_WRONG : world->actual);
         break;
     case 3:
-        change_behind_our_back(world, SIGHT_FOREIGN);
+        change_behind_our_back(world, OBSERVED_FOREIGN);
         break;
     case 4: /* a new session, while the last one's node may linger */
-        change_behind_our_back(world, ours ? SIGHT_EARLIER : world->actual);
-        world->facts = (NodeFacts){ .wish = world->facts.wish };
+        change_behind_our_back(world, ours ? OBSERVED_EARLIER : world->actual);
+        world->facts = (NodeFacts){ .desired = world->facts.desired };
         break;
     default:
         take(world, plan_step(&world->facts), g_rand_int_range(random, 0, 4) == 0);
     }
 }
 
-static void test_any_history_settles_on_the_wish_and_spares_foreign_nodes(void)
+static void test_any_history_settles_as_desired_and_spares_foreign_nodes(void)
 {
     for (guint32 seed = 0; seed < SEEDS; seed++) {
         g_autoptr(GRand) random = g_rand_new_with_seed(seed);
-        World world = { .actual = SIGHT_MISSING };
+        World world = { .actual = OBSERVED_MISSING };
         for (unsigned event = 0; event < EVENTS; event++) {
             disturb(&world, random);
             World calm = world;
             settle(&calm);
-            if (world.actual == SIGHT_FOREIGN)
-                g_assert_cmpint(calm.actual, ==, SIGHT_FOREIGN);
-            else if (world.facts.wish == WISH_KEEP)
-                g_assert_true((calm.actual == SIGHT_MISSING) == (world.actual == SIGHT_MISSING));
+            if (world.actual == OBSERVED_FOREIGN)
+                g_assert_cmpint(calm.actual, ==, OBSERVED_FOREIGN);
+            else if (world.facts.desired == DESIRED_KEEP)
+                g_assert_true((calm.actual == OBSERVED_MISSING) ==
+                              (world.actual == OBSERVED_MISSING));
             else
                 g_assert_cmpint(calm.actual, ==,
-                                world.facts.wish == WISH_PRESENT ? SIGHT_RIGHT : SIGHT_MISSING);
+                                world.facts.desired == DESIRED_PRESENT ? OBSERVED_RIGHT
+                                                                       : OBSERVED_MISSING);
             g_assert_cmpuint(calm.writes - world.writes, <=, 2);
             g_assert_true(calm.watched || !is_of_this_session(calm.actual));
         }
     }
 }
 
-static unsigned writes_to_settle(Sight actual, Wish wish)
+static unsigned writes_to_settle(Observed actual, Desired desired)
 {
-    World world = { .actual = actual, .facts.wish = wish };
+    World world = { .actual = actual, .facts.desired = desired };
     settle(&world);
     return world.writes;
 }
 
 static void test_only_the_difference_is_written(void)
 {
-    g_assert_cmpuint(writes_to_settle(SIGHT_RIGHT, WISH_PRESENT), ==, 0);
-    g_assert_cmpuint(writes_to_settle(SIGHT_MISSING, WISH_ABSENT), ==, 0);
-    g_assert_cmpuint(writes_to_settle(SIGHT_FOREIGN, WISH_PRESENT), ==, 0);
-    g_assert_cmpuint(writes_to_settle(SIGHT_WRONG, WISH_PRESENT), ==, 1);
-    g_assert_cmpuint(writes_to_settle(SIGHT_EARLIER, WISH_PRESENT), ==, 2);
+    g_assert_cmpuint(writes_to_settle(OBSERVED_RIGHT, DESIRED_PRESENT), ==, 0);
+    g_assert_cmpuint(writes_to_settle(OBSERVED_MISSING, DESIRED_ABSENT), ==, 0);
+    g_assert_cmpuint(writes_to_settle(OBSERVED_FOREIGN, DESIRED_PRESENT), ==, 0);
+    g_assert_cmpuint(writes_to_settle(OBSERVED_WRONG, DESIRED_PRESENT), ==, 1);
+    g_assert_cmpuint(writes_to_settle(OBSERVED_EARLIER, DESIRED_PRESENT), ==, 2);
 }
 
 static void test_an_earlier_node_stays_until_its_successor_may_be_made(void)
 {
-    NodeFacts facts = { .wish = WISH_PRESENT, .sight = SIGHT_EARLIER };
+    NodeFacts facts = { .desired = DESIRED_PRESENT, .observed = OBSERVED_EARLIER };
     g_assert_cmpint(plan_step(&facts), ==, STEP_RECORD);
     facts.recorded = true;
     g_assert_cmpint(plan_step(&facts), ==, STEP_CHECK_NAME);
@@ -148,7 +152,7 @@ static void test_an_earlier_node_stays_until_its_successor_may_be_made(void)
 
 static void test_a_fight_is_slowed_but_each_repair_comes_within_a_second(void)
 {
-    Pace pace = { 0 };
+    WritePace pace = { 0 };
     int64_t now = 100000;
     for (unsigned write = 0; write < 100; write++) {
         pace_note(&pace, false, 2000, now, 0.999);
@@ -165,7 +169,7 @@ static void test_a_fight_is_slowed_but_each_repair_comes_within_a_second(void)
 static void test_refused_calls_keep_to_a_rate_however_many_nodes_there_are(void)
 {
     for (unsigned nodes = 1; nodes <= 2000; nodes *= 3) {
-        Pace pace = { 0 };
+        WritePace pace = { 0 };
         int64_t now = 0;
         for (unsigned call = 0; call < 20; call++) {
             now = pace.not_before;
@@ -179,7 +183,7 @@ int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
     g_test_add_func("/plan/any-history-settles",
-                    test_any_history_settles_on_the_wish_and_spares_foreign_nodes);
+                    test_any_history_settles_as_desired_and_spares_foreign_nodes);
     g_test_add_func("/plan/only-the-difference", test_only_the_difference_is_written);
     g_test_add_func("/plan/earlier-node",
                     test_an_earlier_node_stays_until_its_successor_may_be_made);

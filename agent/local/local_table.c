@@ -1,0 +1,240 @@
+#include "local_table.h"
+
+#include <string.h>
+#include <zkside/base/error.h>
+
+/* Every service may be drained, with as many drains again left by services that have gone. */
+#define MAX_DRAINS (2 * CONFIG_MAX_SERVICES)
+
+struct LocalTable {
+    RegistrationContext *context;
+    const Store *store;
+    GHashTable *registrations; /* key to Registration */
+    GHashTable *keys_by_name;  /* a service's name to the set of its keys */
+    GHashTable *drains;        /* key to Drain */
+};
+
+LocalTable *local_table_new(RegistrationContext *context, const Store *store)
+{
+    LocalTable *table = g_new(LocalTable, 1);
+    *table = (LocalTable){
+        .context = context,
+        .store = store,
+        .registrations = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+        .keys_by_name = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
+                                              (GDestroyNotify)g_hash_table_unref),
+        .drains = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)drain_free),
+    };
+    return table;
+}
+
+void local_table_free(LocalTable *table)
+{
+    local_table_visit(table, registration_free);
+    g_hash_table_unref(table->drains);
+    g_hash_table_unref(table->keys_by_name);
+    g_hash_table_unref(table->registrations);
+    g_free(table);
+}
+
+unsigned local_table_size(const LocalTable *table)
+{
+    return g_hash_table_size(table->registrations);
+}
+
+Registration *local_table_find(const LocalTable *table, const char *key, GError **error)
+{
+    Registration *registration = g_hash_table_lookup(table->registrations, key);
+    if (!registration)
+        error_set(error, ERROR_UNKNOWN_SERVICE,
+                  "this host has no service with the key \"%s\"; register it, or see /v1/local "
+                  "for the keys",
+                  key);
+    return registration;
+}
+
+bool local_table_has(const LocalTable *table, const char *key, ServiceSource source)
+{
+    const Registration *registration = local_table_find(table, key, NULL);
+    return registration && registration_source(registration) == source;
+}
+
+static GList *sorted_keys(GHashTable *table)
+{
+    return g_list_sort(g_hash_table_get_keys(table), (GCompareFunc)strcmp);
+}
+
+GList *local_table_keys(const LocalTable *table, const char *word)
+{
+    if (!word)
+        return sorted_keys(table->registrations);
+    GHashTable *named = g_hash_table_lookup(table->keys_by_name, word);
+    GList *keys = named ? sorted_keys(named) : NULL;
+    const Registration *keyed = local_table_find(table, word, NULL);
+    if (keyed && !g_str_equal(registration_spec(keyed)->name, word))
+        keys = g_list_insert_sorted(keys, registration_spec(keyed)->key, (GCompareFunc)strcmp);
+    return keys;
+}
+
+void local_table_visit(LocalTable *table, void (*visit)(Registration *registration))
+{
+    GHashTableIter all;
+    g_hash_table_iter_init(&all, table->registrations);
+    for (void *registration; g_hash_table_iter_next(&all, NULL, &registration);)
+        visit(registration);
+}
+
+static void index_name(LocalTable *table, const ServiceSpec *spec)
+{
+    GHashTable *keys = g_hash_table_lookup(table->keys_by_name, spec->name);
+    if (!keys) {
+        keys = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+        g_hash_table_insert(table->keys_by_name, g_strdup(spec->name), keys);
+    }
+    g_hash_table_add(keys, g_strdup(spec->key));
+}
+
+static void unindex_name(LocalTable *table, const ServiceSpec *spec)
+{
+    GHashTable *keys = g_hash_table_lookup(table->keys_by_name, spec->name);
+    g_hash_table_remove(keys, spec->key);
+    if (g_hash_table_size(keys) == 0)
+        g_hash_table_remove(table->keys_by_name, spec->name);
+}
+
+/* A drain's file is named by a hash of its key, so an unreadable one is matched only when a service
+ * with that key comes. */
+static void stand_in_for_unreadable_drain(LocalTable *table, const ServiceSpec *spec)
+{
+    if (store_is_unreadable(table->store, STORE_DRAIN, spec->key) &&
+        !local_table_drain(table, spec->key))
+        local_table_set_drain(table, spec->key,
+                              drain_new(spec->key, spec->name,
+                                        "its stored drain cannot be read; see \"zkside status\"",
+                                        loop_epoch_now()));
+}
+
+Registration *local_table_put(LocalTable *table, ServiceSpec *spec, ServiceSource source,
+                              const void *caller, const cJSON *verdicts)
+{
+    Registration *registration = local_table_find(table, spec->key, NULL);
+    if (registration) {
+        unindex_name(table, registration_spec(registration));
+    } else {
+        stand_in_for_unreadable_drain(table, spec);
+        registration =
+            registration_new(table->context, spec->key, local_table_drain(table, spec->key));
+        g_hash_table_insert(table->registrations, g_strdup(spec->key), registration);
+    }
+    index_name(table, spec);
+    registration_update(registration, spec, source, caller, verdicts);
+    return registration;
+}
+
+void local_table_remove(LocalTable *table, const char *key)
+{
+    Registration *registration = local_table_find(table, key, NULL);
+    const ServiceSpec *spec = registration_spec(registration);
+    unindex_name(table, spec);
+    g_hash_table_remove(table->registrations, spec->key);
+    registration_remove(registration);
+}
+
+const Drain *local_table_drain(const LocalTable *table, const char *key)
+{
+    return g_hash_table_lookup(table->drains, key);
+}
+
+void local_table_set_drain(LocalTable *table, const char *key, Drain *drain)
+{
+    if (drain)
+        g_hash_table_replace(table->drains, drain->key, drain);
+    else if (!g_hash_table_remove(table->drains, key))
+        return;
+    Registration *registration = local_table_find(table, key, NULL);
+    if (registration)
+        registration_set_drain(registration, drain);
+    table->context->changed(key, table->context->data);
+}
+
+GPtrArray *local_table_unused_drains(const LocalTable *table)
+{
+    GPtrArray *unused = g_ptr_array_new();
+    g_autoptr(GList) keys = sorted_keys(table->drains);
+    for (GList *key = keys; key; key = key->next) {
+        if (!g_hash_table_contains(table->registrations, key->data))
+            g_ptr_array_add(unused, g_hash_table_lookup(table->drains, key->data));
+    }
+    return unused;
+}
+
+bool local_table_check_writable(const LocalTable *table, GError **error)
+{
+    return !table->context->config->read_only ||
+           error_set(error, ERROR_READ_ONLY,
+                     "this agent registers nothing, because read_only is set; restart it without");
+}
+
+bool local_table_check_not_from_file(const LocalTable *table, const char *key, GError **error)
+{
+    return !local_table_has(table, key, SOURCE_FILE) ||
+           error_set(error, ERROR_CONFLICT,
+                     "\"%s\" comes from %s; change it there and reload, or drain it", key,
+                     registration_spec(local_table_find(table, key, NULL))->origin);
+}
+
+bool local_table_check_key(const LocalTable *table, const char *key, ServiceSource source,
+                           GError **error)
+{
+    const Registration *present = local_table_find(table, key, NULL);
+    if (!present || (registration_source(present) == source && !registration_caller(present)))
+        return true;
+    if (!local_table_check_not_from_file(table, key, error))
+        return false;
+    if (registration_source(present) == SOURCE_ATTACHED)
+        return error_set(
+            error, ERROR_CONFLICT,
+            "\"%s\" is attached to a running program, such as `zkside run`; stop that, "
+            "or use another key",
+            key);
+    return error_set(error, ERROR_CONFLICT,
+                     "\"%s\" is registered already; deregister it, or use another key", key);
+}
+
+bool local_table_check_service(const LocalTable *table, const ServiceSpec *spec,
+                               ServiceSource source, GError **error)
+{
+    if (!local_table_check_writable(table, error))
+        return false;
+    if (table->context->stopping)
+        return error_set(error, ERROR_UNAVAILABLE,
+                         "the agent is stopping; try again when it is back");
+    if (!local_table_check_key(table, spec->key, source, error))
+        return false;
+    const char *rival = registration_rival(table->context, spec);
+    if (rival)
+        return error_set(error, ERROR_CONFLICT,
+                         "\"%s\" has the same name, address and port; use that key, or remove it",
+                         rival);
+    if (!local_table_find(table, spec->key, NULL) && local_table_size(table) >= CONFIG_MAX_SERVICES)
+        return error_set(error, ERROR_LIMIT,
+                         "this host has reached the limit of %d local services; deregister some",
+                         CONFIG_MAX_SERVICES);
+    return true;
+}
+
+bool local_table_check_room_for_drain(const LocalTable *table, const char *key, GError **error)
+{
+    return local_table_drain(table, key) || g_hash_table_size(table->drains) < MAX_DRAINS ||
+           error_set(error, ERROR_LIMIT,
+                     "this host has reached the limit of %d drains; undrain those that "
+                     "/v1/local lists as unused",
+                     MAX_DRAINS);
+}
+
+bool local_table_check_text(const char *what, const char *text, GError **error)
+{
+    return !text || strlen(text) <= LOCAL_MAX_REASON_BYTES ||
+           error_set(error, ERROR_INVALID, "%s: got %zu bytes, expected at most %d", what,
+                     strlen(text), LOCAL_MAX_REASON_BYTES);
+}

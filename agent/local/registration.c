@@ -1,0 +1,465 @@
+/* What a service desires for its node:
+ *
+ *     ABSENT    it is drained, the agent is stopping, or its checks do not pass
+ *     KEEP      it passes, but only on the word of the last process: its verdicts are inherited and
+ *               its node has not been read yet, or its caller has not attached again
+ *     PRESENT   otherwise
+ *
+ * A service *expires* when it has failed for its deregister_after, or when its caller has not
+ * attached again in time. */
+#include "registration.h"
+
+#include "service_state.h"
+#include "store.h"
+
+#include <string.h>
+#include <zkside/base/duration.h>
+
+/* A timer that is this late shows that the agent was paused. */
+#define LATE_MS 250
+#define EXPIRY_RECHECK_MS SECONDS(1)
+#define EXPIRY_RETRY_MS SECONDS(5)
+
+struct Registration {
+    RegistrationContext *context;
+    char *key;
+    ServiceSpec *spec;
+    ServiceSource source;
+    const void *caller; /* of an attached service; NULL while it is away */
+    const Drain *drain;
+
+    Instance *instance; /* NULL while there is no address */
+    Health *health;     /* likewise */
+    bool inherited;     /* its verdicts are the last process's, and its node has not been read */
+    int64_t passed_at;  /* of a heartbeat that came while there was no address; else 0 */
+
+    InstanceNode *node;    /* NULL also if read-only, or if another key has claimed it */
+    Subscription *release; /* waits for that key to give it up */
+
+    int64_t failing_since; /* 0 while its checks pass */
+    int64_t expires_at, deferred_until;
+    Timer *expiry;
+
+    ServiceState state;
+    bool withdrawn; /* as last published */
+};
+
+static void publish(const Registration *registration)
+{
+    registration->context->changed(registration->key, registration->context->data);
+}
+
+static const char *address_of(const RegistrationContext *context, const ServiceSpec *spec)
+{
+    return spec->address ? spec->address : host_address_get(context->host);
+}
+
+const char *registration_rival(const RegistrationContext *context, const ServiceSpec *spec)
+{
+    const char *address = address_of(context, spec);
+    g_autofree char *id = address ? instance_id_for(spec->name, address, spec->port) : NULL;
+    const char *claimant = id ? registrar_claimant(context->registrar, spec->name, id) : NULL;
+    return g_strcmp0(claimant, spec->key) == 0 ? NULL : claimant;
+}
+
+static bool is_detached(const Registration *registration)
+{
+    return registration->source == SOURCE_ATTACHED && !registration->caller;
+}
+
+static bool is_passing(const Registration *registration)
+{
+    return registration->health && health_state(registration->health) == HEALTH_PASSING;
+}
+
+bool registration_is_withdrawn(const Registration *registration)
+{
+    return (!registration->node || node_status(registration->node).withdrawn) &&
+           !registrar_is_removing(registration->context->registrar, registration->key);
+}
+
+static void update_state(Registration *registration)
+{
+    RegistrationContext *context = registration->context;
+    const StateFacts facts = {
+        .key = registration->key,
+        .config = context->config,
+        .stopping = context->stopping,
+        .drain = registration->drain,
+        .health = registration->health,
+        .address_reason = host_address_reason(context->host),
+        .connection = registrar_connection(context->registrar),
+        .node = registration->node ? node_status(registration->node) : (NodeStatus){ 0 },
+        .rival = registration->release ? registration_rival(context, registration->spec) : NULL,
+        .detached = is_detached(registration),
+    };
+    bool was_registered = registration->state.code == LOCAL_REGISTERED;
+    bool changed = service_state_update(&registration->state, &facts);
+    if (changed && was_registered)
+        context->registered--;
+    else if (changed && registration->state.code == LOCAL_REGISTERED)
+        context->registered++;
+
+    bool withdrawn = registration_is_withdrawn(registration);
+    if (changed || withdrawn != registration->withdrawn)
+        publish(registration);
+    registration->withdrawn = withdrawn;
+}
+
+LocalService registration_view(Registration *registration)
+{
+    /* The reason follows each probe and each attempt to connect, which send no notice. */
+    update_state(registration);
+    const ServiceState *state = &registration->state;
+    NodeStatus node = registration->node ? node_status(registration->node) : (NodeStatus){ 0 };
+    return (LocalService){
+        .spec = registration->spec,
+        .instance = registration->instance,
+        .health = registration->health,
+        .registered = state->code == LOCAL_REGISTERED,
+        .withdrawn = registration->withdrawn,
+        .attached = registration->source == SOURCE_ATTACHED,
+        .code = state->code,
+        .state = local_state_name(state->code),
+        .reason = state->reason,
+        .drain = registration->drain,
+        .path = node.path,
+        .node_owner = node.owner,
+        .refusal = node.refusal,
+        .history = state->history,
+        .history_length = state->history_length,
+    };
+}
+
+/* When it will have failed for its deregister_after; 0 if that is not counting. */
+static int64_t deadline_of(const Registration *registration)
+{
+    if (registration->source != SOURCE_API || registration->spec->deregister_after == 0 ||
+        registration->failing_since == 0 || registration->context->config->read_only)
+        return 0;
+    return registration->failing_since + registration->spec->deregister_after;
+}
+
+/* False while it recovers, and while the agent is unable to probe it. */
+static bool failed_last_probe(const Health *health)
+{
+    for (size_t i = 0; i < health_check_count(health); i++) {
+        CheckStatus check = health_check(health, i);
+        bool unprobed = check.outcome == PROBE_NOT_RUN ||
+                        (check.outcome == PROBE_NONE && check.spec->kind != CHECK_TTL);
+        if (!check.up && !unprobed && check.outcome != PROBE_PASSED)
+            return true;
+    }
+    return false;
+}
+
+bool registration_is_overdue(const Registration *registration)
+{
+    int64_t deadline = deadline_of(registration);
+    return deadline != 0 && loop_now() >= deadline && failed_last_probe(registration->health);
+}
+
+static void expire_at(Registration *registration, int64_t time)
+{
+    registration->expires_at = MAX(time, loop_now());
+    timer_start_at(registration->expiry, registration->expires_at);
+}
+
+static void follow_deadline(Registration *registration)
+{
+    HealthState state = registration->health ? health_state(registration->health) : HEALTH_PASSING;
+    if (state != HEALTH_STARTING && state != HEALTH_FAILING)
+        registration->failing_since = 0;
+    else if (registration->failing_since == 0)
+        registration->failing_since = loop_now();
+    if (is_detached(registration))
+        return;
+    int64_t deadline = deadline_of(registration);
+    if (deadline == 0)
+        timer_stop(registration->expiry);
+    else
+        expire_at(registration, MAX(deadline, registration->deferred_until));
+}
+
+static void on_expiry(void *data)
+{
+    Registration *registration = data;
+    /* After a pause, the heartbeats and requests that came meanwhile are yet to be read. */
+    bool late = loop_now() - registration->expires_at > LATE_MS;
+    bool expired = !late && (is_detached(registration) || registration_is_overdue(registration));
+    /* The timer runs on, since removing a stored registration can fail. */
+    registration->deferred_until =
+        loop_now() + (late || expired ? EXPIRY_RETRY_MS : EXPIRY_RECHECK_MS);
+    expire_at(registration, registration->deferred_until);
+    if (expired)
+        registration->context->expired(registration, registration->context->data);
+}
+
+/* After a restart, the last process's verdicts are enough to keep a node that is there. They are
+ * too old to make one, since the agent may have been down for days: that takes a new probe. A `ttl`
+ * check cannot be probed, so it is given one more period. */
+static void review_inherited_verdicts(Registration *registration)
+{
+    Observed observed =
+        registration->node ? node_status(registration->node).observed : OBSERVED_MISSING;
+    if (!registration->inherited || observed == OBSERVED_UNKNOWN)
+        return;
+    registration->inherited = false;
+    if (!is_passing(registration) || (observed != OBSERVED_MISSING && observed != OBSERVED_FOREIGN))
+        return;
+    for (size_t i = 0; i < health_check_count(registration->health); i++) {
+        CheckStatus check = health_check(registration->health, i);
+        if (check.spec->kind != CHECK_TTL && check.probed_at == 0) {
+            health_restart(registration->health);
+            health_heartbeat(registration->health, true, NULL);
+            return;
+        }
+    }
+}
+
+static Desired desired_by(const Registration *registration)
+{
+    if (registration->context->stopping || registration->drain || !is_passing(registration))
+        return DESIRED_ABSENT;
+    return registration->inherited || is_detached(registration) ? DESIRED_KEEP : DESIRED_PRESENT;
+}
+
+void registration_refresh(Registration *registration)
+{
+    review_inherited_verdicts(registration);
+    if (registration->node)
+        node_set_desired(registration->node, desired_by(registration), registration->instance);
+    follow_deadline(registration);
+    update_state(registration);
+}
+
+static void save_for_restart(const Registration *registration)
+{
+    g_autoptr(cJSON) record = NULL;
+    if (registration->source == SOURCE_ATTACHED) {
+        record = store_service_record(registration->spec);
+    } else {
+        record = cJSON_CreateObject();
+        json_add_string(record, "key", registration->key);
+    }
+    if (registration->health)
+        cJSON_AddItemToObject(record, "verdicts", health_save(registration->health));
+    session_store_put(registration->context->session_store, SECTION_SERVICES, registration->key,
+                      record);
+}
+
+static void on_health_changed(void *registration)
+{
+    save_for_restart(registration);
+    registration_refresh(registration);
+}
+
+static void release_node(Registration *registration)
+{
+    g_clear_pointer(&registration->release, subscription_free);
+    if (registration->node)
+        registrar_release(registration->context->registrar, g_steal_pointer(&registration->node));
+}
+
+static void on_node_released(G_GNUC_UNUSED const char *id, void *registration)
+{
+    registration_configure(registration);
+}
+
+static void claim_node(Registration *registration)
+{
+    Registrar *registrar = registration->context->registrar;
+    const Instance *instance = registration->instance;
+    if (registration->node || !instance || registration->context->config->read_only)
+        return;
+    g_clear_pointer(&registration->release, subscription_free);
+    if (registrar_claimant(registrar, instance->name, instance->id))
+        registration->release =
+            registrar_await_release(registrar, instance->id, on_node_released, registration);
+    else
+        registration->node =
+            registrar_claim(registrar, registration->key, instance->name, instance->id);
+}
+
+/* The instance as a catalog will read it back, so that the two can be compared. */
+static Instance *build_instance(const ServiceSpec *spec, const char *address, const char *zone)
+{
+    g_autoptr(GPtrArray) metadata = g_ptr_array_new();
+    for (char **pair = spec->metadata; pair && pair[0]; pair += 2) {
+        g_ptr_array_add(metadata, pair[0]);
+        g_ptr_array_add(metadata, pair[1]);
+        if (g_str_equal(pair[0], "zone"))
+            zone = NULL;
+    }
+    if (zone) {
+        g_ptr_array_add(metadata, "zone");
+        g_ptr_array_add(metadata, (char *)zone);
+    }
+    g_ptr_array_add(metadata, NULL);
+
+    g_autofree char *id = instance_id_for(spec->name, address, spec->port);
+    g_autoptr(Instance) written = instance_new(&(InstanceFields){
+        .id = id,
+        .name = spec->name,
+        .host = address,
+        .port = spec->port,
+        .secure = spec->secure,
+        .healthy = true,
+        .metadata = (const char *const *)metadata->pdata,
+    });
+    g_autofree char *data = instance_to_spring(written, 0);
+    Instance *read = instance_parse(spec->name, id, data, strlen(data), NULL);
+    return read ? read : g_steal_pointer(&written);
+}
+
+static void set_instance(Registration *registration, const char *address)
+{
+    const char *zone = registration->context->config->zone;
+    g_autoptr(Instance) fresh = address ? build_instance(registration->spec, address, zone) : NULL;
+    const Instance *old = registration->instance;
+    if (fresh && old && fresh->content_hash == old->content_hash)
+        return;
+    if (!fresh || !old || !g_str_equal(fresh->id, old->id))
+        release_node(registration);
+    g_clear_pointer(&registration->instance, instance_unref);
+    registration->instance = g_steal_pointer(&fresh);
+    publish(registration);
+}
+
+static bool is_within_ttl(const ServiceSpec *spec, int64_t heartbeat_at)
+{
+    for (unsigned i = 0; i < spec->checks->len; i++) {
+        const CheckSpec *check = spec->checks->pdata[i];
+        if (check->kind == CHECK_TTL && loop_now() - heartbeat_at >= check->ttl)
+            return false;
+    }
+    return heartbeat_at != 0;
+}
+
+static void configure(Registration *registration, const cJSON *verdicts)
+{
+    ServiceSpec *spec = registration->spec;
+    const char *address = address_of(registration->context, spec);
+    set_instance(registration, address);
+    if (!address) {
+        g_clear_pointer(&registration->health, health_free);
+    } else if (registration->health) {
+        health_update(registration->health, spec, address);
+    } else {
+        registration->health = health_new(spec, address, verdicts, on_health_changed, registration);
+        registration->inherited = verdicts != NULL;
+        if (is_within_ttl(spec, registration->passed_at))
+            health_heartbeat(registration->health, true, NULL);
+        registration->passed_at = 0;
+    }
+    claim_node(registration);
+    on_health_changed(registration);
+}
+
+void registration_configure(Registration *registration)
+{
+    configure(registration, NULL);
+}
+
+void registration_update(Registration *registration, ServiceSpec *spec, ServiceSource source,
+                         const void *caller, const cJSON *verdicts)
+{
+    g_autoptr(ServiceSpec) old = registration->spec;
+    bool same = old && source == registration->source && service_spec_equal(old, spec);
+    registration->spec = service_spec_ref(spec);
+    registration->source = source;
+    registration->caller = caller;
+    if (!same) {
+        configure(registration, verdicts);
+        publish(registration);
+    } else if (caller) {
+        registration_refresh(registration);
+    }
+}
+
+void registration_await_caller(Registration *registration)
+{
+    registration->caller = NULL;
+    expire_at(registration, loop_now() + LOCAL_ATTACH_GRACE_MS);
+    registration_refresh(registration);
+}
+
+void registration_set_drain(Registration *registration, const Drain *drain)
+{
+    registration->drain = drain;
+    /* The program was probably replaced while it was drained, so its last pass proves nothing. */
+    if (!drain && registration->health) {
+        health_restart(registration->health);
+        registration->failing_since = 0;
+    }
+    on_health_changed(registration);
+}
+
+bool registration_heartbeat(Registration *registration, bool passed, const char *note)
+{
+    if (!service_spec_has_ttl(registration->spec))
+        return false;
+    if (registration->health) {
+        health_heartbeat(registration->health, passed, note);
+        on_health_changed(registration);
+    } else {
+        registration->passed_at = passed ? loop_now() : 0;
+    }
+    return true;
+}
+
+ServiceSpec *registration_spec(const Registration *registration)
+{
+    return registration->spec;
+}
+
+ServiceSource registration_source(const Registration *registration)
+{
+    return registration->source;
+}
+
+const void *registration_caller(const Registration *registration)
+{
+    return registration->caller;
+}
+
+Registration *registration_new(RegistrationContext *context, const char *key, const Drain *drain)
+{
+    Registration *registration = g_new(Registration, 1);
+    *registration = (Registration){
+        .context = context,
+        .key = g_strdup(key),
+        .drain = drain,
+        .expiry = timer_new(on_expiry, registration),
+    };
+    return registration;
+}
+
+static void destroy(Registration *registration)
+{
+    subscription_free(registration->release);
+    g_clear_pointer(&registration->instance, instance_unref);
+    health_free(registration->health);
+    timer_free(registration->expiry);
+    service_spec_unref(registration->spec);
+    service_state_clear(&registration->state);
+    g_free(registration->key);
+    g_free(registration);
+}
+
+void registration_remove(Registration *registration)
+{
+    RegistrationContext *context = registration->context;
+    release_node(registration);
+    if (registration->state.code == LOCAL_REGISTERED)
+        context->registered--;
+    session_store_put(context->session_store, SECTION_SERVICES, registration->key, NULL);
+    publish(registration);
+    destroy(registration);
+}
+
+void registration_free(Registration *registration)
+{
+    save_for_restart(registration);
+    destroy(registration);
+}
