@@ -11,7 +11,7 @@
  * for unsent replies cannot see them. Accepted sockets inherit the setting. */
 #define MAX_UNSENT_IN_KERNEL (256 * 1024)
 
-struct Listener {
+struct HttpListener {
     ConnectionSet *connections;
     Router *router;
     ListenerKind kind;
@@ -26,7 +26,7 @@ static int open_spare(void)
     return open("/", O_PATH | O_CLOEXEC);
 }
 
-static void refuse(Listener *listener, int fd, const char *detail)
+static void refuse(HttpListener *listener, int fd, const char *detail)
 {
     log_limited(&listener->log_limit, LOG_LEVEL_WARNING, "refusing a caller: %s", detail);
     socket_send_error(fd, listener->router, ERROR_LIMIT, detail);
@@ -39,7 +39,7 @@ static void refuse(Listener *listener, int fd, const char *detail)
 
 static bool on_no_descriptor(int listening_fd, void *data)
 {
-    Listener *listener = data;
+    HttpListener *listener = data;
     if (connection_set_shed_one(listener->connections))
         return true;
     if (listener->spare_fd >= 0)
@@ -54,17 +54,18 @@ static bool on_no_descriptor(int listening_fd, void *data)
 
 static void on_accepted(int fd, const Address *peer, void *data)
 {
-    Listener *listener = data;
+    HttpListener *listener = data;
     g_autoptr(GError) error = NULL;
     if (!connection_set_add(listener->connections, fd, peer, listener->router, listener->kind,
                             &error))
         refuse(listener, fd, error->message);
 }
 
-static Listener *listener_new(ConnectionSet *connections, Router *router, int fd, ListenerKind kind)
+static HttpListener *listener_new(ConnectionSet *connections, Router *router, int fd,
+                                  ListenerKind kind)
 {
-    Listener *listener = g_new(Listener, 1);
-    *listener = (Listener){
+    HttpListener *listener = g_new(HttpListener, 1);
+    *listener = (HttpListener){
         .connections = connections,
         .router = router,
         .kind = kind,
@@ -75,8 +76,8 @@ static Listener *listener_new(ConnectionSet *connections, Router *router, int fd
     return listener;
 }
 
-Listener *listener_new_tcp(ConnectionSet *connections, Router *router, const char *endpoint,
-                           bool is_monitor, GError **error)
+HttpListener *listener_new_tcp(ConnectionSet *connections, Router *router, const char *endpoint,
+                               bool is_monitor, GError **error)
 {
     int fd = net_listen(endpoint, SOCK_STREAM, error);
     if (fd < 0)
@@ -89,19 +90,20 @@ Listener *listener_new_tcp(ConnectionSet *connections, Router *router, const cha
         (ListenerKind){ .is_loopback = address_is_loopback(&address), .is_monitor = is_monitor });
 }
 
-Listener *listener_new_unix(ConnectionSet *connections, Router *router, const char *path,
-                            GError **error)
+HttpListener *listener_new_unix(ConnectionSet *connections, Router *router, const char *path,
+                                GError **error)
 {
     bool created;
     int fd = net_listen_unix(path, &created, error);
     if (fd < 0)
         return NULL;
-    Listener *listener = listener_new(connections, router, fd, (ListenerKind){ .is_socket = true });
+    HttpListener *listener =
+        listener_new(connections, router, fd, (ListenerKind){ .is_socket = true });
     listener->own_path = created ? g_strdup(path) : NULL;
     return listener;
 }
 
-void listener_free(Listener *listener)
+void listener_free(HttpListener *listener)
 {
     if (listener->own_path)
         unlink(listener->own_path);

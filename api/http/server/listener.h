@@ -3,10 +3,10 @@
 
 #include "connection.h"
 
-typedef struct Listener Listener;
+typedef struct HttpListener HttpListener;
 
-Listener *listener_new_tcp(ConnectionSet *connections, Router *router, const char *endpoint,
-                           bool is_monitor, GError **error);
-Listener *listener_new_unix(ConnectionSet *connections, Router *router, const char *path,
-                            GError **error);
-void listener_free(Listener *listener);
+HttpListener *listener_new_tcp(ConnectionSet *connections, Router *router, const char *endpoint,
+                               bool is_monitor, GError **error);
+HttpListener *listener_new_unix(ConnectionSet *connections, Router *router, const char *path,
+                                GError **error);
+void listener_free(HttpListener *listener);

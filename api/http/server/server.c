@@ -183,7 +183,7 @@ Router *http_server_add_api(HttpServer *server, const HttpApi *api)
     return router;
 }
 
-static bool add_listener(HttpServer *server, Listener *listener)
+static bool add_listener(HttpServer *server, HttpListener *listener)
 {
     if (listener)
         g_ptr_array_add(server->listeners, listener);

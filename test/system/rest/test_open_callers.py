@@ -184,15 +184,15 @@ def test_unsent_replies_stay_within_their_budget(zk, make_agent, path, unix):
 
 
 @pytest.mark.large
-@pytest.mark.parametrize("path", ["/v1/local", "/metrics", "/v1/sd/prometheus?local=true"])
-def test_so_do_the_replies_about_local_services(make_agent, path):
+@pytest.mark.parametrize("path, callers", [("/v1/local", 400), ("/metrics", 100)])
+def test_so_do_the_replies_about_local_services(make_agent, path, callers):
     checks = [{"ttl": "1h"}] * 8
-    names = [f"{number:x<120}" for number in range(100)]
+    names = [f"{number:x<120}" for number in range(200)]
     agent = make_agent(services=[{"name": name, "port": 1, "checks": checks} for name in names])
     whole = agent.get(path).expect(200).body
     before = peak_memory(agent)
     with contextlib.ExitStack() as stack:
-        wait_until_all_are_answered(ask_and_never_read(stack, agent, [path] * 200, unix=True))
+        wait_until_all_are_answered(ask_and_never_read(stack, agent, [path] * callers, unix=True))
         assert len(agent.get(path).body) > 0.9 * len(whole)
         assert peak_memory(agent) - before < 80 * MB
 

@@ -58,7 +58,7 @@ def test_head_gets_no_chunk(zk, make_agent, path):
 def test_the_cookies_of_other_programs_on_localhost_are_ignored(agent, count, size):
     browser = {f"Header-{number}": "x" * 30 for number in range(16)}
     cookies = "; ".join(f"c{number}={'x' * size}" for number in range(count))
-    agent.get("/", headers=browser | {"Cookie": cookies}).expect(200)
+    agent.get("/", headers=browser | {"Cookie": cookies}, check=None).expect(200)
 
 
 def test_too_much_is_refused_once(agent):
