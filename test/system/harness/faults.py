@@ -17,12 +17,16 @@ Action = Callable[[], object]
 
 
 class Fault(NamedTuple):
-    """Two faults with the same `subject` never overlap. One with no `end` is over at once."""
+    """Two faults with the same `subject` never overlap. One with no `end` is over at once.
+
+    A plan lets it last for `shortest` seconds or more.
+    """
 
     subject: str
     name: str
     begin: Action
     end: Action | None = None
+    shortest: float = 0
 
     def strike(self, seconds: float = 0) -> None:
         self.begin()
@@ -217,7 +221,8 @@ def plan(faults: Iterable[Fault], choose: random.Random, outage: float) -> list[
         label = f"{fault.subject}: {fault.name}"
         steps.append(Step(at, label, fault.begin))
         if fault.end:
-            at += outage if choose.random() < 0.2 else choose.uniform(0, 1) ** 2
+            length = outage if choose.random() < 0.2 else choose.uniform(0, 1) ** 2
+            at += max(length, fault.shortest)
             steps.append(Step(at, f"{label} ends", fault.end))
         free_at[fault.subject] = at
     return sorted(steps, key=lambda step: step.at)

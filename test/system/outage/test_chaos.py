@@ -1,4 +1,4 @@
-"""Three agents and three servers under a seeded schedule of overlapping faults.
+"""Five agents and three servers under a seeded schedule of overlapping faults.
 
 It goes in rounds, each with every kind of fault. After each, all is healed and judged. Nothing here
 is timed: what must never happen is checked throughout, and what must happen is waited for.
@@ -13,26 +13,33 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from signal import SIGCONT, SIGKILL, SIGTERM, SIGUSR2
+from pathlib import Path
+from signal import SIGCONT, SIGKILL, SIGSTOP, SIGTERM, SIGUSR2
 
 import pytest
 from kazoo.exceptions import KazooException
+from kazoo.security import OPEN_ACL_UNSAFE, make_digest_acl
 
 from harness import wait_for_value, wait_until, wire
 from harness.backend import Backend
-from harness.faults import Fault, Servers, carry_out, plan
+from harness.disk import Disk
+from harness.faults import Fault, Host, Servers, carry_out, plan
 from harness.spring_format import spring_instance
 
 SEED = int(os.environ.get("ZKSIDE_TEST_SEED", 1))
 FAULTS = int(os.environ.get("ZKSIDE_TEST_FAULTS", 60))
 
 SESSION_TIMEOUT = 3
+OUTAGE = SESSION_TIMEOUT + 1
 HEALING_TIMEOUT = 90
 WATCH_MODES = ["all", "on-demand", "all"]
 # Each of these has a node of another producer that never goes, so no pick of it may ever fail.
 ANCHORED = ["orders", "team/billing"]
-NAMES = [*ANCHORED, "search", *(f"{kind}{n}" for kind in ("lone", "steady") for n in (1, 2, 3))]
+# These have their ACLs closed now and then. Only the first has nodes of our agents.
+GUARDED = ["search", "vault"]
+NAMES = [*ANCHORED, *GUARDED, *(f"{kind}{n}" for kind in ("lone", "steady") for n in (1, 2, 3))]
 FOREIGN = "java-"
+DISK_FAULTS = [Disk.fill, Disk.make_read_only]
 
 
 @dataclass
@@ -43,6 +50,7 @@ class Service:
     port: int
     in_file: bool
     backend: Backend | None = None
+    ttl: str | None = None
     version: int = 0  # 0 while the agent does not have it.
     drained: bool = False
     healthy: bool = True
@@ -59,19 +67,21 @@ class Service:
     @property
     def spec(self):
         check = {"http": "/", "interval": "250ms", "timeout": "1m", "rise": 1, "fall": 1}
+        checks = [{"ttl": self.ttl}] if self.ttl else [check] if self.backend else []
         return {
             "name": self.name,
             "port": self.port,
             "metadata": {"version": str(self.version)},
-            "checks": [check] if self.backend else [],
+            "checks": checks,
         }
 
 
 class Tenant:
     """A host's services: the changes that their owner makes, and the picks of a caller."""
 
-    def __init__(self, host, number, make_backend):
-        self.host, self.agent = host, host.agent
+    def __init__(self, host, disk, number, make_backend):
+        self.host, self.agent, self.disk = host, host.agent, disk
+        self.disk_is_broken = False
         backends = [make_backend(), make_backend()]
         port = 1000 * number
         self.changing = [
@@ -88,6 +98,9 @@ class Tenant:
         self._versions = 0
         for service in self.services:
             self._register(service)
+        self.beating = Service("beating", port + 5, True, ttl=f"{SESSION_TIMEOUT}s")
+        self.passing = Service("team/billing", port + 6, True)
+        self.services += [self.beating, self.passing]
 
     def register(self, service):
         return self._change("register", service, self._register)
@@ -118,6 +131,57 @@ class Tenant:
             fault.begin()
 
         return fault._replace(begin=begin)
+
+    def sleep_through_session(self):
+        """Pauses the agent for longer than its session and a ttl, while requests queue up."""
+        pause, entry = self.host.pause(), f"/v1/local/{self.beating.key}"
+
+        def begin():
+            self._register(self.beating)
+            self._acknowledged(self.agent.put(f"{entry}/heartbeat"))
+            pause.begin()
+
+        def end():
+            heartbeat = self.agent.send("PUT", f"{entry}/heartbeat")
+            lookup = self.agent.send("GET", "/v1/services/orders")
+            pause.end()
+            reply = lookup.reply()
+            assert reply.status != 200 or reply.json["stale"], "fresh after a pause"
+            self._acknowledged(heartbeat.reply())
+            [check] = self.agent.get(entry).json["checks"]
+            assert check["failures"] == 0, "the agent's pause counted against the service"
+            self._deregister(self.beating)
+
+        return Fault(self.host.name, "pause for longer than a session", begin, end, OUTAGE)
+
+    def break_disk(self, how):
+        def begin():
+            self.disk_is_broken = True
+            how(self.disk)
+
+        def end():
+            self.disk.heal()
+            self.disk_is_broken = False
+
+        return Fault(f"{self.host.name}'s disk", how.__name__, begin, end, OUTAGE)
+
+    def crash_on_broken_disk(self, how):
+        """Gets a node that cannot be recorded, is killed, and comes back without that service."""
+        disk, crash = self.break_disk(how), self.host.restart(SIGKILL)
+
+        def begin():
+            disk.begin()
+            self._register(self.passing)
+            self.agent.get(f"/v1/local/{self.passing.key}?wait=1s")
+            crash.begin()
+
+        def end():
+            self.passing.version = 0
+            self._write_file()
+            crash.end()
+            disk.end()
+
+        return Fault(self.host.name, f"{how.__name__} and SIGKILL", begin, end)
 
     def pick(self, name):
         era, failed = self.host.era, self.failed_picks
@@ -180,17 +244,21 @@ class Tenant:
         if service.version:
             self._apply(service, 0)
 
+    def _write_file(self):
+        self.agent.configure(services=[s.spec for s in self.services if s.in_file and s.version])
+
     def _apply(self, service, version):
         # A caller must not take the service for present until the agent has acknowledged it.
-        drained, service.drained, service.version = service.drained, False, version
+        drained, service.drained = service.drained, False
+        before, service.version = service.version, version
+        path = f"/v1/local/{service.key}"
         if service.in_file:
-            listed = [each.spec for each in self.services if each.in_file and each.version]
-            self.agent.configure(services=listed)
+            self._write_file()
             self.agent.post("/v1/reload").expect(200)
-        elif version:
-            self._acknowledged(self.agent.put(f"/v1/local/{service.key}", json=service.spec))
         else:
-            self._acknowledged(self.agent.delete(f"/v1/local/{service.key}"))
+            reply = self.agent.put(path, json=service.spec) if version else self.agent.delete(path)
+            if not self._acknowledged(reply):
+                service.version = before
         service.drained = drained
 
     def _drain_or_undrain(self, service):
@@ -199,19 +267,149 @@ class Tenant:
         if service.drained:
             service.drained = False
             service.drain_changes += 1
-            self._acknowledged(self.agent.delete(path))
+            service.drained = not self._acknowledged(self.agent.delete(path))
         elif service.version:
-            self._acknowledged(self.agent.put(path))
-            service.drained = True
+            service.drained = self._acknowledged(self.agent.put(path))
 
-    @staticmethod
-    def _acknowledged(reply):
-        assert reply.status in (200, 202), reply
+    def _acknowledged(self, reply):
+        """False if a broken disk made the agent refuse the change, which then has no effect."""
+        assert reply.status in (200, 202, 204) or reply.status == 507 and self.disk_is_broken, reply
+        return reply.status != 507
+
+
+class Guard:
+    """Another producer, which shuts the agents out of a node, changes it, and lets them in again.
+
+    A server drops the watches of those who are shut out, and tells them nothing.
+    """
+
+    CLOSED = [make_digest_acl("guard", "secret", all=True)]
+
+    def __init__(self, tree):
+        self.tree = tree
+        self.client = tree.new_client(auth_data=[("digest", "guard:secret")])
+        self.closed = {}  # Path to service name, this round.
+        self._version = 0
+        for name in GUARDED:
+            tree.put_instance(name, f"{FOREIGN}guarded", port=200)
+
+    def close_service(self, name):
+        folder = f"{self.tree.root}/{name}"
+
+        def replace_instance():
+            self.client.delete_async(f"{folder}/{FOREIGN}added{self._version % 2}")
+            id = f"{FOREIGN}added{(self._version + 1) % 2}"
+            self.client.create_async(f"{folder}/{id}", self._next_version(name, id, 201))
+
+        return self._close(name, folder, replace_instance)
+
+    def close_instance(self, name):
+        path = self.tree.path(name, f"{FOREIGN}guarded")
+
+        def rewrite():
+            self.client.set_async(path, self._next_version(name, f"{FOREIGN}guarded", 200))
+
+        return self._close(name, path, rewrite)
+
+    def open_all(self):
+        """Another fault may have lost the request that opened one. True once all are open."""
+        with contextlib.suppress(KazooException):
+            for path in self.closed:
+                self.client.set_acls(path, OPEN_ACL_UNSAFE)
+            return True
+
+    def _next_version(self, name, id, port):
+        self._version += 1
+        return spring_instance(name, id, port=port, metadata={"version": str(self._version)})
+
+    def _close(self, name, path, change):
+        def begin():
+            self.closed[path] = name
+            self.client.set_acls_async(path, self.CLOSED)
+            change()
+
+        def end():
+            self.client.set_acls_async(path, OPEN_ACL_UNSAFE)
+
+        return Fault(path, "close its ACL and change it", begin, end)
+
+
+class Election:
+    """Hosts that each run `zkside elect` around a job whose worker has left its process group.
+
+    A worker locks a file, and says so in a log if another has it. These hosts' sessions are never
+    expired from outside, since no lease is safe from that.
+    """
+
+    WORKER = """
+        trap '' TERM
+        exec 9>>work
+        flock -n 9 && echo "$HOST began" >>log || echo "$HOST began beside another" >>log
+        exec tail --pid "$TEST_PID" -f /dev/null
+    """
+
+    def __init__(self, hosts, folder):
+        self.hosts, self.folder = {host.name: host for host in hosts}, folder
+        (folder / "log").touch()
+        self.excused = 0  # Lines of the log.
+        self.wrappers = {name: self._stand(name) for name in self.hosts}
+
+    def draw_round(self, choose):
+        def kill_wrapper(host):
+            def stand_again():
+                self.wrappers[host.name] = self._stand(host.name)
+
+            return Fault("", "", self.wrappers[host.name].kill, stand_again)
+
+        def pause_wrapper(host):
+            signal = self.wrappers[host.name].signal
+            return Fault("", "", lambda: signal(SIGSTOP), lambda: signal(SIGCONT))
+
+        def kill_agent(host):
+            return host.restart(SIGKILL)
+
+        return [
+            self._at_the_leader(choose.choice([kill_wrapper, pause_wrapper])),
+            self._at_the_leader(choose.choice([kill_agent, Host.pause, Host.black_hole])),
+        ]
+
+    def judge(self, excuse_overlaps):
+        def someone_works():
+            assert all(wrapper.running for wrapper in self.wrappers.values()), self.wrappers
+            # Trying the lock would make a worker that starts just then report an overlap.
+            return f":{(self.folder / 'work').stat().st_ino} " in Path("/proc/locks").read_text()
+
+        wait_until(lambda: self._log() and someone_works(), HEALING_TIMEOUT)
+        log = self._log()
+        if excuse_overlaps:
+            self.excused = len(log)
+        assert not [line for line in log[self.excused:] if "beside" in line], log
+
+    def _log(self):
+        return (self.folder / "log").read_text().splitlines()
+
+    def _stand(self, name):
+        job = 'cd "$0"; timeout 1d sh -c "$1" & wait'
+        return self.hosts[name].agent.spawn_cli(
+            *("elect", "/leaders/chaos", "--ttl", f"{SESSION_TIMEOUT}s"),
+            *("--", "sh", "-c", job, self.folder, self.WORKER),
+            env={"HOST": name, "TEST_PID": str(os.getpid())},
+        )
+
+    def _at_the_leader(self, make_fault):
+        struck = []
+
+        def begin():
+            struck.append(make_fault(self.hosts[self._log()[-1].partition(" began")[0]]))
+            struck[0].begin()
+
+        return Fault("the job's owner", make_fault.__name__, begin, lambda: struck[0].end(), OUTAGE)
 
 
 class Estate:
-    def __init__(self, ensemble, tree, tenants):
-        self.ensemble, self.tree, self.tenants = ensemble, tree, tenants
+    def __init__(self, ensemble, tree, tenants, election):
+        self.ensemble, self.tree, self.tenants, self.election = ensemble, tree, tenants, election
+        self.guard = Guard(tree)
         self.servers = Servers(ensemble)
         self.nodes = {}  # Path to (instance, stat), as of the last healing.
 
@@ -231,6 +429,7 @@ class Estate:
             return owner.change_health(choose.choice(owner.changing[:2]), choose.random() < 0.5)
 
         server = choose.choice([None, 0, 1, 2])
+        one, another = choose.sample(self.tenants, 2)
         return [
             self.servers.kill(server),
             self.servers.pause(choose.choice([None, 0, 1, 2])),
@@ -247,6 +446,12 @@ class Estate:
             *(change_health() for _ in range(3)),
             self.meddle(choose.random(), choose.random() < 0.5),
             *(self.come_or_go(choose.choice(NAMES[:3]), choose.randrange(3)) for _ in range(2)),
+            tenant().sleep_through_session(),
+            one.break_disk(choose.choice(DISK_FAULTS)),
+            another.crash_on_broken_disk(choose.choice(DISK_FAULTS)),
+            self.guard.close_service(choose.choice(GUARDED)),
+            self.guard.close_instance(choose.choice(GUARDED)),
+            *self.election.draw_round(choose),
         ]
 
     def meddle(self, share, overwrite):
@@ -318,13 +523,16 @@ class Estate:
         for tenant in self.tenants:
             tenant.host.wait_for_expiries()
             tenant.assert_nothing_was_forgotten()
-        if self.servers.mend_divergence():
+        wait_until(self.guard.open_all, HEALING_TIMEOUT)
+        diverged = self.servers.mend_divergence()
+        if diverged:
             before = {}  # The servers do not agree on which nodes were kept.
         wait_for_value(
             lambda: self.differences() or ([] if self.snapshots_hold_the_tree() else ["snapshots"]),
             [],
             HEALING_TIMEOUT,
         )
+        self.election.judge(excuse_overlaps=diverged)
 
         def begin_round(tenant):
             failed, withdrew = tenant.failed_picks, tenant.withdrew
@@ -340,9 +548,10 @@ class Estate:
             if path in after and after[path][1].czxid == stat.czxid
         ]
         assert not before or {node["name"] for node in kept} >= {*ANCHORED}
+        closed, self.guard.closed = {*self.guard.closed.values()}, {}
         for tenant, (failed, withdrew) in zip(self.tenants, outcomes):
             hidden = {service.port for service in tenant.services if service.name in withdrew}
-            for name in {node["name"] for node in kept if node["port"] not in hidden}:
+            for name in {node["name"] for node in kept if node["port"] not in hidden} - closed:
                 assert name not in failed, (tenant.host.name, name, failed[name])
 
     def try_reading_tree(self):
@@ -372,28 +581,29 @@ def callers(tenants):
 
 
 @pytest.mark.large
-@pytest.mark.timeout(300 + 3 * FAULTS)
-def test_the_registry_heals_and_picks_go_on(ensemble, make_host, make_backend):
+@pytest.mark.timeout(300 + 4 * FAULTS)
+def test_the_registry_heals_and_picks_go_on(ensemble, make_host, make_backend, make_disk, tmp_path):
     print(f"ZKSIDE_TEST_SEED={SEED} ZKSIDE_TEST_FAULTS={FAULTS}")
     choose = random.Random(SEED)
     tree = ensemble.tree()
     for name in ANCHORED:
         tree.put_instance(name, f"{FOREIGN}anchor", port=99)
+    zookeeper = {"session_timeout": f"{SESSION_TIMEOUT}s"}
     tenants = []
     for number, watch in enumerate(WATCH_MODES, 1):
-        host = make_host(
-            zookeeper={"session_timeout": f"{SESSION_TIMEOUT}s"},
-            catalog={"watch": watch, "grace": "1s"},
-        )
-        tenants.append(Tenant(host, number, make_backend))
-    estate = Estate(ensemble, tree, tenants)
+        host = make_host(zookeeper=zookeeper, catalog={"watch": watch, "grace": "1s"}, start=False)
+        disk = make_disk(host.agent.state_dir)
+        host.agent.start()
+        tenants.append(Tenant(host, disk, number, make_backend))
+    election = Election([make_host(zookeeper=zookeeper) for _ in range(2)], tmp_path)
+    estate = Estate(ensemble, tree, tenants, election)
     estate.heal_and_judge()
 
     with callers(tenants) as check_callers:
         done = 0
         while done < FAULTS:
             faults = estate.draw_round(choose)
-            carry_out(plan(faults, choose, outage=SESSION_TIMEOUT + 1))
+            carry_out(plan(faults, choose, OUTAGE))
             estate.heal_and_judge()
             check_callers()
             done += len(faults)
