@@ -239,6 +239,8 @@ static void explain_problem(const PendingCall *pending, const cJSON *problem, GE
 
     const Client *client = pending->client;
     ErrorCode code = code_named(name);
+    if (code == ERROR_UNAUTHENTICATED)
+        places_reread_token(client->places, NULL);
     bool lacks_token = (code == ERROR_UNAUTHENTICATED || code == ERROR_FORBIDDEN) &&
                        place_is_url(pending->place) && !client->places->token;
     if (lacks_token && client->denied)

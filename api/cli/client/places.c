@@ -47,27 +47,42 @@ static char *parse_place(const char *text, GError **error)
     return parse_url(url, error);
 }
 
+/* Takes `token`. `origin` names where it came from. */
+static bool set_token(Places *places, char *token, const char *origin, GError **error)
+{
+    if (!config_tidy_token(token)) {
+        g_free(token);
+        return error_set(error, ERROR_FAILED,
+                         "%s must hold just the token: one word of printable ASCII", origin);
+    }
+    g_free(places->token);
+    places->token = token;
+    return true;
+}
+
+bool places_reread_token(Places *places, GError **error)
+{
+    char *token = NULL;
+    if (!places->token_file)
+        return true;
+    if (g_file_get_contents(places->token_file, &token, NULL, error))
+        return set_token(places, token, places->token_file, error);
+    g_prefix_error(error, "cannot read the token: ");
+    return false;
+}
+
 static bool read_token(Places *places, const char *file, const char *const *environment,
                        GError **error)
 {
     const char *token = file ? NULL : environment_get(environment, "ZKSIDE_TOKEN");
-    if (!file)
-        file = environment_get(environment, "ZKSIDE_TOKEN_FILE");
-    if (!token && !file)
-        return true;
-
-    if (token) {
-        places->token = g_strdup(token);
-    } else if (!g_file_get_contents(file, &places->token, NULL, error)) {
-        g_prefix_error(error, "cannot read the token: ");
-        return false;
-    }
-
-    if (!config_tidy_token(places->token))
-        return error_set(error, ERROR_FAILED,
-                         "%s must hold just the token: one word of printable ASCII",
-                         token ? "ZKSIDE_TOKEN" : file);
-    return true;
+    if (token)
+        return set_token(places, g_strdup(token), "ZKSIDE_TOKEN", error);
+    places->token_file = g_strdup(file ? file : environment_get(environment, "ZKSIDE_TOKEN_FILE"));
+    bool read = places_reread_token(places, error);
+    /* A pipe, such as <(...), can be read only once. */
+    if (places->token_file && !g_file_test(places->token_file, G_FILE_TEST_IS_REGULAR))
+        g_clear_pointer(&places->token_file, g_free);
+    return read;
 }
 
 Places *places_new(const char *agent, const char *token_file, const char *const *environment,
@@ -96,6 +111,7 @@ void places_free(Places *places)
 {
     g_strfreev(places->candidates);
     g_free(places->token);
+    g_free(places->token_file);
     g_free(places);
 }
 

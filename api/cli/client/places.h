@@ -8,6 +8,7 @@
 typedef struct {
     char **candidates; /* socket paths and URLs, most likely first; never empty */
     char *token;       /* or NULL; a secret */
+    char *token_file;  /* or NULL */
 } Places;
 
 /* `agent` and `token_file` are the flags, or NULL. Touches no socket. */
@@ -15,6 +16,9 @@ Places *places_new(const char *agent, const char *token_file, const char *const 
                    GError **error);
 void places_free(Places *places);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Places, places_free)
+
+/* For a token that has been replaced in its file. After a failure the old one stays. */
+bool places_reread_token(Places *places, GError **error);
 
 bool place_is_url(const char *place);
 

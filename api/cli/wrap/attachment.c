@@ -117,6 +117,9 @@ static void note_state(Attachment *attachment, const cJSON *entry)
 static void on_event(const char *name, const cJSON *entry, void *data)
 {
     Attachment *attachment = data;
+    /* The stream ends after this, and the next try is told the reason. */
+    if (g_str_equal(name, "problem"))
+        return;
     track_listing(attachment, entry);
     if (attachment->phase == PHASE_WITHDRAWING)
         return;

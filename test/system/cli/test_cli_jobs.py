@@ -45,7 +45,8 @@ def is_alive(agent):
 
 def start(agent, *wrapper):
     """A wrapper whose job has escaped in every way, its program's id, and its watchdog's."""
-    job = agent.spawn_cli(*wrapper, "--", "sh", "-c", MARK + ESCAPES)
+    unprivileged = ["unshare", "--user"]
+    job = agent.spawn_cli(*wrapper, "--", "sh", "-c", MARK + ESCAPES, wrapper=unprivileged)
     program, watchdog = map(int, job.wait_for_output(r"escaped (\d+) (\d+)").groups())
     wait_for_value(lambda: job.stdout.count("working"), 2)
     assert is_alive(agent)
@@ -112,6 +113,15 @@ def test_the_program_dies_with_both_wrapper_and_watchdog(agent, prefix):
     os.kill(watchdog, SIGKILL)
     job.kill()
     wait_until(lambda: not is_alive(agent))
+
+
+def test_a_job_that_keeps_forking_is_killed(agent):
+    loop = "for i in $(seq 200); do setsid sleep 60 & sleep 0.01; done"
+    script = f"{MARK}for i in 1 2 3; do setsid sh -c '{loop}' & done; sleep 0.3; echo in; wait"
+    job = agent.spawn_cli("lock", "/locks/a", "--", "sh", "-c", script)
+    job.wait_for_output("^in")
+    job.stop()
+    assert not is_alive(agent)
 
 
 def test_a_child_that_the_wrapper_inherited_is_no_part_of_the_job(agent):

@@ -210,3 +210,16 @@ def test_the_program_can_send_heartbeats_for_itself(zk, agent):
     wait_for_value(lambda: zk.ids("job"), [])
     wrapper.send("\n")
     assert wrapper.wait() == 0
+
+
+def test_it_attaches_again_after_the_token_is_replaced(zk, make_agent, tmp_path):
+    file = tmp_path / "token"
+    file.touch(0o600)
+    file.write_text("a" * 32)
+    agent = make_agent(api={"token_file": str(file)})
+    wrapper, _ = start(agent, "--agent", agent.url, "--token-file", file, "--hold", "0")
+    file.write_text("b" * 32)
+    agent.post("/v1/reload").expect(200)
+    agent.restart()
+    wait_until(lambda: wrapper.stderr.count("orders-1: registered") >= 2 and zk.ids("orders"))
+    assert wrapper.stop() == 7 and "withdrawn" in wrapper.stderr
