@@ -113,8 +113,6 @@ static BodyReport read_word(const char *token)
     if (find_word(token, up_words))
         return (BodyReport){ BODY_SAYS_UP, NULL };
     const char *word = find_word(token, down_words);
-    if (!word && token[0] == '5' && strlen(token) == 3 && strspn(token, G_CSET_DIGITS) == 3)
-        word = "a 5xx status";
     return (BodyReport){ word ? BODY_SAYS_DOWN : BODY_SAYS_NOTHING, word };
 }
 
@@ -161,13 +159,20 @@ static void end_key(HealthBody *body)
         body->key_is_status = g_str_equal(key, "status");
 }
 
+/* Only under "status" itself does a number or an unknown word mean anything. */
+static BodyReport read_status(const char *value)
+{
+    if (value[0] == '5' && strlen(value) == 3 && strspn(value, G_CSET_DIGITS) == 3)
+        return (BodyReport){ BODY_SAYS_DOWN, "a 5xx status" };
+    bool has_letters = g_ascii_isalpha(*value) && !g_str_equal(value, "null");
+    return (BodyReport){ has_letters ? BODY_SAYS_OTHER : BODY_SAYS_NOTHING, NULL };
+}
+
 static void read_overall(HealthBody *body, const char *value)
 {
-    BodyReport report = read_word(value);
-    if (report.meaning == BODY_SAYS_NOTHING && body->key_is_status && g_ascii_isalpha(*value) &&
-        !g_str_equal(value, "null"))
-        report.meaning = BODY_SAYS_OTHER;
-    keep_weightier(&body->overall, report);
+    keep_weightier(&body->overall, read_word(value));
+    if (body->key_is_status)
+        keep_weightier(&body->overall, read_status(value));
 }
 
 static void end_value(HealthBody *body)
@@ -247,11 +252,10 @@ void health_body_feed(HealthBody *body, const char *bytes, size_t length)
     }
 }
 
-/* A word that may follow an overall key, as in "status: DOWN". A number alone, such as a count that
- * happens to be 503, is no report. */
+/* One word, which may follow an overall key, as in "status: DOWN". */
 static BodyReport read_text(const char *token)
 {
-    BodyReport report = g_ascii_isalpha(*token) ? read_word(token) : (BodyReport){ 0 };
+    BodyReport report = read_word(token);
     for (const char *const *key = overall_keys; *key; key++) {
         if (g_str_has_prefix(token, *key))
             keep_weightier(&report, read_word(token + strlen(*key)));

@@ -114,6 +114,28 @@ static void test_update_trusts_a_new_check_only_on_the_same_endpoint(void)
     health_free(health);
 }
 
+static void stall(void *data)
+{
+    g_usleep(60 * G_TIME_SPAN_MILLISECOND);
+    timer_start(*(Timer **)data, 1);
+}
+
+static void test_silence_is_noticed_late_but_surely_by_a_loop_that_keeps_stalling(void)
+{
+    Health *health = start("50ms", NULL);
+    health_heartbeat(health, true, NULL);
+    loop_run();
+    int64_t began = loop_now();
+    health_heartbeat(health, true, NULL);
+    Timer *staller = timer_new(stall, (void *)&staller);
+    timer_start(staller, 1);
+    loop_run();
+    g_assert_cmpint(health_state(health), ==, HEALTH_FAILING);
+    g_assert_cmpint(loop_now() - began, >, 300);
+    timer_free(staller);
+    health_free(health);
+}
+
 #define ADD(name) g_test_add_func("/health/" #name, test_##name)
 
 int main(int argc, char **argv)
@@ -124,6 +146,7 @@ int main(int argc, char **argv)
     ADD(service_that_is_damped_is_not_saved_as_passing);
     ADD(restart_forgets_verdicts_and_flapping);
     ADD(update_trusts_a_new_check_only_on_the_same_endpoint);
+    ADD(silence_is_noticed_late_but_surely_by_a_loop_that_keeps_stalling);
     loop_open();
     int result = g_test_run();
     loop_close();

@@ -55,6 +55,7 @@ static void test_up_outranks_the_components(void)
         "{'status':{'code':'UP','db':{'status':'DOWN'}},'checks':[{'status':'DOWN'}]}",
         "{'note':'\\'status\\':\\'DOWN\\'','status':'green'}",
         "{'a':[[[[{'status':'DOWN'}]]]],'ok':true}",
+        "{'status':'ok','up':503}",
         "Healthy",
         NULL,
     };
