@@ -269,7 +269,7 @@ Explanation *explain_job_report(ExplainJob *job, bool trusted)
         const LocalService *service = &g_array_index(services, LocalService, i);
         LocalExplanation local = { *service, local_steps(job, service, trusted) };
         g_array_append_val(explanation->local, local);
-        const Step *failure = step_first_failure(local.steps);
+        const ExplainStep *failure = step_first_failure(local.steps);
         if (failure && !explanation->problem) {
             explanation->problem = failure;
             explanation->problem_key = service->spec->key;

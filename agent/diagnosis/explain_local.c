@@ -43,22 +43,11 @@ static void explain_address(GPtrArray *steps, const LocalFacts *facts)
 
 static const char *probe_fix(const CheckFacts *facts)
 {
-    static const char *const by_kind[] = {
-        [CHECK_HTTP] = "See the output and the program's log. If the program is well, correct the "
-                       "check's path, status, headers or TLS settings.",
-        [CHECK_TCP] = "Check the address, and the route and firewall on the way to it.",
-        [CHECK_GRPC] = "Have the program report SERVING through grpc.health.v1.Health. If it does, "
-                       "correct the check's service name or TLS settings.",
-        [CHECK_COMMAND] = "Run the command as the agent's user, with an empty environment, and see "
-                          "why it does not exit with 0.",
-        [CHECK_TTL] = "Have the program call \"zkside heartbeat\" or PUT /v1/local/{key}/heartbeat "
-                      "several times per TTL, reporting no failure.",
-    };
     const CheckStatus *check = &facts->status;
     if (facts->only_on)
         return FIX_LOOPBACK;
     if (check->spec->kind == CHECK_TTL || check->outcome == PROBE_FAILED)
-        return by_kind[check->spec->kind];
+        return check->advice;
     switch (check->outcome) {
     case PROBE_REFUSED:
         return "Nothing listens there. Start the program, or correct the port.";
@@ -92,8 +81,8 @@ static void explain_probe(GPtrArray *steps, const LocalFacts *facts, const Check
         step_add(steps, "probe", STEP_OK, NULL, "%s", detail->str);
         return;
     }
-    Step *step = step_add(steps, "probe", check->up ? STEP_WARNING : STEP_FAILED,
-                          probe_fix(check_facts), "%s", detail->str);
+    ExplainStep *step = step_add(steps, "probe", check->up ? STEP_WARNING : STEP_FAILED,
+                                 probe_fix(check_facts), "%s", detail->str);
     if (facts->trusted && *check->output)
         step->output = g_strdup(check->output);
 }

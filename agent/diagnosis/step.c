@@ -2,7 +2,7 @@
 
 static void step_free(void *data)
 {
-    Step *step = data;
+    ExplainStep *step = data;
     g_free(step->detail);
     g_free(step->fix);
     g_free(step->output);
@@ -14,11 +14,11 @@ GPtrArray *step_list_new(void)
     return g_ptr_array_new_with_free_func(step_free);
 }
 
-Step *step_add(GPtrArray *steps, const char *name, StepStatus status, const char *fix,
-               const char *format, ...)
+ExplainStep *step_add(GPtrArray *steps, const char *name, StepStatus status, const char *fix,
+                      const char *format, ...)
 {
-    Step *step = g_new(Step, 1);
-    *step = (Step){ .name = name, .status = status, .fix = g_strdup(fix) };
+    ExplainStep *step = g_new(ExplainStep, 1);
+    *step = (ExplainStep){ .name = name, .status = status, .fix = g_strdup(fix) };
     va_list arguments;
     va_start(arguments, format);
     step->detail = g_strdup_vprintf(format, arguments);
@@ -42,10 +42,10 @@ void step_add_connection(GPtrArray *steps, const ZkStatus *status, const ZooKeep
                  status->problem ? status->problem : "connecting");
 }
 
-const Step *step_first_failure(const GPtrArray *steps)
+const ExplainStep *step_first_failure(const GPtrArray *steps)
 {
     for (unsigned i = 0; i < steps->len; i++) {
-        const Step *step = steps->pdata[i];
+        const ExplainStep *step = steps->pdata[i];
         if (step->status == STEP_FAILED)
             return step;
     }

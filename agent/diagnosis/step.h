@@ -3,13 +3,13 @@
 
 #include <zkside/diagnosis.h>
 
-/* An empty array that owns its Steps. */
+/* An empty array that owns its ExplainSteps. */
 GPtrArray *step_list_new(void);
 /* Appends a step and returns it. `name` is a constant, and `fix` may be NULL. */
-Step *step_add(GPtrArray *steps, const char *name, StepStatus status, const char *fix,
-               const char *format, ...) G_GNUC_PRINTF(5, 6);
+ExplainStep *step_add(GPtrArray *steps, const char *name, StepStatus status, const char *fix,
+                      const char *format, ...) G_GNUC_PRINTF(5, 6);
 /* The connection's step, for a status that may be NULL. */
 void step_add_connection(GPtrArray *steps, const ZkStatus *status, const ZooKeeperConfig *config,
                          StepStatus when_down);
 /* Or NULL. */
-const Step *step_first_failure(const GPtrArray *steps);
+const ExplainStep *step_first_failure(const GPtrArray *steps);

@@ -61,6 +61,7 @@ void attempt_add_output(Attempt *attempt, const char *bytes, size_t length);
 /* A kind of check. Each is defined in a file probe_<kind>.c, and has a row in probe.c. */
 typedef struct {
     bool connects;
+    const char *advice; /* what `zkside explain` suggests when a probe has failed */
     /* The target for people to read, with no password. The caller frees it. */
     char *(*describe)(const ProbeTarget *target);
     /* Returns the kind's own state, or NULL if it keeps none. May finish the attempt at once. */

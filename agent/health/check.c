@@ -6,10 +6,15 @@
 
 #include "probe.h"
 
-/* A lone new check runs at once; many that start together are this far apart. */
+/* A new check probes at once. When many start together, their first probes are this far apart. */
 #define FIRST_PROBE_GAP_US 500
-/* Waking up with cold caches costs more than a probe does, so a few checks share each wake-up. */
+/* A check's phase is the point in its interval at which it probes. Waking up with cold caches costs
+ * more than a probe does, so a few checks share each phase. */
 #define CHECKS_PER_PHASE 4
+
+#define TTL_ADVICE                                                                                 \
+    "Have the program call \"zkside heartbeat\" or PUT /v1/local/{key}/heartbeat several times "   \
+    "per TTL, reporting no failure."
 
 struct Check {
     ProbeTarget target;
@@ -55,7 +60,8 @@ static void record(Check *check, const ProbeResult *result)
         log_limited(&limit, LOG_LEVEL_WARNING, "%s keeps its last verdict, since %s",
                     check->service->key, result->summary);
     }
-    /* A TTL is its own allowance for a missed beat, and a heartbeat is the service's own word. */
+    /* A ttl check acts on each result. The TTL already allows for missed heartbeats, and one that
+     * reports a failure comes from the service itself. */
     verdict_observe(&check->verdict, result->outcome, is_ttl(check) ? 1 : spec->rise,
                     is_ttl(check) ? 1 : spec->fall);
 }
@@ -117,7 +123,7 @@ static int64_t first_probe_delay(void)
 static char *describe(const Check *check)
 {
     if (!is_ttl(check))
-        return probe_describe(&check->target);
+        return probe_kind(check->target.check->kind)->describe(&check->target);
     g_autofree char *ttl = duration_format(check->target.check->ttl);
     return g_strdup_printf("a heartbeat every %s", ttl);
 }
@@ -183,6 +189,7 @@ CheckStatus check_status(const Check *check)
         .outcome = check->outcome,
         .streak = check->verdict.streak,
         .summary = check->summary,
+        .advice = is_ttl(check) ? TTL_ADVICE : probe_kind(check->target.check->kind)->advice,
         .output = check->output,
         .probed_at = check->probed_at,
         .passes = check->passes,

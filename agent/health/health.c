@@ -1,3 +1,5 @@
+/* Combines the verdicts of a service's checks (check.c) into one state, by the rules of verdict.h.
+ */
 #include "check.h"
 
 #include <string.h>
@@ -11,7 +13,6 @@ struct Health {
     HealthState state;
     bool unannounced; /* the state has changed since `changed` was last called */
     char *reason;
-    int64_t failing_since;
     Timer *timer; /* announces a change made inside a call, or ends the damping */
     Callback changed;
     void *data;
@@ -55,10 +56,7 @@ static void evaluate(Health *health)
         checks = combined;
     }
 
-    int64_t now = loop_now();
-    HealthState state = flapping_observe(&health->flapping, checks, now);
-    if (health->state == HEALTH_PASSING && state != HEALTH_PASSING)
-        health->failing_since = now;
+    HealthState state = flapping_observe(&health->flapping, checks, loop_now());
     if (state != health->state)
         health->unannounced = true;
     health->state = state;
@@ -96,7 +94,8 @@ static Check *take_matching(GPtrArray *checks, const Health *health, const Check
     return NULL;
 }
 
-/* Runs the spec's checks, keeping those that run already. New ones begin as `trusted` says. */
+/* Runs the spec's checks, keeping those that run already. With `trusted`, a new one counts as up
+ * until its first result. */
 static void start_checks(Health *health, bool trusted)
 {
     g_autoptr(GPtrArray) running = health->checks;
@@ -160,7 +159,6 @@ Health *health_new(ServiceSpec *spec, const char *address, const cJSON *saved, C
     health->changed = changed;
     health->data = data;
     health->timer = timer_new(evaluate_and_announce, health);
-    health->failing_since = loop_now();
     start_checks(health, false);
     for (unsigned i = 0; saved && i < health->checks->len; i++)
         restore(health->checks->pdata[i], saved);
@@ -199,7 +197,6 @@ void health_restart(Health *health)
 {
     g_clear_pointer(&health->checks, g_ptr_array_unref);
     health->flapping = (Flapping){ 0 };
-    health->failing_since = loop_now();
     start_checks(health, false);
     evaluate_and_announce_later(health);
 }
@@ -223,11 +220,6 @@ HealthState health_state(const Health *health)
 const char *health_reason(const Health *health)
 {
     return health->reason;
-}
-
-int64_t health_failing_since(const Health *health)
-{
-    return health->failing_since;
 }
 
 size_t health_check_count(const Health *health)

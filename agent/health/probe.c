@@ -30,8 +30,7 @@ struct Probe {
     void *states[MAX_ADDRESSES]; /* the kind's own, until it is stopped */
 };
 
-/* A ttl check is never probed: heartbeats give it its results. */
-static const ProbeKind *const kinds[] = {
+static const ProbeKind *const kinds[CHECK_KIND_COUNT] = {
     [CHECK_HTTP] = &probe_kind_http,
     [CHECK_TCP] = &probe_kind_tcp,
     [CHECK_GRPC] = &probe_kind_grpc,
@@ -44,9 +43,9 @@ static const ProbeOutcome outcomes[] = {
     [ATTEMPT_FAILED] = PROBE_FAILED,      [ATTEMPT_PASSED] = PROBE_PASSED,
 };
 
-char *probe_describe(const ProbeTarget *target)
+const ProbeKind *probe_kind(CheckKind kind)
 {
-    return kinds[target->check->kind]->describe(target);
+    return kinds[kind];
 }
 
 const char *probe_outcome_name(ProbeOutcome outcome)

@@ -3,7 +3,7 @@
 
 #include "attempt.h"
 
-/* The target for people to read, with no password. The caller frees it. */
-char *probe_describe(const ProbeTarget *target);
+/* NULL for a ttl check, which is never probed: heartbeats give it its results. */
+const ProbeKind *probe_kind(CheckKind kind);
 /* `done` is called once, on a later turn, and frees the probe. */
 Probe *probe_start(const ProbeTarget *target, ProbeDone done, void *data);

@@ -101,4 +101,10 @@ static char *describe(const ProbeTarget *target)
     return g_strjoinv(" ", target->check->command);
 }
 
-const ProbeKind probe_kind_command = { .describe = describe, .start = start, .stop = stop };
+const ProbeKind probe_kind_command = {
+    .advice = "Run the command as the agent's user, with an empty environment, and see why it does "
+              "not exit with 0.",
+    .describe = describe,
+    .start = start,
+    .stop = stop,
+};

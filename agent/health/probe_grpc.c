@@ -75,5 +75,10 @@ static char *describe(const ProbeTarget *target)
 }
 
 const ProbeKind probe_kind_grpc = {
-    .connects = true, .describe = describe, .start = start, .stop = probe_request_free
+    .connects = true,
+    .advice = "Have the program report SERVING through grpc.health.v1.Health. If it does, correct "
+              "the check's service name or TLS settings.",
+    .describe = describe,
+    .start = start,
+    .stop = probe_request_free,
 };

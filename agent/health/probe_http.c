@@ -124,5 +124,11 @@ static char *describe(const ProbeTarget *target)
 }
 
 const ProbeKind probe_kind_http = {
-    .connects = true, .describe = describe, .start = start, .conclude = conclude, .stop = stop
+    .connects = true,
+    .advice = "See the output and the program's log. If the program is well, correct the check's "
+              "path, status, headers or TLS settings.",
+    .describe = describe,
+    .start = start,
+    .conclude = conclude,
+    .stop = stop,
 };

@@ -79,5 +79,9 @@ static char *describe(const ProbeTarget *target)
 }
 
 const ProbeKind probe_kind_tcp = {
-    .connects = true, .describe = describe, .start = start, .stop = stop
+    .connects = true,
+    .advice = "Check the address, and the route and firewall on the way to it.",
+    .describe = describe,
+    .start = start,
+    .stop = stop,
 };

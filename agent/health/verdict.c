@@ -7,7 +7,7 @@ void verdict_observe(Verdict *verdict, ProbeOutcome outcome, unsigned rise, unsi
 
     bool passed = outcome == PROBE_PASSED;
     bool decisive = !verdict->has_passed || outcome == PROBE_REFUSED;
-    verdict->has_passed |= passed;
+    verdict->has_passed = verdict->has_passed || passed;
     verdict->streak = passed == verdict->up ? 0 : verdict->streak + 1;
     if (decisive || verdict->streak >= (verdict->up ? fall : rise)) {
         verdict->up = passed;

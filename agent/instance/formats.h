@@ -1,5 +1,5 @@
-/* What the readers and the writer of node data share. A format that adds to Curator's JSON is one
- * row in parse.c and one file here. */
+/* What the readers and the writer of node data share. A format that adds to Curator's JSON is a
+ * value of InstanceFormat, a row in parse.c and a file format_<name>.c. */
 #pragma once
 
 #include <zkside/base/json.h>

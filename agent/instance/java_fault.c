@@ -1,6 +1,7 @@
 /* Predicts whether Spring's look-up throws on a node: Jackson binds the data to Curator's
  * ServiceInstance, and Spring then takes the port and parses the URI. The cases in
- * test/payloads/java-verdicts.txt hold this file and the real Curator to the same answers. */
+ * test/payloads/java-verdicts.txt check that this file and the real Curator give the same answers.
+ */
 #include <zkside/instance.h>
 
 #include <string.h>
@@ -32,7 +33,7 @@ static void soften_escape(char *escape)
 
 static bool check_number_spelling(const char *number, size_t length, GError **error)
 {
-    const char *digits = number + (*number == '-');
+    const char *digits = *number == '-' ? number + 1 : number;
     const char *point = memchr(number, '.', length);
     if (!g_ascii_isdigit(digits[0]) || (digits[0] == '0' && g_ascii_isdigit(digits[1])) ||
         (point && !g_ascii_isdigit(point[1])))

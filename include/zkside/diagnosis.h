@@ -18,11 +18,11 @@ typedef struct {
     char *detail;
     char *fix;    /* or NULL */
     char *output; /* of a probe, or NULL */
-} Step;
+} ExplainStep;
 
 typedef struct {
     LocalService service;
-    GPtrArray *steps; /* Step: from this host's settings to a node in ZooKeeper */
+    GPtrArray *steps; /* ExplainStep: from this host's settings to a node in ZooKeeper */
 } LocalExplanation;
 
 /* Valid until the loop's next turn. */
@@ -30,10 +30,10 @@ typedef struct {
     const char *name;
     GArray *local; /* LocalExplanation; those in trouble come first */
     size_t local_omitted;
-    GPtrArray *lookup;       /* Step: from ZooKeeper to a caller on this host */
-    bool listed;             /* callers get at least one instance */
-    const Step *problem;     /* the first step that failed, or NULL */
-    const char *problem_key; /* the local service that it belongs to, or NULL */
+    GPtrArray *lookup;          /* ExplainStep: from ZooKeeper to a caller on this host */
+    bool listed;                /* callers get at least one instance */
+    const ExplainStep *problem; /* the first step that failed, or NULL */
+    const char *problem_key;    /* the local service that it belongs to, or NULL */
 } Explanation;
 
 void explanation_free(Explanation *explanation);

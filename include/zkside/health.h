@@ -33,6 +33,7 @@ typedef struct {
     ProbeOutcome outcome; /* of the last probe */
     unsigned streak;      /* probes in a row that went against `up` */
     const char *summary;  /* such as "status 503"; safe to show to any caller */
+    const char *advice;   /* what to do if it fails */
     const char *output;   /* capped; for trusted callers only */
     int64_t probed_at;    /* on loop_now()'s clock; 0 before the first */
     uint64_t passes, failures;
@@ -53,8 +54,6 @@ cJSON *health_save(const Health *health);
 HealthState health_state(const Health *health);
 /* Why it is not passing, safe to show to any caller; NULL while it passes. */
 const char *health_reason(const Health *health);
-/* When it last stopped passing, or started; on loop_now()'s clock. */
-int64_t health_failing_since(const Health *health);
 
 size_t health_check_count(const Health *health);
 CheckStatus health_check(const Health *health, size_t position);

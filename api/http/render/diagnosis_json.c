@@ -2,7 +2,7 @@
 
 #include "local_json.h"
 
-static void fill_step(cJSON *json, const Step *step)
+static void fill_step(cJSON *json, const ExplainStep *step)
 {
     static const char *const statuses[] = {
         [STEP_OK] = "ok",
