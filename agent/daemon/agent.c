@@ -7,7 +7,7 @@
 typedef struct {
     AgentReloaded done;
     void *data;
-} Asker;
+} ReloadCaller;
 
 typedef struct Reload Reload;
 
@@ -17,13 +17,13 @@ typedef struct {
     int state_lock;
     /* One reload runs at a time, or an older reading could be applied after a newer one. */
     Reload *reload;
-    GArray *askers; /* for the next reload */
+    GArray *callers; /* for the next reload */
 } Daemon;
 
 struct Reload {
     Daemon *daemon;        /* NULL once that has been freed */
     ConfigSources sources; /* a copy, since the worker may outlast the agent */
-    GArray *askers;
+    GArray *callers;
     Config *config;
     GError *error;
 };
@@ -39,7 +39,7 @@ Agent *agent_new(const ConfigSources *sources, Config *config, GError **error)
         .agent = { .config = config_ref(config), .started_at = loop_now() },
         .sources = sources,
         .state_lock = state_lock,
-        .askers = g_array_new(false, false, sizeof(Asker)),
+        .callers = g_array_new(false, false, sizeof(ReloadCaller)),
     };
     g_autoptr(Agent) agent = &daemon->agent;
     agent->ensemble = ensemble_new(config);
@@ -50,14 +50,14 @@ Agent *agent_new(const ConfigSources *sources, Config *config, GError **error)
     return g_steal_pointer(&agent);
 }
 
-static void answer(GArray *askers, const GError *error, const char *const *needs_restart)
+static void answer(GArray *callers, const GError *error, const char *const *needs_restart)
 {
-    for (unsigned i = 0; i < askers->len; i++) {
-        const Asker *asker = &g_array_index(askers, Asker, i);
-        if (asker->done)
-            asker->done(error, needs_restart, asker->data);
+    for (unsigned i = 0; i < callers->len; i++) {
+        const ReloadCaller *caller = &g_array_index(callers, ReloadCaller, i);
+        if (caller->done)
+            caller->done(error, needs_restart, caller->data);
     }
-    g_array_set_size(askers, 0);
+    g_array_set_size(callers, 0);
 }
 
 void agent_free(Agent *agent)
@@ -69,10 +69,10 @@ void agent_free(Agent *agent)
     error_set(&stopping, ERROR_UNAVAILABLE, "the agent is stopping");
     if (daemon->reload) {
         daemon->reload->daemon = NULL;
-        answer(daemon->reload->askers, stopping, NULL);
+        answer(daemon->reload->callers, stopping, NULL);
     }
-    answer(daemon->askers, stopping, NULL);
-    g_array_unref(daemon->askers);
+    answer(daemon->callers, stopping, NULL);
+    g_array_unref(daemon->callers);
 
     g_clear_pointer(&agent->coord, coord_free);
     g_clear_pointer(&agent->balancer, balancer_free);
@@ -114,7 +114,7 @@ static void finish_reload(void *data)
     g_autofree Reload *reload = data;
     g_autoptr(Config) config = reload->config;
     g_autoptr(GError) error = reload->error;
-    g_autoptr(GArray) askers = reload->askers;
+    g_autoptr(GArray) callers = reload->callers;
     g_free((char *)reload->sources.file);
     g_strfreev((char **)reload->sources.environment);
     g_strfreev((char **)reload->sources.flags);
@@ -125,9 +125,9 @@ static void finish_reload(void *data)
     g_auto(GStrv) needs_restart = config ? apply(&daemon->agent, config, &error) : NULL;
     if (error)
         log_error("the reload changed nothing: %s", error->message);
-    answer(askers, error, (const char *const *)needs_restart);
+    answer(callers, error, (const char *const *)needs_restart);
     daemon->reload = NULL;
-    if (daemon->askers->len > 0)
+    if (daemon->callers->len > 0)
         start_reload(daemon);
 }
 
@@ -141,16 +141,16 @@ static void start_reload(Daemon *daemon)
             (const char *const *)g_strdupv((char **)daemon->sources->environment),
         .sources.flags = (const char *const *)g_strdupv((char **)daemon->sources->flags),
         .sources.dev = daemon->sources->dev,
-        .askers = daemon->askers,
+        .callers = daemon->callers,
     };
-    daemon->askers = g_array_new(false, false, sizeof(Asker));
+    daemon->callers = g_array_new(false, false, sizeof(ReloadCaller));
     loop_work(read_settings, finish_reload, daemon->reload);
 }
 
 void agent_reload(Agent *agent, AgentReloaded done, void *data)
 {
     Daemon *daemon = (Daemon *)agent;
-    g_array_append_vals(daemon->askers, &(Asker){ done, data }, 1);
+    g_array_append_vals(daemon->callers, &(ReloadCaller){ done, data }, 1);
     if (!daemon->reload)
         start_reload(daemon);
 }

@@ -1,12 +1,23 @@
-/* Keeps a connection alive, one handle after another.
+/* Keeps a connection alive, with one handle of the C library after another.
  *
- * A handle that has worked is left to reconnect by itself, since it holds the session and the
- * watches. But the library never gives up and never says why: a rebuilt or restored ensemble
- * refuses it for ever, and so does a server that cannot take its watches. So after one session
- * timeout, or as soon as the names point elsewhere, the handle is replaced by one that asks for the
- * same session, and either gets it or learns that it has expired. A handle that has not worked yet
- * gets one try per address, and is then closed until the back-off is over. */
-#include "connection.h"
+ * A handle is *ready* when it is connected and has greeted its server (see client/handle.c). One
+ * that has been ready is left to reconnect by itself, since it holds the session and the watches.
+ * But the library never gives up: a rebuilt or restored ensemble refuses it for ever, and so does a
+ * server that cannot take its watches. So in time it is replaced by a handle that asks for the same
+ * session, and either gets it or learns that it has expired. T is the session timeout.
+ *
+ *   state         event                                             next state
+ *   no handle     the back-off is over, and the names resolve       new handle
+ *   new handle    it is ready                                       connected
+ *                 each address has failed, or T/3 passes unanswered no handle; probe the servers
+ *   connected     the connection is lost                            reconnecting
+ *                 the same, with more watches than fit in a packet  no handle, and no session
+ *   reconnecting  it is ready                                       connected
+ *                 T passes, or sooner if the addresses change       new handle
+ *   any           the session has expired                           new handle, for a new session
+ *                 the server refuses our credentials                no handle
+ */
+#include "agent/zk/client/calls.h"
 #include "agent/zk/client/server_probe.h"
 #include "agent/zk/client/servers.h"
 
@@ -26,7 +37,7 @@
 typedef struct {
     ZkListener call;
     void *data;
-} Listener;
+} ListenerEntry;
 
 typedef struct {
     ZkEvent event;
@@ -40,13 +51,13 @@ struct Zk {
     GArray *listeners;
     Servers *servers;
     Calls *calls;
-    Timer *timer; /* the back-off, a new handle's deadline, or the watchdog */
+    Timer *timer; /* ends the back-off, or the time that a handle has to connect */
 
     Handle *handle;
-    bool proven;       /* the handle has been ready */
-    unsigned failures; /* of the handle's attempts */
-    unsigned retries;  /* handles since the last that was ready */
-    GPtrArray *missed; /* MissedWatch: fired between the handshake and being ready */
+    bool has_been_ready; /* the present handle */
+    unsigned failures;   /* of the handle's attempts */
+    unsigned retries;    /* handles since the last that was ready */
+    GPtrArray *missed;   /* MissedWatch: fired between the handshake and being ready */
 
     ServerProbe *probe; /* while it runs */
     int64_t next_probe_at;
@@ -59,12 +70,12 @@ struct Zk {
 static void emit(Zk *zk, ZkEvent event, const char *path)
 {
     for (unsigned i = 0; i < zk->listeners->len; i++) {
-        Listener listener = g_array_index(zk->listeners, Listener, i);
+        ListenerEntry listener = g_array_index(zk->listeners, ListenerEntry, i);
         listener.call(event, path, listener.data);
     }
 }
 
-/* Logged when it is news. */
+/* Logs the problem if it differs from the last one. */
 G_GNUC_PRINTF(2, 3) static void set_problem(Zk *zk, const char *format, ...)
 {
     va_list arguments;
@@ -76,7 +87,7 @@ G_GNUC_PRINTF(2, 3) static void set_problem(Zk *zk, const char *format, ...)
     text_replace((char **)&zk->status.problem, problem);
 }
 
-static int64_t patience(const Zk *zk)
+static int64_t attempt_timeout(const Zk *zk)
 {
     return MAX(zk->status.session_timeout / 3, SECONDS(1));
 }
@@ -91,7 +102,7 @@ static void note_disconnected(Zk *zk)
     set_problem(zk, "lost the connection to %s", zk->status.server);
     text_replace((char **)&zk->status.server, NULL);
     calls_use(zk->calls, NULL);
-    timer_start(zk->timer, patience(zk));
+    timer_start(zk->timer, attempt_timeout(zk));
     emit(zk, ZK_EVENT_DISCONNECTED, NULL);
 }
 
@@ -99,7 +110,7 @@ static void drop_handle(Zk *zk)
 {
     note_disconnected(zk);
     handle_close(g_steal_pointer(&zk->handle), ZK_CLOSE_SESSION);
-    zk->proven = false;
+    zk->has_been_ready = false;
     zk->failures = 0;
     g_ptr_array_set_size(zk->missed, 0);
     calls_abandon(zk->calls);
@@ -146,11 +157,11 @@ static void on_ready(Zk *zk)
 {
     if (zk->status.connected)
         return;
-    bool same_handle = zk->proven;
+    bool same_handle = zk->has_been_ready;
     ZkSession session = handle_session(zk->handle);
     bool same_session = session.id == zk->session.id;
     zk->session = session;
-    zk->proven = true;
+    zk->has_been_ready = true;
     zk->retries = 0;
     stop_probing(zk);
     timer_stop(zk->timer);
@@ -158,7 +169,8 @@ static void on_ready(Zk *zk)
     zk->status.connected = true;
     zk->status.since = loop_now();
     zk->status.session_timeout = handle_session_timeout(zk->handle);
-    zk->status.sessions += !same_session || zk->status.sessions == 0;
+    if (!same_session || zk->status.sessions == 0)
+        zk->status.sessions++;
     text_replace((char **)&zk->status.server, handle_server(zk->handle));
     text_replace((char **)&zk->status.problem, NULL);
     log_limited(&zk->log_limit, LOG_LEVEL_INFO,
@@ -178,8 +190,8 @@ static void on_ready(Zk *zk)
 static void on_disconnected(Zk *zk)
 {
     note_disconnected(zk);
-    if (!zk->proven) {
-        timer_ensure(zk->timer, patience(zk));
+    if (!zk->has_been_ready) {
+        timer_ensure(zk->timer, attempt_timeout(zk));
     } else if (zk->watches_are_many && calls_watch_bytes(zk->calls) > ZK_MAX_REQUEST_BYTES) {
         /* It would be dropped after every handshake, for ever (ZOOKEEPER-706). */
         log_info("ZooKeeper (%s): too many watches to send again; reading everything afresh",
@@ -228,13 +240,13 @@ static void on_state(HandleState state, void *data)
         on_expired(zk);
         break;
     case HANDLE_ATTEMPT_FAILED:
-        if (zk->proven)
+        if (zk->has_been_ready)
             break;
         if (++zk->failures >= servers_addresses(zk->servers)->len &&
             !handle_is_connected(zk->handle))
             give_up_on_handle(zk);
         else
-            timer_start(zk->timer, patience(zk));
+            timer_start(zk->timer, attempt_timeout(zk));
         break;
     case HANDLE_NO_CHROOT:
         timer_stop(zk->timer);
@@ -284,19 +296,21 @@ static void open_handle(Zk *zk)
     HandleOptions options = { .servers = servers, .config = &zk->config, .session = zk->session };
     zk->status.opened_at = loop_now();
     zk->handle = handle_open(&options, &listener, zk);
-    timer_start(zk->timer, patience(zk));
+    timer_start(zk->timer, attempt_timeout(zk));
 }
 
-/* Closing a handle that has just got through would end its session, so that one gets longer. */
-static void run_watchdog(Zk *zk)
+static void replace_handle_if_overdue(Zk *zk)
 {
     int64_t left = zk->status.since + zk->status.session_timeout - loop_now();
-    /* That can still happen by a hair, and locks are promised for half of the timeout. */
+    /* The old addresses are of no use then. Still, a session that owns nodes waits for half of T,
+     * the longest validity of a lease: if the handle connects just as it is closed, the session
+     * ends. */
     if (servers_have_moved(zk->servers))
         left -= zk->status.session_timeout / (zk->watches_are_many ? 1 : 2);
     if (left > 0) {
-        timer_start(zk->timer, MIN(left, patience(zk)));
+        timer_start(zk->timer, MIN(left, attempt_timeout(zk)));
     } else if (handle_is_connected(zk->handle) && left > -2 * zk->status.session_timeout) {
+        /* It is greeting its server. Closing it now would end the session. */
         timer_start(zk->timer, FIRST_RETRY_MS);
     } else {
         drop_handle(zk);
@@ -308,8 +322,8 @@ static void on_resolved(void *data)
 {
     Zk *zk = data;
     if (zk->handle) {
-        if (zk->proven && !zk->status.connected)
-            run_watchdog(zk);
+        if (zk->has_been_ready && !zk->status.connected)
+            replace_handle_if_overdue(zk);
     } else if (servers_addresses(zk->servers)->len > 0) {
         open_handle(zk);
     } else {
@@ -321,10 +335,10 @@ static void on_resolved(void *data)
 static void on_timer(void *data)
 {
     Zk *zk = data;
-    if (!zk->handle || zk->proven)
+    if (!zk->handle || zk->has_been_ready)
         servers_resolve(zk->servers);
     else if (handle_is_connected(zk->handle) && zk->failures <= servers_addresses(zk->servers)->len)
-        timer_start(zk->timer, patience(zk)); /* the library times a silent server out */
+        timer_start(zk->timer, attempt_timeout(zk)); /* the library times a silent server out */
     else
         give_up_on_handle(zk);
 }
@@ -346,7 +360,7 @@ Zk *zk_new(const ZooKeeperConfig *config, const ZkOptions *options)
         .session_timeout = config->session_timeout,
         .problem = g_strdup("still connecting"),
     };
-    zk->listeners = g_array_new(false, false, sizeof(Listener));
+    zk->listeners = g_array_new(false, false, sizeof(ListenerEntry));
     zk->missed = g_ptr_array_new_with_free_func(g_free);
     zk->servers = servers_new(config->connect, on_resolved, zk);
     zk->calls = calls_new(&zk->status, zk->config.chroot);
@@ -378,7 +392,7 @@ void zk_free(Zk *zk, ZkCloseMode close_mode)
 
 void zk_listen(Zk *zk, ZkListener listener, void *data)
 {
-    Listener entry = { listener, data };
+    ListenerEntry entry = { listener, data };
     g_array_append_val(zk->listeners, entry);
 }
 

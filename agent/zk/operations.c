@@ -1,5 +1,5 @@
 /* ZooKeeper's operations, as calls on a connection. */
-#include "connection.h"
+#include "agent/zk/client/calls.h"
 
 #include <zkside/base/error.h>
 #include <zkside/base/path.h>
@@ -46,7 +46,7 @@ bool zk_stat_had_children(const ZkStat *stat)
 static void call_on_path(Zk *zk, RequestKind kind, const char *path, bool watch, ZkDone done,
                          void *data)
 {
-    calls_add(zk_calls(zk), &(Request){ .kind = kind, .path = path, .watch = watch }, done, data);
+    calls_add(zk_calls(zk), &(ZkRequest){ .kind = kind, .path = path, .watch = watch }, done, data);
 }
 
 void zk_get(Zk *zk, const char *path, bool watch, ZkDone done, void *data)
@@ -88,7 +88,7 @@ void zk_prove_session(Zk *zk, ZkDone done, void *data)
 void zk_set(Zk *zk, const char *path, const void *bytes, size_t length, int32_t version,
             ZkDone done, void *data)
 {
-    Request request = {
+    ZkRequest request = {
         .kind = REQUEST_SET, .path = path, .bytes = bytes, .length = length, .version = version
     };
     calls_add(zk_calls(zk), &request, done, data);
@@ -96,14 +96,14 @@ void zk_set(Zk *zk, const char *path, const void *bytes, size_t length, int32_t 
 
 void zk_delete(Zk *zk, const char *path, int32_t version, ZkDone done, void *data)
 {
-    Request request = { .kind = REQUEST_DELETE, .path = path, .version = version };
+    ZkRequest request = { .kind = REQUEST_DELETE, .path = path, .version = version };
     calls_add(zk_calls(zk), &request, done, data);
 }
 
 void zk_delete_pair(Zk *zk, const char *path, int32_t version, const char *other_path,
                     int32_t other_version, ZkDone done, void *data)
 {
-    Request request = {
+    ZkRequest request = {
         .kind = REQUEST_DELETE_PAIR,
         .path = path,
         .version = version,
@@ -122,7 +122,7 @@ void zk_get_acl(Zk *zk, const char *path, ZkDone done, void *data)
 /* A create with ZK_WITH_PARENTS. */
 typedef struct {
     Zk *zk;
-    Request request; /* owns its path and bytes */
+    ZkRequest request; /* owns its path and bytes */
     unsigned rounds;
     ZkResult obstacle; /* why a parent could not be made; ZK_NO_NODE if none was refused */
     ZkDone done;
@@ -132,8 +132,8 @@ typedef struct {
 static void on_parent_created(const ZkReply *reply, void *data)
 {
     Creation *creation = data;
-    /* The ACL is checked first, so a parent that exists can be refused too: this only explains a
-     * create that goes on to fail. */
+    /* A server checks the ACL first, so it may refuse a parent that exists. A refusal therefore
+     * ends nothing; it is kept to explain the create, should that fail. */
     if (reply->result != ZK_OK && reply->result != ZK_NODE_EXISTS && reply->result != ZK_NO_NODE)
         creation->obstacle = reply->result;
 }
@@ -170,7 +170,7 @@ static void on_created(const ZkReply *reply, void *data)
 void zk_create(Zk *zk, const char *path, const void *bytes, size_t length, unsigned flags,
                ZkDone done, void *data)
 {
-    Request request = {
+    ZkRequest request = {
         .kind = REQUEST_CREATE, .path = path, .bytes = bytes, .length = length, .flags = flags
     };
     if (!(flags & (ZK_WITH_PARENTS | ZK_WITH_PERSISTENT_PARENTS))) {

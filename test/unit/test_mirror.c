@@ -44,7 +44,7 @@ static GHashTable *table_new(GDestroyNotify free_value)
 
 static void request_free(void *data)
 {
-    Request *request = data;
+    ZkRequest *request = data;
     g_free((char *)request->path);
     g_free(request);
 }
@@ -97,9 +97,9 @@ char *handle_server(G_GNUC_UNUSED const Handle *handle)
     return g_strdup("the model");
 }
 
-ZkResult handle_send(Handle *handle, const Request *request)
+ZkResult handle_send(Handle *handle, const ZkRequest *request)
 {
-    Request *copy = g_memdup2(request, sizeof *request);
+    ZkRequest *copy = g_memdup2(request, sizeof *request);
     copy->path = g_strdup(request->path);
     g_queue_push_tail(&handle->requests, copy);
     return ZK_OK;
@@ -175,7 +175,7 @@ static void delete_subtree(const char *path)
     }
 }
 
-static void carry_out(const Request *request, ZkReply *reply)
+static void carry_out(const ZkRequest *request, ZkReply *reply)
 {
     Handle *handle = server.handle;
     const ZkStat *stat = g_hash_table_lookup(server.nodes, request->path);
@@ -196,7 +196,7 @@ static void carry_out(const Request *request, ZkReply *reply)
 
 static void serve_one(bool throttled)
 {
-    Request *request = g_queue_pop_head(&server.handle->requests);
+    ZkRequest *request = g_queue_pop_head(&server.handle->requests);
     if (!request)
         return;
     ZkReply *reply = &add_answer()->reply;

@@ -1,4 +1,4 @@
-/* What a connection does before it has a server. test/system/test_outages.py has the rest. */
+/* What a connection does before it has a server. test/system/outage has the rest. */
 #include "agent/zk/client/calls.h"
 #include "agent/zk/client/servers.h"
 
@@ -42,16 +42,16 @@ static void test_refusals_come_later_and_in_order(void)
     Calls *calls = calls_new(&status, "/chroot");
     g_autoptr(GArray) results = g_array_new(false, false, sizeof(ZkResult));
     g_autofree char *bytes = g_malloc0(ZK_MAX_REQUEST_BYTES);
-    Request request = { .kind = REQUEST_SET, .path = "/a", .bytes = bytes };
+    ZkRequest request = { .kind = REQUEST_SET, .path = "/a", .bytes = bytes };
 
     request.length = ZK_MAX_REQUEST_BYTES - sizeof "/chroot/a";
     calls_add(calls, &request, record, results);
     request.length++;
     calls_add(calls, &request, record, results);
-    calls_add(calls, &(Request){ .path = "/last" }, record, results);
+    calls_add(calls, &(ZkRequest){ .path = "/last" }, record, results);
     g_assert_cmpuint(results->len, ==, 0);
     loop_run();
-    calls_add(calls, &(Request){ .path = "/b" }, record, results);
+    calls_add(calls, &(ZkRequest){ .path = "/b" }, record, results);
     calls_free(calls);
 
     const ZkResult expected[] = { ZK_DISCONNECTED, ZK_FAILED, ZK_DISCONNECTED, ZK_CLOSED };

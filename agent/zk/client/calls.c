@@ -1,11 +1,14 @@
+/* A call is first *waiting*, then *sent*. Replies come in order, so each one answers the oldest
+ * sent call. A waiting call that cannot be sent, as while there is no connection, is *refused*. Its
+ * callback still waits for those of all earlier calls, so that callers can rely on the order. */
 #include "calls.h"
 
 #include <zkside/base/duration.h>
 #include <zkside/base/loop.h>
 #include <zkside/base/text.h>
 
-/* Reads are no faster with more. Unbounded, they fill the library's wake-up pipe, whereupon it
- * closes its socket and tells nobody. */
+/* The most calls that are sent and unanswered. More would not make reads faster, and with no limit
+ * they would fill the library's wake-up pipe, after which it closes its socket without an event. */
 #define WINDOW 256
 /* A 3.4 server drops the connection at each request that it does not know. */
 #define FIRST_OLD_SERVER_DELAY_MS SECONDS(4)
@@ -13,12 +16,12 @@
 
 typedef struct {
     GList link;
-    Request request;
+    ZkRequest request;
     ZkResult refusal; /* not ZK_OK: it will not be sent, and waits for its turn to say so */
     ZkDone done;
     void *data;
     char storage[]; /* the path, then the bytes */
-} Call;
+} QueuedCall;
 
 struct Calls {
     GQueue sent, waiting;
@@ -67,14 +70,14 @@ static void remove_watches(Calls *calls, const char *path)
     remove_watch(calls, WATCH_CHILDREN, path);
 }
 
-static Call *first_call(const GQueue *queue)
+static QueuedCall *first_call(const GQueue *queue)
 {
     return queue->head ? queue->head->data : NULL;
 }
 
 static void complete_first(GQueue *queue, ZkReply *reply)
 {
-    g_autofree Call *call = g_queue_pop_head_link(queue)->data;
+    g_autofree QueuedCall *call = g_queue_pop_head_link(queue)->data;
     reply->path = call->request.path;
     if (call->done)
         call->done(reply, call->data);
@@ -91,7 +94,7 @@ static void note_refusal(Calls *calls, ZkResult result)
     calls->status->refused_at = loop_now();
 }
 
-static ZkResult send_call(Calls *calls, const Request *request)
+static ZkResult send_call(Calls *calls, const ZkRequest *request)
 {
     bool needs_3_5 = request->kind == REQUEST_CREATE || request->kind == REQUEST_UNWATCH;
     if (needs_3_5 && loop_now() < calls->too_old_until) {
@@ -104,7 +107,7 @@ static ZkResult send_call(Calls *calls, const Request *request)
 static void send_waiting(void *data)
 {
     Calls *calls = data;
-    for (Call *call; calls->sent.length < WINDOW && (call = first_call(&calls->waiting));) {
+    for (QueuedCall *call; calls->sent.length < WINDOW && (call = first_call(&calls->waiting));) {
         if (call->refusal == ZK_OK && timer_is_running(calls->throttle))
             return;
         if (call->refusal == ZK_OK)
@@ -163,14 +166,14 @@ void calls_free(Calls *calls)
     g_free(calls);
 }
 
-void calls_add(Calls *calls, const Request *request, ZkDone done, void *data)
+void calls_add(Calls *calls, const ZkRequest *request, ZkDone done, void *data)
 {
     size_t path_size = strlen(request->path) + 1;
     bool fits = calls->chroot_length + path_size + request->length <= ZK_MAX_REQUEST_BYTES;
     size_t length = fits ? request->length : 0;
 
-    Call *call = g_malloc(sizeof(Call) + path_size + length);
-    *call = (Call){ .link.data = call, .request = *request, .done = done, .data = data };
+    QueuedCall *call = g_malloc(sizeof(QueuedCall) + path_size + length);
+    *call = (QueuedCall){ .link.data = call, .request = *request, .done = done, .data = data };
     call->request.path = memcpy(call->storage, request->path, path_size);
     if (length > 0)
         call->request.bytes = memcpy(call->storage + path_size, request->bytes, length);
@@ -192,7 +195,7 @@ void calls_use(Calls *calls, Handle *handle)
 {
     calls->handle = handle;
     for (GList *link = calls->waiting.head; link && !handle; link = link->next) {
-        Call *call = link->data;
+        QueuedCall *call = link->data;
         if (call->refusal == ZK_OK)
             call->refusal = ZK_DISCONNECTED;
     }
@@ -200,7 +203,7 @@ void calls_use(Calls *calls, Handle *handle)
 }
 
 /* The replies to a whole window of calls count as one reason to back off. */
-static void note_result(Calls *calls, const Request *request, ZkResult result)
+static void note_result(Calls *calls, const ZkRequest *request, ZkResult result)
 {
     int64_t now = loop_now();
     calls->status->silent_since = calls->sent.length > 1 ? now : 0;
@@ -222,7 +225,7 @@ static void note_result(Calls *calls, const Request *request, ZkResult result)
 
 void calls_answer(Calls *calls, ZkReply *reply)
 {
-    const Request *request = &first_call(&calls->sent)->request;
+    const ZkRequest *request = &first_call(&calls->sent)->request;
     note_result(calls, request, reply->result);
     bool found = reply->result == ZK_OK;
     if (request->watch &&

@@ -1,5 +1,5 @@
 /* A connection's outstanding calls: answers them in order, keeps a bounded window of them on the
- * wire, and counts the watches that they leave. */
+ * wire, backs off from a server that turns them down, and counts the watches that they leave. */
 #pragma once
 
 #include "handle.h"
@@ -11,8 +11,11 @@ Calls *calls_new(ZkStatus *status, const char *chroot);
 /* Completes every call with ZK_CLOSED. */
 void calls_free(Calls *calls);
 
+/* The queue of a connection. */
+Calls *zk_calls(Zk *zk);
+
 /* Copies the request. */
-void calls_add(Calls *calls, const Request *request, ZkDone done, void *data);
+void calls_add(Calls *calls, const ZkRequest *request, ZkDone done, void *data);
 /* Sends on `handle` from now on. With NULL, calls that have not been sent fail. */
 void calls_use(Calls *calls, Handle *handle);
 /* The handle's next reply. */

@@ -1,18 +1,44 @@
-/* Every callback gets the handle's Inbox as its context. The library delivers a session event once
- * per distinct context, in quadratic time, so there must be just one; and it answers in order, so a
- * reply needs no pointer to its request. Nothing that the loop owns is ever in the library's hands,
- * and the loop can walk away from a handle at any moment. */
-#include "handle_private.h"
+/* Opens, greets and closes one handle of the library.
+ *
+ * The *scout* is a sync that is sent before there is a connection. The library has no event for a
+ * failed attempt to connect, but it does fail the calls that are pending, so the scout shows it.
+ *
+ * The *greeting* follows each handshake: the digest, a sync, and the first time a look at the
+ * chroot. Only then is the handle ready. A handshake alone proves little, since the server may lag
+ * behind its leader, or be about to drop us for the size of our watches.
+ *
+ * Every callback gets the handle's Inbox as its context. There must be just one, because the
+ * library delivers a session event once for each distinct context, in quadratic time. One is
+ * enough, because replies come in the order of the requests. So the library holds nothing that the
+ * loop owns, and the loop can abandon a handle at any moment. */
+#include "requests.h"
 
-#include <zkside/base/duration.h>
+#include <zkside/base/loop.h>
 
 #include <signal.h>
 
 #define CHROOT_RETRY_MS SECONDS(1)
 #define SCOUT_RETRY_MS 100
 
+struct Handle {
+    /* These belong to the thread that opens the library's handle, until `opened`. */
+    LibraryLink link;
+    char *connect;
+    int timeout;
+    clientid_t session;
+
+    const HandleListener *listener;
+    void *data;
+    char *digest;
+    Timer *retry;
+    Callback retried; /* the step that `retry` repeats */
+    unsigned times_throttled;
+    ZkCloseMode close_mode;
+    bool opened, closed, authenticated, chroot_unseen, ever_connected;
+};
+
 /* The library cannot close a connected handle without ending its session. Handles whose session
- * must live on are parked here, deaf, until the process exits. */
+ * must live on are kept here, with nobody listening, until the process exits. */
 static GSList *parked;
 
 #ifdef __SANITIZE_ADDRESS__
@@ -84,17 +110,16 @@ static void retry_later(Handle *handle, Callback step, int64_t delay)
 static bool authenticate(Handle *handle)
 {
     if (handle->digest && !handle->authenticated)
-        handle->authenticated = zoo_add_auth(handle->library, "digest", handle->digest,
+        handle->authenticated = zoo_add_auth(handle->link.library, "digest", handle->digest,
                                              (int)strlen(handle->digest), NULL, NULL) == ZOK;
     return !handle->digest || handle->authenticated;
 }
 
-/* The library has no event for a failed attempt to connect, but it fails the pending calls. */
 static void send_scout(void *data)
 {
     Handle *handle = data;
     if (authenticate(handle)) {
-        zoo_async(handle->library, "/", on_scout, handle->inbox);
+        zoo_async(handle->link.library, "/", on_scout, handle->link.inbox);
         return;
     }
     retry_later(handle, send_scout, SCOUT_RETRY_MS);
@@ -104,17 +129,15 @@ static void send_scout(void *data)
 static void look_for_chroot(void *data)
 {
     Handle *handle = data;
-    zoo_aexists(handle->library, "/", 0, on_chroot, handle->inbox);
+    zoo_aexists(handle->link.library, "/", 0, on_chroot, handle->link.inbox);
 }
 
-/* A handshake proves little: the server may lag, or may be about to drop us for the size of our
- * watches. An answered sync settles both. */
 static void greet(void *data)
 {
     Handle *handle = data;
     handle->ever_connected = true;
     if (authenticate(handle))
-        zoo_async(handle->library, "/", on_first_sync, handle->inbox);
+        zoo_async(handle->link.library, "/", on_first_sync, handle->link.inbox);
 }
 
 static void deliver_session(Handle *handle, int state)
@@ -179,7 +202,7 @@ static void deliver_scout(Handle *handle, int code)
     if (code == ZSESSIONCLOSEDREQUIRESASLAUTH) {
         report(handle, HANDLE_AUTH_DEMANDED);
     } else if (!handle->ever_connected) {
-        zoo_async(handle->library, "/", on_scout, handle->inbox);
+        zoo_async(handle->link.library, "/", on_scout, handle->link.inbox);
         report(handle, HANDLE_ATTEMPT_FAILED);
     }
 }
@@ -222,24 +245,24 @@ static void open_library(void *data)
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    handle->library = zookeeper_init2(handle->connect, on_watch, handle->timeout, &handle->session,
-                                      handle->inbox, 0, on_log);
+    handle->link.library = zookeeper_init2(handle->connect, on_watch, handle->timeout,
+                                           &handle->session, handle->link.inbox, 0, on_log);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     /* Otherwise it calls getaddrinfo() on every turn of its loop, numeric hosts or not. */
-    if (handle->library)
-        zoo_set_servers_resolution_delay(handle->library, -1);
+    if (handle->link.library)
+        zoo_set_servers_resolution_delay(handle->link.library, -1);
 }
 
 static void close_library(void *data)
 {
     Handle *handle = data;
-    zookeeper_close(handle->library);
+    zookeeper_close(handle->link.library);
 }
 
 static void handle_free(void *data)
 {
     Handle *handle = data;
-    inbox_free(handle->inbox);
+    inbox_free(handle->link.inbox);
     g_free(handle->connect);
     g_free(handle->digest);
     g_free(handle);
@@ -247,7 +270,7 @@ static void handle_free(void *data)
 
 static void finish(Handle *handle)
 {
-    if (!handle->library)
+    if (!handle->link.library)
         handle_free(handle);
     else if (handle->close_mode == ZK_LEAVE_SESSION)
         parked = g_slist_prepend(parked, handle);
@@ -261,11 +284,11 @@ static void on_opened(void *data)
     handle->opened = true;
     if (handle->closed) {
         finish(handle);
-    } else if (!handle->library) {
+    } else if (!handle->link.library) {
         report(handle, HANDLE_BROKEN);
     } else {
         send_scout(handle);
-        inbox_open(handle->inbox);
+        inbox_open(handle->link.inbox);
     }
 }
 
@@ -279,7 +302,7 @@ Handle *handle_open(const HandleOptions *options, const HandleListener *listener
     }
 
     Handle *handle = g_new0(Handle, 1);
-    handle->inbox = inbox_new(deliver, handle);
+    handle->link.inbox = inbox_new(deliver, handle);
     handle->connect = g_strconcat(options->servers, options->config->chroot, NULL);
     handle->timeout = (int)MIN(options->config->session_timeout, INT_MAX / 2);
     handle->session.client_id = options->session.id;
@@ -287,6 +310,7 @@ Handle *handle_open(const HandleOptions *options, const HandleListener *listener
     handle->listener = listener;
     handle->data = data;
     handle->digest = g_strdup(options->config->digest);
+    handle->link.has_digest = handle->digest != NULL;
     handle->chroot_unseen = *options->config->chroot != '\0';
     handle->retry = timer_new(on_retry, handle);
     loop_work_at_once(open_library, on_opened, handle);
@@ -295,7 +319,7 @@ Handle *handle_open(const HandleOptions *options, const HandleListener *listener
 
 void handle_close(Handle *handle, ZkCloseMode close_mode)
 {
-    inbox_close(handle->inbox);
+    inbox_close(handle->link.inbox);
     handle->closed = true;
     handle->close_mode = close_mode;
     timer_free(handle->retry);
@@ -305,12 +329,18 @@ void handle_close(Handle *handle, ZkCloseMode close_mode)
 
 bool handle_is_connected(const Handle *handle)
 {
-    return handle->opened && handle->library && zoo_state(handle->library) == ZOO_CONNECTED_STATE;
+    return handle->opened && handle->link.library &&
+           zoo_state(handle->link.library) == ZOO_CONNECTED_STATE;
+}
+
+ZkResult handle_send(Handle *handle, const ZkRequest *request)
+{
+    return requests_send(&handle->link, request);
 }
 
 ZkSession handle_session(const Handle *handle)
 {
-    const clientid_t *id = zoo_client_id(handle->library);
+    const clientid_t *id = zoo_client_id(handle->link.library);
     ZkSession session = { .id = id->client_id };
     memcpy(session.password, id->passwd, sizeof session.password);
     return session;
@@ -318,14 +348,14 @@ ZkSession handle_session(const Handle *handle)
 
 int64_t handle_session_timeout(const Handle *handle)
 {
-    return zoo_recv_timeout(handle->library);
+    return zoo_recv_timeout(handle->link.library);
 }
 
 char *handle_server(const Handle *handle)
 {
     Address address;
     socklen_t length = sizeof address;
-    if (!zookeeper_get_connected_host(handle->library, &address.any, &length))
+    if (!zookeeper_get_connected_host(handle->link.library, &address.any, &length))
         return g_strdup("a server that has just gone");
     return address_endpoint(&address);
 }

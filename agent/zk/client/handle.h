@@ -72,7 +72,7 @@ typedef struct {
     const char *path;
     const void *bytes;
     size_t length;
-} Request;
+} ZkRequest;
 
 /* With ZK_OK one reply follows; otherwise nothing was sent. */
-ZkResult handle_send(Handle *handle, const Request *request);
+ZkResult handle_send(Handle *handle, const ZkRequest *request);

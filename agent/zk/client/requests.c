@@ -1,5 +1,4 @@
-/* Requests as the library's calls, and its answers as replies. */
-#include "handle_private.h"
+#include "requests.h"
 
 /* Servers send it since 3.7, but the library's header does not name it. */
 #define ZQUOTAEXCEEDED_CODE (-125)
@@ -129,12 +128,12 @@ ZkReply requests_read_reply(const Message *message, GBytes *storage)
     };
 }
 
-static int send_create(Handle *handle, const Request *request, const char *bytes)
+static int send_create(LibraryLink *link, const ZkRequest *request, const char *bytes)
 {
     struct ACL entries[] = { { ZOO_PERM_ALL, ZOO_AUTH_IDS },
                              { ZOO_PERM_READ, ZOO_ANYONE_ID_UNSAFE } };
     struct ACL_vector protected = { G_N_ELEMENTS(entries), entries };
-    bool protect = handle->digest && (request->flags & ZK_PROTECTED);
+    bool protect = link->has_digest && (request->flags & ZK_PROTECTED);
 
     bool sequential = request->flags & ZK_SEQUENTIAL;
     int mode = sequential ? ZOO_PERSISTENT_SEQUENTIAL : ZOO_PERSISTENT;
@@ -142,15 +141,14 @@ static int send_create(Handle *handle, const Request *request, const char *bytes
         mode = sequential ? ZOO_EPHEMERAL_SEQUENTIAL : ZOO_EPHEMERAL;
     else if (request->flags & ZK_CONTAINER)
         mode = ZOO_CONTAINER;
-    return zoo_acreate2(handle->library, request->path, bytes, (int)request->length,
-                        protect ? &protected : &ZOO_OPEN_ACL_UNSAFE, mode, on_created,
-                        handle->inbox);
+    return zoo_acreate2(link->library, request->path, bytes, (int)request->length,
+                        protect ? &protected : &ZOO_OPEN_ACL_UNSAFE, mode, on_created, link->inbox);
 }
 
-static int send_request(Handle *handle, const Request *request)
+static int send_request(LibraryLink *link, const ZkRequest *request)
 {
-    zhandle_t *library = handle->library;
-    Inbox *inbox = handle->inbox;
+    zhandle_t *library = link->library;
+    Inbox *inbox = link->inbox;
     const char *path = request->path;
     /* NULL would be stored as null data, on which Curator's recipes throw. */
     const char *bytes = request->bytes ? request->bytes : "";
@@ -173,7 +171,7 @@ static int send_request(Handle *handle, const Request *request)
     case REQUEST_HEARTBEAT:
         return zoo_async(library, path, on_sync, inbox);
     case REQUEST_CREATE:
-        return send_create(handle, request, bytes);
+        return send_create(link, request, bytes);
     case REQUEST_SET:
         return zoo_aset(library, path, bytes, (int)request->length, request->version, on_stat,
                         inbox);
@@ -182,15 +180,15 @@ static int send_request(Handle *handle, const Request *request)
     case REQUEST_DELETE_PAIR:
         zoo_delete_op_init(&operations[0], path, request->version);
         zoo_delete_op_init(&operations[1], bytes, request->other_version);
-        return zoo_amulti(library, 2, operations, handle->multi_results, on_done, inbox);
+        return zoo_amulti(library, 2, operations, link->multi_results, on_done, inbox);
     case REQUEST_PROVE:
         zoo_check_op_init(&operations[0], path, ZK_ANY_VERSION);
-        return zoo_amulti(library, 1, operations, handle->multi_results, on_proof, inbox);
+        return zoo_amulti(library, 1, operations, link->multi_results, on_proof, inbox);
     }
     g_assert_not_reached();
 }
 
-ZkResult handle_send(Handle *handle, const Request *request)
+ZkResult requests_send(LibraryLink *link, const ZkRequest *request)
 {
-    return result_from_code(send_request(handle, request));
+    return result_from_code(send_request(link, request));
 }

@@ -19,10 +19,10 @@ typedef struct {
     Poller *poller; /* NULL once it has ended */
     bool accepted;
     const char *finding; /* so far; static */
-} Attempt;
+} ProbedServer;
 
 struct ServerProbe {
-    Attempt *attempts;
+    ProbedServer *servers;
     unsigned count, pending;
     Timer *end;
     ServerProbeDone done;
@@ -45,56 +45,56 @@ static const char *interpret(const char *answer, ssize_t length)
     return "does not answer as ZooKeeper would; check the port in zookeeper.connect";
 }
 
-static void end_attempt(Attempt *attempt, const char *finding)
+static void finish_server(ProbedServer *server, const char *finding)
 {
-    attempt->finding = finding;
-    g_clear_pointer(&attempt->poller, poller_free);
-    if (--attempt->probe->pending == 0)
-        timer_start(attempt->probe->end, 0);
+    server->finding = finding;
+    g_clear_pointer(&server->poller, poller_free);
+    if (--server->probe->pending == 0)
+        timer_start(server->probe->end, 0);
 }
 
-static void on_connected(Attempt *attempt)
+static void on_connected(ProbedServer *server)
 {
     int error = 0;
-    getsockopt(attempt->fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){ sizeof error });
+    getsockopt(server->fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){ sizeof error });
     /* These two come only after a connection has been made. */
-    attempt->accepted = error == 0 || error == ECONNRESET || error == EPIPE;
-    if (!attempt->accepted) {
-        end_attempt(attempt, g_strerror(error));
+    server->accepted = error == 0 || error == ECONNRESET || error == EPIPE;
+    if (!server->accepted) {
+        finish_server(server, g_strerror(error));
         return;
     }
-    attempt->finding = "accepts the connection and says nothing; it may hang, or not be ZooKeeper";
+    server->finding = "accepts the connection and says nothing; it may hang, or not be ZooKeeper";
     /* If this fails, the read shows the connection closed. */
-    send(attempt->fd, COMMAND, strlen(COMMAND), MSG_NOSIGNAL);
-    poller_set(attempt->poller, POLLER_READ);
+    send(server->fd, COMMAND, strlen(COMMAND), MSG_NOSIGNAL);
+    poller_set(server->poller, POLLER_READ);
 }
 
 static void on_socket(G_GNUC_UNUSED unsigned events, void *data)
 {
-    Attempt *attempt = data;
-    if (!attempt->accepted) {
-        on_connected(attempt);
+    ProbedServer *server = data;
+    if (!server->accepted) {
+        on_connected(server);
         return;
     }
     char answer[128] = "";
-    ssize_t length = recv(attempt->fd, answer, sizeof answer - 1, 0);
+    ssize_t length = recv(server->fd, answer, sizeof answer - 1, 0);
     if (length >= 0 || errno != EAGAIN)
-        end_attempt(attempt, interpret(answer, length));
+        finish_server(server, interpret(answer, length));
 }
 
-static void start_attempt(ServerProbe *probe, Attempt *attempt, const Address *address)
+static void start_server(ServerProbe *probe, ProbedServer *server, const Address *address)
 {
-    *attempt = (Attempt){
+    *server = (ProbedServer){
         .probe = probe,
         .endpoint = address_endpoint(address),
         .finding = "no reply; the host may be down, or a firewall may drop the packets",
     };
-    attempt->fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (attempt->fd < 0 ||
-        (connect(attempt->fd, &address->any, address_length(address)) < 0 && errno != EINPROGRESS))
-        end_attempt(attempt, g_strerror(errno));
+    server->fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (server->fd < 0 ||
+        (connect(server->fd, &address->any, address_length(address)) < 0 && errno != EINPROGRESS))
+        finish_server(server, g_strerror(errno));
     else
-        attempt->poller = poller_new(attempt->fd, POLLER_WRITE, on_socket, attempt);
+        server->poller = poller_new(server->fd, POLLER_WRITE, on_socket, server);
 }
 
 /* Neighbours in the list that did the same share one finding. */
@@ -104,14 +104,14 @@ static void report(void *data)
     g_autoptr(GString) findings = g_string_new(NULL);
     bool any_accepted = false;
     for (unsigned i = 0; i < probe->count; i++) {
-        const Attempt *attempt = &probe->attempts[i];
+        const ProbedServer *server = &probe->servers[i];
         bool is_last = i + 1 == probe->count;
-        any_accepted = any_accepted || attempt->accepted;
-        g_string_append(findings, attempt->endpoint);
-        if (!is_last && attempt->finding == attempt[1].finding)
+        any_accepted = any_accepted || server->accepted;
+        g_string_append(findings, server->endpoint);
+        if (!is_last && server->finding == server[1].finding)
             g_string_append(findings, ", ");
         else
-            g_string_append_printf(findings, ": %s%s", attempt->finding, is_last ? "" : ". ");
+            g_string_append_printf(findings, ": %s%s", server->finding, is_last ? "" : ". ");
     }
     probe->done(findings->str, any_accepted, probe->data);
 }
@@ -120,7 +120,7 @@ ServerProbe *server_probe_new(const GArray *addresses, ServerProbeDone done, voi
 {
     ServerProbe *probe = g_new(ServerProbe, 1);
     *probe = (ServerProbe){
-        .attempts = g_new(Attempt, addresses->len),
+        .servers = g_new(ProbedServer, addresses->len),
         .count = addresses->len,
         .pending = addresses->len,
         .end = timer_new(report, probe),
@@ -129,20 +129,20 @@ ServerProbe *server_probe_new(const GArray *addresses, ServerProbeDone done, voi
     };
     timer_start(probe->end, TIMEOUT);
     for (unsigned i = 0; i < probe->count; i++)
-        start_attempt(probe, &probe->attempts[i], &g_array_index(addresses, Address, i));
+        start_server(probe, &probe->servers[i], &g_array_index(addresses, Address, i));
     return probe;
 }
 
 void server_probe_free(ServerProbe *probe)
 {
     for (unsigned i = 0; i < probe->count; i++) {
-        Attempt *attempt = &probe->attempts[i];
-        poller_free(attempt->poller);
-        if (attempt->fd >= 0)
-            close(attempt->fd);
-        g_free(attempt->endpoint);
+        ProbedServer *server = &probe->servers[i];
+        poller_free(server->poller);
+        if (server->fd >= 0)
+            close(server->fd);
+        g_free(server->endpoint);
     }
     timer_free(probe->end);
-    g_free(probe->attempts);
+    g_free(probe->servers);
     g_free(probe);
 }

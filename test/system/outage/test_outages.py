@@ -111,7 +111,7 @@ def test_it_follows_a_server_whose_address_changes(zk, make_relay, resolver, mak
 @pytest.mark.parametrize("count", [2, 4])
 def test_any_one_of_an_even_number_of_addresses_will_do(zk, make_relay, make_agent, count):
     relays = [make_relay(zk) for _ in range(count)]
-    # With so long a timeout, the watchdog cannot be what finds the server.
+    # With so long a timeout, replacing the handle cannot be what finds the server.
     settings = {"session_timeout": "30s"}
     agent = make_agent(",".join(r.address for r in relays) + zk.chroot, zookeeper=settings)
     for working in relays:
