@@ -99,9 +99,7 @@ static void start_service(LocalServices *local, ServiceSpec *spec, ServiceSource
         return;
     }
     const cJSON *verdicts = json_get(g_hash_table_lookup(inherited, spec->key), "verdicts");
-    Registration *registration = local_table_put(local->table, spec, source, NULL, verdicts);
-    if (source == SOURCE_ATTACHED)
-        registration_await_caller(registration);
+    local_table_put(local->table, spec, source, NULL, verdicts);
 }
 
 static void start_services(LocalServices *local, const GPtrArray *stored)

@@ -4,15 +4,20 @@
 
 #include <zkside/base/loop.h>
 #include <zkside/base/path.h>
-#include <zkside/instance.h>
+#include <zkside/base/text.h>
 #include <zkside/walk.h>
+
+/* A folder's instances are nearly always of one format, so only a few of them are read. */
+#define SAMPLED_INSTANCES 3
+#define UUID_VERSION_AT 14
 
 struct NameChecker {
     Zk *zk;
     char *root;
     GHashTable *folders; /* name to ServiceFolder */
     Timer *sweep;
-    Notifier *notifier; /* the topic is a folder's name, published when it has been read */
+    Notifier *notifier;  /* the topic is a folder's name, published when it has been read */
+    uint64_t dubbo_free; /* the version of the last service that had no Dubbo instance */
 };
 
 typedef struct {
@@ -20,13 +25,17 @@ typedef struct {
     char *name;
     bool reading;
     int64_t fresh_until;
-    bool has_instances;
-    char *nested; /* the name of a folder inside that has children, or NULL */
+    unsigned sampled;
+    bool has_instances, has_ours; /* the second: of the format that we write */
+    char *dubbo, *custom;         /* the id of an instance of that format, or NULL */
+    char *nested;                 /* the name of a folder inside that has children, or NULL */
 } ServiceFolder;
 
 static void folder_free(void *data)
 {
     ServiceFolder *folder = data;
+    g_free(folder->dubbo);
+    g_free(folder->custom);
     g_free(folder->nested);
     g_free(folder->name);
     g_free(folder);
@@ -46,14 +55,27 @@ static void sweep(void *data)
         timer_start(checker->sweep, NAME_CHECK_FRESH_MS);
 }
 
-/* Nearly all instances are named by a UUID, and no service is: that saves reading them. */
+/* Nearly all instances are named by a UUID, and no service is. Ours are of version 5. */
 static WalkStep choose_child(G_GNUC_UNUSED const char *name, const char *child, void *data)
 {
     ServiceFolder *folder = data;
     if (!g_uuid_string_is_valid(child))
         return WALK_READ;
     folder->has_instances = true;
-    return WALK_SKIP;
+    if (child[UUID_VERSION_AT] == '5')
+        folder->has_ours = true;
+    return !folder->has_ours && folder->sampled++ < SAMPLED_INSTANCES ? WALK_READ : WALK_SKIP;
+}
+
+static void note_instance(ServiceFolder *folder, const Instance *instance)
+{
+    folder->has_instances = true;
+    if (instance->format == INSTANCE_FORMAT_CURATOR)
+        folder->has_ours = true;
+    else if (instance->format == INSTANCE_FORMAT_DUBBO)
+        text_replace(&folder->dubbo, g_strdup(instance->id));
+    else if (instance->format == INSTANCE_FORMAT_CUSTOM_PAYLOAD)
+        text_replace(&folder->custom, g_strdup(instance->id));
 }
 
 /* A node that we may not read stands in nobody's way. */
@@ -64,7 +86,7 @@ static bool visit_child(const char *name, const char *child, const ZkReply *repl
         return false;
     g_autoptr(Instance) instance = instance_parse(name, child, reply->data, reply->length, NULL);
     if (instance)
-        folder->has_instances = true;
+        note_instance(folder, instance);
     else if (reply->stat.child_count > 0 && !folder->nested)
         folder->nested = g_strjoin("/", name, child, NULL);
     return false;
@@ -109,6 +131,13 @@ static const ServiceFolder *find_unread(NameChecker *checker, const char *name)
     return unread;
 }
 
+static char *describe_dubbo(const char *name, const char *id)
+{
+    return g_strdup_printf("\"%s\" is the name of a Dubbo application (node %s), whose consumers "
+                           "would throw on our node; choose another name",
+                           name, id);
+}
+
 static char *describe_clash(const NameChecker *checker, const char *name)
 {
     g_autofree char *level = g_strdup(name);
@@ -124,6 +153,30 @@ static char *describe_clash(const NameChecker *checker, const char *name)
         return g_strdup_printf("\"%s\" is in use, so Java's look-up of \"%s\" would throw; "
                                "choose a name with no other service inside it",
                                own->nested, name);
+    if (own->dubbo)
+        return describe_dubbo(name, own->dubbo);
+    if (own->custom && !own->has_ours)
+        return g_strdup_printf(
+            "the instances of \"%s\" have a payload class of their own (node %s), "
+            "whose readers would throw on our node; choose another name",
+            name, own->custom);
+    return NULL;
+}
+
+char *name_check_for_dubbo(NameChecker *checker, Catalog *catalog, const char *name)
+{
+    /* The nodes of one name ask one after another, and share one pass over its instances. */
+    const Service *service = catalog_find(catalog, name, NULL);
+    if (!service || service->version == checker->dubbo_free ||
+        catalog_staleness(catalog, service) >= 0)
+        return NULL;
+    for (size_t i = 0; i < service->count; i++) {
+        const Instance *instance = service->instances[i];
+        if (instance->format == INSTANCE_FORMAT_DUBBO &&
+            catalog_find_instance(catalog, name, instance->id))
+            return describe_dubbo(name, instance->id);
+    }
+    checker->dubbo_free = service->version;
     return NULL;
 }
 

@@ -1,7 +1,12 @@
 #include "node.h"
 
 #include <string.h>
+#include <zkside/base/duration.h>
 #include <zkside/base/text.h>
+
+#define REREAD_MS SECONDS(2)
+/* Holds a host's rereads to about 70 a second, however many services it has. */
+#define REREAD_PER_NODE_MS 15
 
 struct InstanceNode {
     NodeContext *context;
@@ -22,14 +27,16 @@ struct InstanceNode {
     bool placed; /* it has been right since `desired` last changed */
 
     bool hidden; /* from this host's catalog */
-    bool shown;
+    bool listed; /* it is in place, and the catalog shows it so */
+    bool shown;  /* it has been listed since it came to be in place */
+    char *dubbo; /* the clash with a Dubbo instance that the catalog shows, or NULL */
     Subscription *catalog_changes;
 
     Step call; /* STEP_REST while none is outstanding */
     ZkResult refusal;
     char *clash;
     WritePace pace;
-    Timer *retry;
+    Timer *retry, *reread;
     Subscription *awaited; /* the session store, or the name check */
 };
 
@@ -42,6 +49,18 @@ static void schedule(void *data)
 static void on_notice(G_GNUC_UNUSED const char *topic, void *node)
 {
     schedule(node);
+}
+
+static void on_reread_due(void *node)
+{
+    node_note_change(node);
+}
+
+/* Our node gives way to Dubbo's, whichever came first: beside each other they break the Java
+ * callers of both, and only ours can be taken away. */
+static Desired effective_desire(const InstanceNode *node)
+{
+    return node->dubbo ? DESIRED_ABSENT : node->desired;
 }
 
 static uint64_t hash_of(const char *data, size_t length)
@@ -82,7 +101,7 @@ static void observe(InstanceNode *node, Observed observed, ZkStat stat)
                     observed == OBSERVED_MISSING ? "gone" : "changed");
         node->context->repairs++;
     }
-    node->placed = observed == OBSERVED_RIGHT && node->desired == DESIRED_PRESENT;
+    node->placed = observed == OBSERVED_RIGHT && effective_desire(node) == DESIRED_PRESENT;
     node->observed = observed;
     node->stat = stat;
 }
@@ -193,28 +212,65 @@ static bool check_name(InstanceNode *node)
     return verdict == NAME_CLEAR;
 }
 
+/* Returns whether the node is due. */
+static bool compare_with_catalog(InstanceNode *node)
+{
+    Catalog *catalog = node->context->catalog;
+    bool was_listed = node->listed, had_dubbo = node->dubbo != NULL;
+    text_replace(&node->dubbo,
+                 node->desired == DESIRED_ABSENT
+                     ? NULL
+                     : name_check_for_dubbo(node->context->name_checker, catalog, node->name));
+    if (node->dubbo)
+        node->placed = false;
+
+    bool in_place = effective_desire(node) != DESIRED_ABSENT && node->observed == OBSERVED_RIGHT;
+    const Instance *seen = in_place ? catalog_find_instance(catalog, node->name, node->id) : NULL;
+    node->listed = seen && seen->content_hash == node->instance->content_hash;
+    node->shown = node->listed || (node->shown && in_place);
+    /* A server uses a watch up without an event if the node's ACL is closed to us at that moment.
+     * The catalog finds such changes, so when it disagrees with us, the node is read again. */
+    if (in_place && was_listed && !node->listed)
+        node->stale = true;
+    return node->listed != was_listed || (node->dubbo != NULL) != had_dubbo;
+}
+
+static void on_catalog_changed(G_GNUC_UNUSED const char *name, void *node)
+{
+    if (compare_with_catalog(node))
+        schedule(node);
+}
+
 /* A host sees its own writes: a node that should be absent is hidden from its catalog at once, and
  * one that is in place counts only when the catalog shows it. */
 static void sync_with_catalog(InstanceNode *node)
 {
     Catalog *catalog = node->context->catalog;
+    if (node->desired == DESIRED_ABSENT)
+        g_clear_pointer(&node->catalog_changes, subscription_free);
+    else if (!node->catalog_changes)
+        node->catalog_changes =
+            notifier_subscribe(catalog_changes(catalog), node->name, on_catalog_changed, node);
+    compare_with_catalog(node);
+
     /* Another owner's node is not ours to hide. */
-    bool hidden = node->desired == DESIRED_ABSENT && node->observed != OBSERVED_FOREIGN;
+    bool hidden = effective_desire(node) == DESIRED_ABSENT && node->observed != OBSERVED_FOREIGN;
     if (hidden && !node->hidden)
         catalog_withdraw(catalog, node->name, node->id);
     else if (!hidden && node->hidden)
         catalog_offer(catalog, node->name, node->id);
     node->hidden = hidden;
+}
 
-    bool in_place = node->desired != DESIRED_ABSENT && node->observed == OBSERVED_RIGHT;
-    const Instance *seen = in_place ? catalog_find_instance(catalog, node->name, node->id) : NULL;
-    bool listed = seen && seen->content_hash == node->instance->content_hash;
-    node->shown = listed || (node->shown && in_place);
-    if (!in_place || node->shown)
-        g_clear_pointer(&node->catalog_changes, subscription_free);
-    else if (!node->catalog_changes)
-        node->catalog_changes =
-            notifier_subscribe(catalog_changes(catalog), node->name, on_notice, node);
+/* Where the catalog would not show a lost watch, only reading the node again does. */
+static void reread_if_in_doubt(InstanceNode *node)
+{
+    bool unconfirmed = node->observed == OBSERVED_RIGHT && !node->listed;
+    if (node->desired != DESIRED_ABSENT && (unconfirmed || node->observed == OBSERVED_FOREIGN))
+        timer_ensure(node->reread,
+                     MAX(REREAD_MS, (int64_t)node->context->node_count * REREAD_PER_NODE_MS));
+    else
+        timer_stop(node->reread);
 }
 
 bool node_advance(InstanceNode *node)
@@ -225,7 +281,7 @@ bool node_advance(InstanceNode *node)
     if (!context->connected || node->call != STEP_REST)
         return true;
 
-    NodeFacts facts = { .desired = node->desired,
+    NodeFacts facts = { .desired = effective_desire(node),
                         .observed = node->observed,
                         .stale = node->stale };
     if (plan_step(&facts) == STEP_RECORD) {
@@ -241,6 +297,7 @@ bool node_advance(InstanceNode *node)
     Step step = plan_step(&facts);
     if (step == STEP_REST) {
         node->refusal = ZK_OK;
+        reread_if_in_doubt(node);
         g_clear_pointer(&node->clash, g_free);
     } else if (step == STEP_RECORD) {
         session_store_flush(context->session_store);
@@ -301,7 +358,7 @@ NodeStatus node_status(const InstanceNode *node)
         .written = node->written,
         .disposable = node->call == STEP_REST && (withdrawn || untouched),
         .refusal = node->refusal,
-        .clash = node->clash,
+        .clash = node->dubbo ? node->dubbo : node->clash,
     };
 }
 
@@ -318,6 +375,7 @@ InstanceNode *node_new(NodeContext *context, const char *path, const char *name,
         .data = data,
         .written = inherited,
         .retry = timer_new(schedule, node),
+        .reread = timer_new(on_reread_due, node),
     };
     return node;
 }
@@ -328,6 +386,8 @@ void node_free(InstanceNode *node)
     g_clear_pointer(&node->catalog_changes, subscription_free);
     g_clear_pointer(&node->instance, instance_unref);
     timer_free(node->retry);
+    timer_free(node->reread);
+    g_free(node->dubbo);
     g_free(node->clash);
     g_free(node->id);
     g_free(node->name);

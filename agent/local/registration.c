@@ -13,10 +13,9 @@
 #include "store.h"
 
 #include <string.h>
+#include <zkside/base/countdown.h>
 #include <zkside/base/duration.h>
 
-/* A timer that is this late shows that the agent was paused. */
-#define LATE_MS 250
 #define EXPIRY_RECHECK_MS SECONDS(1)
 #define EXPIRY_RETRY_MS SECONDS(5)
 
@@ -36,9 +35,8 @@ struct Registration {
     InstanceNode *node;    /* NULL also if read-only, or if another key has claimed it */
     Subscription *release; /* waits for that key to give it up */
 
-    int64_t failing_since; /* 0 while its checks pass */
-    int64_t expires_at, deferred_until;
-    Timer *expiry;
+    Countdown *expiry; /* NULL unless it is on its way to expire */
+    bool out_of_time;
 
     ServiceState state;
     bool withdrawn; /* as last published */
@@ -131,15 +129,6 @@ LocalService registration_view(Registration *registration)
     };
 }
 
-/* When it will have failed for its deregister_after; 0 if that is not counting. */
-static int64_t deadline_of(const Registration *registration)
-{
-    if (registration->source != SOURCE_API || registration->spec->deregister_after == 0 ||
-        registration->failing_since == 0 || registration->context->config->read_only)
-        return 0;
-    return registration->failing_since + registration->spec->deregister_after;
-}
-
 /* False while it recovers, and while the agent is unable to probe it. */
 static bool failed_last_probe(const Health *health)
 {
@@ -155,44 +144,48 @@ static bool failed_last_probe(const Health *health)
 
 bool registration_is_overdue(const Registration *registration)
 {
-    int64_t deadline = deadline_of(registration);
-    return deadline != 0 && loop_now() >= deadline && failed_last_probe(registration->health);
-}
-
-static void expire_at(Registration *registration, int64_t time)
-{
-    registration->expires_at = MAX(time, loop_now());
-    timer_start_at(registration->expiry, registration->expires_at);
-}
-
-static void follow_deadline(Registration *registration)
-{
-    HealthState state = registration->health ? health_state(registration->health) : HEALTH_PASSING;
-    if (state != HEALTH_STARTING && state != HEALTH_FAILING)
-        registration->failing_since = 0;
-    else if (registration->failing_since == 0)
-        registration->failing_since = loop_now();
-    if (is_detached(registration))
-        return;
-    int64_t deadline = deadline_of(registration);
-    if (deadline == 0)
-        timer_stop(registration->expiry);
-    else
-        expire_at(registration, MAX(deadline, registration->deferred_until));
+    return registration->out_of_time && registration->source == SOURCE_API &&
+           failed_last_probe(registration->health);
 }
 
 static void on_expiry(void *data)
 {
     Registration *registration = data;
-    /* After a pause, the heartbeats and requests that came meanwhile are yet to be read. */
-    bool late = loop_now() - registration->expires_at > LATE_MS;
-    bool expired = !late && (is_detached(registration) || registration_is_overdue(registration));
-    /* The timer runs on, since removing a stored registration can fail. */
-    registration->deferred_until =
-        loop_now() + (late || expired ? EXPIRY_RETRY_MS : EXPIRY_RECHECK_MS);
-    expire_at(registration, registration->deferred_until);
+    registration->out_of_time = true;
+    bool expired = is_detached(registration) || registration_is_overdue(registration);
+    /* It counts on in either case, since removing a stored registration can fail. */
+    countdown_start(registration->expiry, expired ? EXPIRY_RETRY_MS : EXPIRY_RECHECK_MS);
     if (expired)
         registration->context->expired(registration, registration->context->data);
+}
+
+static void stop_expiry(Registration *registration)
+{
+    g_clear_pointer(&registration->expiry, countdown_free);
+    registration->out_of_time = false;
+}
+
+/* How long it may go on as it is; 0 for ever. A flapping service passes its checks. */
+static int64_t time_allowed(const Registration *registration)
+{
+    if (is_detached(registration))
+        return LOCAL_ATTACH_GRACE_MS;
+    HealthState state = registration->health ? health_state(registration->health) : HEALTH_PASSING;
+    bool failing = state == HEALTH_STARTING || state == HEALTH_FAILING;
+    bool removable =
+        registration->source == SOURCE_API && !registration->context->config->read_only;
+    return failing && removable ? registration->spec->deregister_after : 0;
+}
+
+static void update_expiry(Registration *registration)
+{
+    int64_t allowed = time_allowed(registration);
+    if (allowed == 0) {
+        stop_expiry(registration);
+    } else if (!registration->expiry) {
+        registration->expiry = countdown_new(on_expiry, registration);
+        countdown_start(registration->expiry, allowed);
+    }
 }
 
 /* After a restart, the last process's verdicts are enough to keep a node that is there. They are
@@ -229,7 +222,7 @@ void registration_refresh(Registration *registration)
     review_inherited_verdicts(registration);
     if (registration->node)
         node_set_desired(registration->node, desired_by(registration), registration->instance);
-    follow_deadline(registration);
+    update_expiry(registration);
     update_state(registration);
 }
 
@@ -366,6 +359,8 @@ void registration_update(Registration *registration, ServiceSpec *spec, ServiceS
 {
     g_autoptr(ServiceSpec) old = registration->spec;
     bool same = old && source == registration->source && service_spec_equal(old, spec);
+    if (old && old->deregister_after != spec->deregister_after)
+        stop_expiry(registration);
     registration->spec = service_spec_ref(spec);
     registration->source = source;
     registration->caller = caller;
@@ -380,7 +375,6 @@ void registration_update(Registration *registration, ServiceSpec *spec, ServiceS
 void registration_await_caller(Registration *registration)
 {
     registration->caller = NULL;
-    expire_at(registration, loop_now() + LOCAL_ATTACH_GRACE_MS);
     registration_refresh(registration);
 }
 
@@ -390,7 +384,7 @@ void registration_set_drain(Registration *registration, const Drain *drain)
     /* The program was probably replaced while it was drained, so its last pass proves nothing. */
     if (!drain && registration->health) {
         health_restart(registration->health);
-        registration->failing_since = 0;
+        stop_expiry(registration);
     }
     on_health_changed(registration);
 }
@@ -430,7 +424,6 @@ Registration *registration_new(RegistrationContext *context, const char *key, co
         .context = context,
         .key = g_strdup(key),
         .drain = drain,
-        .expiry = timer_new(on_expiry, registration),
     };
     return registration;
 }
@@ -440,7 +433,7 @@ static void destroy(Registration *registration)
     subscription_free(registration->release);
     g_clear_pointer(&registration->instance, instance_unref);
     health_free(registration->health);
-    timer_free(registration->expiry);
+    stop_expiry(registration);
     service_spec_unref(registration->spec);
     service_state_clear(&registration->state);
     g_free(registration->key);

@@ -10,6 +10,7 @@ from kazoo.exceptions import NoAuthError
 from kazoo.security import OPEN_ACL_UNSAFE, make_acl
 
 from harness import Op, assert_stays, spring_instance, wait_for_value, wait_until
+from harness.cache import REPOSITORY
 from harness.healing import HEALING_SECONDS, written_at
 from harness.local import checked, entry, owner_of, reach, registered_path, states, unchecked
 from harness.relay import NO_NODE
@@ -296,6 +297,72 @@ def test_a_node_that_is_no_instance_does_not_keep_its_neighbour_out(zk, make_age
     zk.put_instance("team/billing")
     agent = make_agent(services=[unchecked(), unchecked("team/orders", key="k")])
     wait_for_value(lambda: set(states(agent).values()), {"registered"})
+
+
+def put_dubbo_instance(zk):
+    path = zk.path("orders", "127.0.0.1:20880")
+    zk.put(path, (REPOSITORY / "test/payloads/dubbo3-java.json").read_bytes())
+    return path
+
+
+@pytest.mark.parametrize("watch", ["all", "on-demand"])
+def test_no_node_is_made_beside_dubbos(zk, make_agent, watch):
+    dubbos = put_dubbo_instance(zk)
+    with zk.assert_no_writes():
+        agent = make_agent(catalog={"watch": watch}, services=[unchecked()])
+        reason = reach(agent, "name_clash")["reason"]
+    assert "Dubbo" in reason and "127.0.0.1:20880" in reason
+    zk.client.delete(dubbos)
+    registered_path(agent, zk)
+
+
+@pytest.mark.parametrize("watch", ["all", "on-demand"])
+def test_the_node_gives_way_to_dubbos_that_comes_later(zk, make_agent, watch):
+    agent = make_agent(catalog={"watch": watch}, services=[unchecked()])
+    registered_path(agent, zk)
+    dubbos = put_dubbo_instance(zk)
+    wait_for_value(lambda: zk.ids("orders"), ["127.0.0.1:20880"])
+    assert "Dubbo" in reach(agent, "name_clash")["reason"]
+    zk.client.delete(dubbos)
+    registered_path(agent, zk)
+
+
+def test_no_node_is_made_among_instances_of_another_payload_class(zk, make_agent):
+    node = json.loads(spring_instance("orders", "x", port=1))
+    node["payload"] = {"@class": "com.example.Details"}
+    zk.put(zk.path("orders", str(uuid.uuid4())), json.dumps(node).encode())
+    with zk.assert_no_writes():
+        agent = make_agent(services=[unchecked()])
+        assert "payload class" in reach(agent, "name_clash")["reason"]
+    zk.put_instance("orders")  # Beside one of Spring's, the other node is the stray one.
+    registered_path(agent, zk)
+
+
+@pytest.mark.parametrize("fault", ["deleted", "changed"])
+def test_the_node_heals_when_the_server_drops_its_watch(zk, make_agent, fault):
+    """A server uses a watch up, and sends no event, if its owner may not read the node."""
+    agent = make_agent(services=[unchecked()])
+    path = registered_path(agent, zk)
+    data = zk.client.get(path)[0]
+    zk.client.set_acls(path, [make_acl("world", "anyone", write=True, admin=True)])
+    if fault == "deleted":
+        zk.client.delete(path)
+    else:
+        zk.client.set(path, data.replace(b"8080", b"8081"))
+        zk.client.set_acls(path, OPEN_ACL_UNSAFE)
+    wait_for_value(lambda: [each["port"] for each in zk.instances("orders").values()], [8080])
+
+
+@pytest.mark.parametrize("data", [b"", b"127.0.0.1:1"], ids=["no instance", "an instance"])
+def test_a_conflict_ends_when_the_server_drops_the_watch(zk, make_agent, data):
+    agent = make_agent(services=[unchecked()])
+    path = registered_path(agent, zk)
+    agent.stop()
+    zk.put(path, data)
+    reach(agent.start(), "conflict")
+    zk.client.set_acls(path, [make_acl("world", "anyone", admin=True)])
+    zk.client.delete(path)
+    registered_path(agent, zk)
 
 
 def test_a_refusal_by_an_acl_is_reported_and_retried(zk, make_agent):
