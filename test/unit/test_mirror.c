@@ -97,6 +97,12 @@ char *handle_server(G_GNUC_UNUSED const Handle *handle)
     return g_strdup("the model");
 }
 
+/* One turn of the loop, since these tests count steps and not time. */
+int64_t handle_throttle_delay(G_GNUC_UNUSED unsigned times)
+{
+    return 0;
+}
+
 ZkResult handle_send(Handle *handle, const ZkRequest *request)
 {
     ZkRequest *copy = g_memdup2(request, sizeof *request);

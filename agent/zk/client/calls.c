@@ -209,7 +209,7 @@ static void note_result(Calls *calls, const ZkRequest *request, ZkResult result)
     calls->status->silent_since = calls->sent.length > 1 ? now : 0;
 
     if (result == ZK_THROTTLED && !timer_is_running(calls->throttle))
-        timer_start(calls->throttle, throttle_delay(calls->times_throttled++));
+        timer_start(calls->throttle, handle_throttle_delay(calls->times_throttled++));
     else if (result == ZK_OK && request->kind != REQUEST_HEARTBEAT)
         calls->times_throttled = 0;
 

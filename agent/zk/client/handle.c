@@ -13,12 +13,15 @@
  * loop owns, and the loop can abandon a handle at any moment. */
 #include "requests.h"
 
+#include <zkside/base/duration.h>
 #include <zkside/base/loop.h>
 
 #include <signal.h>
 
 #define CHROOT_RETRY_MS SECONDS(1)
 #define SCOUT_RETRY_MS 100
+#define FIRST_THROTTLE_DELAY_MS 50
+#define LONGEST_THROTTLE_DELAY_MS SECONDS(1)
 
 struct Handle {
     /* These belong to the thread that opens the library's handle, until `opened`. */
@@ -90,6 +93,12 @@ static void on_log(const char *line)
 static void report(Handle *handle, HandleState state)
 {
     handle->listener->state(state, handle->data);
+}
+
+int64_t handle_throttle_delay(unsigned times)
+{
+    return duration_backoff(FIRST_THROTTLE_DELAY_MS, LONGEST_THROTTLE_DELAY_MS, times,
+                            g_random_double());
 }
 
 static void on_retry(void *data)
@@ -179,14 +188,14 @@ static void deliver_chroot(Handle *handle, int code)
         handle->chroot_unseen = false;
         report(handle, HANDLE_READY);
     } else if (code == ZTHROTTLEDOP) {
-        retry_later(handle, look_for_chroot, throttle_delay(handle->times_throttled++));
+        retry_later(handle, look_for_chroot, handle_throttle_delay(handle->times_throttled++));
     }
 }
 
 static void deliver_synced(Handle *handle, int code)
 {
     if (code == ZTHROTTLEDOP)
-        retry_later(handle, greet, throttle_delay(handle->times_throttled++));
+        retry_later(handle, greet, handle_throttle_delay(handle->times_throttled++));
     else if (code == ZSESSIONCLOSEDREQUIRESASLAUTH)
         report(handle, HANDLE_AUTH_DEMANDED);
     else if (code != ZOK)

@@ -2,17 +2,13 @@
  * they receive; opening and closing, which block, run on threads of their own. */
 #pragma once
 
-#include <zkside/base/duration.h>
 #include <zkside/base/net.h>
 #include <zkside/zk.h>
 
 typedef struct Handle Handle;
 
 /* How long to send nothing to a server that has shed this many calls in a row before. */
-static inline int64_t throttle_delay(unsigned times)
-{
-    return duration_backoff(50, SECONDS(1), times, g_random_double());
-}
+int64_t handle_throttle_delay(unsigned times);
 
 typedef enum {
     HANDLE_READY,          /* connected, authenticated and synced; may be repeated */
