@@ -315,6 +315,7 @@ paths:
       operationId: showElection
       tags: [coordination]
       summary: The leader and the candidates
+      description: A caller that may not write gets only what an anonymous ZooKeeper client could read.
       parameters:
         - $ref: "#/components/parameters/index"
         - $ref: "#/components/parameters/pollWait"
@@ -375,6 +376,7 @@ paths:
       operationId: acknowledge
       tags: [coordination]
       summary: Deletes the claimed item and ends the lease
+      description: 410 `lease_lost` if the claim is gone, or the item is not the one that was read.
       security: *trusted
       parameters:
         - $ref: "#/components/parameters/lease"
@@ -449,11 +451,15 @@ paths:
       summary: The properties that a Spring application of this name would see
       security: *trusted
       parameters:
-        - {name: app, in: path, required: true, schema: {type: string}}
+        - {name: app, in: path, required: true, description: May be nested, schema: {type: string}}
         - name: profile
           in: query
           description: Separated by commas; a later one wins
           schema: {type: string, default: default}
+        - name: order
+          in: query
+          description: How the contexts rank. The header `Zkside-Warning` names keys that depend on it
+          schema: {enum: [profile-first, application-first, bootstrap], default: profile-first}
         - {name: format, in: query, schema: {enum: [json, properties, env], default: json}}
         - name: prefix
           in: query
@@ -769,6 +775,10 @@ components:
       content: *local
     Lease:
       description: Nobody else gets it until `waited_ms` + `valid_for_ms` after the request was sent
+      headers:
+        Zkside-Warning:
+          description: The path has a node that may not wait for this lock
+          schema: {type: string}
       content:
         application/json:
           schema: {$ref: "#/components/schemas/Lease"}

@@ -1,27 +1,58 @@
-#include "agent/coord/lease/lease.h"
+/* Wires the recipes to their two sessions, and checks each call before it passes it on. */
+#include "agent/coord/config/config_values.h"
+#include "agent/coord/lease/elections.h"
+#include "agent/coord/lease/recipes.h"
+#include "ids.h"
 
 #include <zkside/base/path.h>
 
 #define MAX_PATH_BYTES 255
 #define MAX_PATH_LEVELS 8
 
+struct Coord {
+    Config *config;
+
+    Session *owner;
+    RecipePaths *paths;
+    Ids *ids;
+
+    Session *observer;
+    Elections *elections;
+    ConfigTree *config_tree;
+};
+
+static void on_owner_event(SessionEvent event, const char *path, void *data)
+{
+    const Coord *coord = data;
+    if (event == SESSION_READY) {
+        recipe_paths_resume(coord->paths);
+    } else if (event == SESSION_EXPIRED) {
+        recipe_paths_expire(coord->paths);
+    } else {
+        /* A queue watches its own path, and a lock its children. */
+        g_autofree char *parent = g_path_get_dirname(path);
+        recipe_paths_wake(coord->paths, &queue_recipe, path);
+        recipe_paths_wake(coord->paths, &lock_recipe, parent);
+    }
+}
+
+static void on_observer_event(SessionEvent event, G_GNUC_UNUSED const char *path, void *data)
+{
+    const Coord *coord = data;
+    if (event == SESSION_READY)
+        elections_resume(coord->elections);
+}
+
 Coord *coord_new(Config *config, Ensemble *ensemble)
 {
     Coord *coord = g_new(Coord, 1);
-    *coord = (Coord){
-        .config = config_ref(config),
-        .owner = session_new(ensemble, SESSION_OWNER, leases_notice, coord),
-        .observer = session_new(ensemble, SESSION_OBSERVER, elections_notice, coord),
-        .leases = g_hash_table_new(g_str_hash, g_str_equal),
-        .lines = g_hash_table_new(g_str_hash, g_str_equal),
-        .queues = g_hash_table_new(g_str_hash, g_str_equal),
-        .mark = line_mark_new(),
-        .joined = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
-        .counters = g_hash_table_new(g_str_hash, g_str_equal),
-        .elections = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, election_free),
-        .election_changes = notifier_new(),
-    };
-    coord->config_tree = config_tree_new(coord);
+    coord->config = config_ref(config);
+    coord->owner = session_new(ensemble, SESSION_OWNER, on_owner_event, coord);
+    coord->paths = recipe_paths_new(coord->owner);
+    coord->ids = ids_new(coord->owner);
+    coord->observer = session_new(ensemble, SESSION_OBSERVER, on_observer_event, coord);
+    coord->elections = elections_new(coord->observer);
+    coord->config_tree = config_tree_new(coord->observer, config->zookeeper.config_root);
     return coord;
 }
 
@@ -29,33 +60,29 @@ void coord_free(Coord *coord)
 {
     if (!coord)
         return;
-    /* Closing the session would hand its locks on while their holders still count on them. */
-    session_close(coord->owner, leases_are_promised(coord) ? ZK_LEAVE_SESSION : ZK_CLOSE_SESSION);
+    /* Closing the session would hand its locks on while their owners still count on them. */
+    bool in_use = recipe_paths_have_valid_lease(coord->paths);
+    session_close(coord->owner, in_use ? ZK_LEAVE_SESSION : ZK_CLOSE_SESSION);
     session_close(coord->observer, ZK_CLOSE_SESSION);
-    leases_drop(coord);
+    recipe_paths_free(coord->paths);
+    ids_free(coord->ids);
+    elections_free(coord->elections);
     config_tree_free(coord->config_tree);
-    g_hash_table_unref(coord->leases);
-    g_hash_table_unref(coord->lines);
-    g_hash_table_unref(coord->queues);
-    g_free(coord->mark);
-    g_hash_table_unref(coord->joined);
-    g_hash_table_unref(coord->counters);
-    g_hash_table_unref(coord->elections);
-    g_clear_pointer(&coord->election_freshness, freshness_free);
-    notifier_free(coord->election_changes);
     session_free(coord->owner);
     session_free(coord->observer);
     config_unref(coord->config);
     g_free(coord);
 }
 
-bool coord_check_path(const Coord *coord, const char *path, GError **error)
+/* Whether a recipe may live at this path. */
+static bool check_path(const Coord *coord, const char *path, GError **error)
 {
     if (!zk_check_path(path, error))
         return false;
     unsigned levels = 0;
     for (const char *c = path; *c; c++)
-        levels += *c == '/';
+        if (*c == '/')
+            levels++;
     if (!path[1] || strlen(path) > MAX_PATH_BYTES || levels > MAX_PATH_LEVELS)
         return error_set(error, ERROR_INVALID, "a path has 1 to %d levels and at most %d bytes",
                          MAX_PATH_LEVELS, MAX_PATH_BYTES);
@@ -74,18 +101,137 @@ bool coord_check_path(const Coord *coord, const char *path, GError **error)
     return true;
 }
 
-bool coord_check_writable(const Coord *coord, GError **error)
+/* These two answer the caller if the call may not go on. */
+static bool admit_write(const Coord *coord, Caller *caller)
 {
-    return !coord->config->read_only ||
-           error_set(error, ERROR_READ_ONLY,
-                     "this would write to ZooKeeper, and the agent runs with read_only");
+    if (coord->config->read_only)
+        caller_fail(caller, ERROR_READ_ONLY,
+                    "this would write to ZooKeeper, and the agent runs with read_only");
+    return !coord->config->read_only;
 }
 
-bool coord_admit(const Coord *coord, const char *path, Caller *caller)
+static bool admit_recipe(const Coord *coord, const char *path, Caller *caller)
 {
+    if (!admit_write(coord, caller))
+        return false;
     g_autoptr(GError) error = NULL;
-    if (coord_check_writable(coord, &error) && coord_check_path(coord, path, &error))
-        return true;
-    caller_refuse(caller, error);
-    return false;
+    if (!check_path(coord, path, &error))
+        caller_refuse(caller, error);
+    return !error;
+}
+
+LeaseId coord_acquire(Coord *coord, const LeaseAsk *ask, CoordDone done, void *data)
+{
+    Caller caller = { done, data };
+    if (!admit_recipe(coord, ask->path, &caller))
+        return (LeaseId){ "" };
+    LeaseAsk labelled = *ask;
+    if (!labelled.label)
+        labelled.label = coord->config->address ? coord->config->address : g_get_host_name();
+    const RecipeKind *kind = ask->recipe == RECIPE_CLAIM ? &queue_recipe : &lock_recipe;
+    return recipe_paths_add_lease(coord->paths, kind, &labelled, caller);
+}
+
+void coord_withdraw(Coord *coord, const char *id)
+{
+    Lease *lease = recipe_paths_find_lease(coord->paths, id);
+    if (lease)
+        lease_withdraw(lease);
+}
+
+/* Answers the caller if there is none. */
+static Lease *find_held(const Coord *coord, const char *id, Caller *caller)
+{
+    Lease *lease = recipe_paths_find_lease(coord->paths, id);
+    return lease_check_held(lease, caller) ? lease : NULL;
+}
+
+void coord_reenter(Coord *coord, const char *id, const LeaseAsk *ask, CoordDone done, void *data)
+{
+    Caller caller = { done, data };
+    Lease *lease = find_held(coord, id, &caller);
+    if (lease)
+        lease_renew(lease, ask, caller);
+}
+
+void coord_renew(Coord *coord, const char *id, CoordDone done, void *data)
+{
+    coord_reenter(coord, id, NULL, done, data);
+}
+
+void coord_release(Coord *coord, const char *id, int64_t keep, CoordDone done, void *data)
+{
+    Caller caller = { done, data };
+    Lease *lease = find_held(coord, id, &caller);
+    if (lease)
+        lease_release(lease, keep, caller);
+}
+
+void coord_enqueue(Coord *coord, const char *path, const void *bytes, size_t length, CoordDone done,
+                   void *data)
+{
+    Caller caller = { done, data };
+    if (admit_recipe(coord, path, &caller))
+        queue_add(coord->paths, path, bytes, length, caller);
+}
+
+void coord_acknowledge(Coord *coord, const char *id, CoordDone done, void *data)
+{
+    Caller caller = { done, data };
+    Lease *lease = find_held(coord, id, &caller);
+    if (lease && lease_recipe(lease) == RECIPE_CLAIM)
+        queue_acknowledge(lease, caller);
+    else if (lease)
+        caller_fail(&caller, ERROR_INVALID, "the lease is no claim on a queue item; release it");
+}
+
+void coord_take_ids(Coord *coord, const char *path, int64_t count, CoordDone done, void *data)
+{
+    Caller caller = { done, data };
+    if (admit_recipe(coord, path, &caller))
+        ids_take(coord->ids, path, count, caller);
+}
+
+bool coord_election(Coord *coord, const char *path, bool trusted, ElectionView *view,
+                    GError **error)
+{
+    return check_path(coord, path, error) &&
+           elections_view(coord->elections, path, trusted, view, error);
+}
+
+Notifier *coord_election_changes(Coord *coord)
+{
+    return elections_changes(coord->elections);
+}
+
+const Properties *coord_properties(Coord *coord, const PropertiesQuery *query,
+                                   int64_t *stale_seconds, GError **error)
+{
+    return config_tree_properties(coord->config_tree, query, stale_seconds, error);
+}
+
+Notifier *coord_config_changes(Coord *coord)
+{
+    return config_tree_changes(coord->config_tree);
+}
+
+void coord_get_value(Coord *coord, const char *path, CoordDone done, void *data)
+{
+    config_value_get(coord->config_tree, path, (Caller){ done, data });
+}
+
+void coord_set_value(Coord *coord, const char *path, const void *bytes, size_t length,
+                     int32_t expected, CoordDone done, void *data)
+{
+    Caller caller = { done, data };
+    if (admit_write(coord, &caller))
+        config_value_set(coord->config_tree, path, bytes, length, expected, caller);
+}
+
+void coord_delete_value(Coord *coord, const char *path, int32_t expected, CoordDone done,
+                        void *data)
+{
+    Caller caller = { done, data };
+    if (admit_write(coord, &caller))
+        config_value_delete(coord->config_tree, path, expected, caller);
 }

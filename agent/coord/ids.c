@@ -1,7 +1,9 @@
-/* Ids from a counter in DistributedAtomicLong's format: eight bytes, big-endian, raised by a
- * versioned write. Requests that arrive together are served by one write. Ids are handed out only
- * after that write is confirmed, so a lost reply leaves a gap and never a repeat. */
-#include "parts.h"
+#include "ids.h"
+
+struct Ids {
+    Session *session;
+    GHashTable *counters; /* path to Counter, while it has requests */
+};
 
 typedef struct {
     Caller caller;
@@ -9,7 +11,7 @@ typedef struct {
 } IdRequest;
 
 typedef struct {
-    Coord *coord;
+    Ids *ids;
     char *path;
     GQueue requests;  /* IdRequest, oldest first */
     unsigned serving; /* how many of them the write on its way is for */
@@ -28,10 +30,10 @@ static void next_round(Counter *counter)
 {
     const IdRequest *oldest = g_queue_peek_head(&counter->requests);
     if (oldest) {
-        session_when_ready(counter->coord->owner, oldest->deadline, read_counter, counter);
+        session_when_ready(counter->ids->session, oldest->deadline, read_counter, counter);
         return;
     }
-    g_hash_table_remove(counter->coord->counters, counter->path);
+    g_hash_table_remove(counter->ids->counters, counter->path);
     g_free(counter->path);
     g_free(counter);
 }
@@ -65,7 +67,7 @@ static void on_written(const ZkReply *reply, void *data)
         }
     } else if (reply->result == ZK_BAD_VERSION || reply->result == ZK_NODE_EXISTS) {
         fail_overdue(counter);
-    } else if (!session_interrupted(counter->coord->owner, reply)) {
+    } else if (!session_interrupted(counter->ids->session, reply)) {
         g_autoptr(GError) error = reply_to_error(reply);
         fail_all(counter, error);
         return;
@@ -97,7 +99,7 @@ static bool parse_counter(const ZkReply *reply, int64_t *value, GError **error)
 static void on_read(const ZkReply *reply, void *data)
 {
     Counter *counter = data;
-    Session *session = counter->coord->owner;
+    Session *session = counter->ids->session;
     if (session_interrupted(session, reply)) {
         next_round(counter);
         return;
@@ -129,25 +131,35 @@ static void read_counter(const GError *error, void *data)
     if (error)
         fail_all(counter, error);
     else
-        zk_get(session_zk(counter->coord->owner), counter->path, false, on_read, counter);
+        zk_get(session_zk(counter->ids->session), counter->path, false, on_read, counter);
 }
 
-void coord_take_ids(Coord *coord, const char *path, int64_t count, CoordDone done, void *data)
+Ids *ids_new(Session *session)
 {
-    Caller caller = { done, data };
-    if (!coord_admit(coord, path, &caller))
-        return;
-    IdRequest *request = g_new(IdRequest, 1);
-    *request = (IdRequest){ caller, count, session_deadline(coord->owner) };
+    Ids *ids = g_new(Ids, 1);
+    *ids = (Ids){ session, g_hash_table_new(g_str_hash, g_str_equal) };
+    return ids;
+}
 
-    Counter *counter = g_hash_table_lookup(coord->counters, path);
+void ids_free(Ids *ids)
+{
+    g_hash_table_unref(ids->counters);
+    g_free(ids);
+}
+
+void ids_take(Ids *ids, const char *path, int64_t count, Caller caller)
+{
+    IdRequest *request = g_new(IdRequest, 1);
+    *request = (IdRequest){ caller, count, session_give_up_at(ids->session) };
+
+    Counter *counter = g_hash_table_lookup(ids->counters, path);
     if (counter) {
         g_queue_push_tail(&counter->requests, request);
         return;
     }
     counter = g_new(Counter, 1);
-    *counter = (Counter){ .coord = coord, .path = g_strdup(path) };
+    *counter = (Counter){ .ids = ids, .path = g_strdup(path) };
     g_queue_push_tail(&counter->requests, request);
-    g_hash_table_insert(coord->counters, counter->path, counter);
+    g_hash_table_insert(ids->counters, counter->path, counter);
     next_round(counter);
 }

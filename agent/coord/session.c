@@ -16,12 +16,12 @@ struct Session {
     bool suspect; /* it may own nodes that we know nothing of, and is to be closed */
     int64_t unready_since;
     Timer *recovery;
-    GQueue waiters; /* Waiter */
+    GQueue waiters; /* ReadyWaiter */
 
-    Contacts contacts;
-    Timer *next_contact;
-    int64_t horizon;       /* by the writes that were committed */
-    int64_t hoped_horizon; /* by the latest proof that was sent */
+    Pings pings;
+    Timer *next_ping;
+    int64_t deadline;       /* the session deadline, by the writes that were committed */
+    int64_t hoped_deadline; /* what it will be if the latest proof is committed */
 };
 
 typedef struct {
@@ -30,12 +30,12 @@ typedef struct {
     Timer *timer;
     SessionReady ready;
     void *data;
-} Waiter;
+} ReadyWaiter;
 
 typedef struct {
     Session *session;
     int64_t sent_at;
-} Sending;
+} TimedCall;
 
 static Purpose purpose_of(const Session *session)
 {
@@ -44,7 +44,7 @@ static Purpose purpose_of(const Session *session)
 
 static void waiter_end(void *data)
 {
-    Waiter *waiter = data;
+    ReadyWaiter *waiter = data;
     Session *session = waiter->session;
     g_queue_unlink(&session->waiters, &waiter->link);
     timer_free(waiter->timer);
@@ -76,40 +76,40 @@ static void recover_soon(Session *session)
     timer_ensure(session->recovery, RECOVERY_DELAY);
 }
 
-static Sending *sending_new(Session *session)
+static TimedCall *timed_call_new(Session *session)
 {
-    return g_memdup2(&(Sending){ session, loop_now() }, sizeof(Sending));
+    return g_memdup2(&(TimedCall){ session, loop_now() }, sizeof(TimedCall));
 }
 
-static void on_contact(const ZkReply *reply, void *data)
+static void on_ping(const ZkReply *reply, void *data)
 {
-    g_autofree Sending *sending = data;
+    g_autofree TimedCall *call = data;
     /* The top may be missing, or closed to us by an ACL. The server has heard us all the same. */
     if (reply->result == ZK_OK || reply->result == ZK_NO_NODE || reply->result == ZK_NOT_AUTHORISED)
-        contacts_add(&sending->session->contacts, (Contact){ sending->sent_at, loop_now() });
+        pings_add(&call->session->pings, (Ping){ call->sent_at, loop_now() });
 }
 
 /* Takes the place of the library's pings, of which it does not say when they were answered. */
-static void make_contact(void *data)
+static void send_ping(void *data)
 {
     Session *session = data;
     if (session->closed || !zk_status(session->zk)->connected)
         return;
-    zk_exists(session->zk, "/", false, on_contact, sending_new(session));
-    timer_start(session->next_contact, contacts_interval(zk_status(session->zk)->session_timeout));
+    zk_exists(session->zk, "/", false, on_ping, timed_call_new(session));
+    timer_start(session->next_ping, pings_interval(zk_status(session->zk)->session_timeout));
 }
 
 static void on_proved(const ZkReply *reply, void *data)
 {
-    g_autofree Sending *proof = data;
+    g_autofree TimedCall *proof = data;
     Session *session = proof->session;
-    session->hoped_horizon = 0;
+    session->hoped_deadline = 0;
     if (reply->result == ZK_OK) {
         session_note_commit(session, proof->sent_at);
-        /* After a long silence it is of no use until the leader has had a report. */
-        PromiseTerms terms = session_terms(session, COORD_MAX_TTL);
+        /* After a long silence the deadline stays near until the server has reported a ping. */
+        ValidityTerms terms = session_terms(session, COORD_MAX_TTL);
         terms.now = proof->sent_at;
-        if (promise_is_usable(terms)) {
+        if (validity_is_usable(terms)) {
             become_ready(session);
             return;
         }
@@ -119,16 +119,16 @@ static void on_proved(const ZkReply *reply, void *data)
 
 static void prove(Session *session)
 {
-    Sending *proof = sending_new(session);
-    session->hoped_horizon =
-        promise_horizon(proof->sent_at, proof->sent_at, zk_status(session->zk)->session_timeout);
+    TimedCall *proof = timed_call_new(session);
+    session->hoped_deadline = validity_session_deadline(proof->sent_at, proof->sent_at,
+                                                        zk_status(session->zk)->session_timeout);
     zk_prove_session(session->zk, on_proved, proof);
 }
 
 static void note_expiry(Session *session)
 {
     session->id = 0;
-    session->horizon = session->hoped_horizon = 0;
+    session->deadline = session->hoped_deadline = 0;
     session->listener(SESSION_EXPIRED, NULL, session->data);
 }
 
@@ -146,7 +146,7 @@ static void recover(void *data)
     Session *session = data;
     if (session->ready || session->closed || !zk_status(session->zk)->connected)
         return;
-    if (session->suspect && loop_now() <= session->horizon)
+    if (session->suspect && loop_now() <= session->deadline)
         timer_start(session->recovery, RECOVERY_DELAY);
     else if (session->suspect)
         start_afresh(session);
@@ -170,12 +170,12 @@ static void on_event(ZkEvent event, const char *path, void *data)
         if (session->id && session->id != zk_session(session->zk).id)
             note_expiry(session);
         /* It was asked back after a long outage. If the ensemble was restored from a backup, nodes
-         * that we deleted have returned with it, and would block their lines for ever. */
+         * that we deleted have returned with it, and would block their locks for ever. */
         session->suspect = session->id && session->role == SESSION_OWNER;
         session->id = zk_session(session->zk).id;
     }
     if (session->role == SESSION_OWNER)
-        make_contact(session);
+        send_ping(session);
     if (session->suspect)
         timer_start(session->recovery, 0); /* a connection cannot be freed by its own listener */
     else if (event == ZK_EVENT_NEW_SESSION || event == ZK_EVENT_RECONNECTED)
@@ -191,7 +191,7 @@ Session *session_new(Ensemble *ensemble, SessionRole role, SessionListener liste
         .listener = listener,
         .data = data,
         .recovery = timer_new(recover, session),
-        .next_contact = timer_new(make_contact, session),
+        .next_ping = timer_new(send_ping, session),
     };
     return session;
 }
@@ -209,14 +209,14 @@ void session_close(Session *session, ZkCloseMode close_mode)
 void session_free(Session *session)
 {
     timer_free(session->recovery);
-    timer_free(session->next_contact);
+    timer_free(session->next_ping);
     g_free(session);
 }
 
 Zk *session_zk(Session *session)
 {
     if (!session->zk && !session->closed) {
-        /* Never resumed: a new process knows nothing of the promises that the old one made. */
+        /* Never resumed: a new process knows nothing of the leases that the old one granted. */
         session->zk = ensemble_session(session->ensemble, purpose_of(session));
         session->unready_since = loop_now();
         zk_listen(session->zk, on_event, session);
@@ -230,7 +230,7 @@ bool session_is_ready(Session *session)
     return session->ready;
 }
 
-int64_t session_deadline(Session *session)
+int64_t session_give_up_at(Session *session)
 {
     return (session_is_ready(session) ? loop_now() : session->unready_since) + COORD_TIMEOUT;
 }
@@ -251,8 +251,9 @@ void session_when_ready(Session *session, int64_t deadline, SessionReady ready, 
         ready(NULL, data);
         return;
     }
-    Waiter *waiter = g_new(Waiter, 1);
-    *waiter = (Waiter){ session, { .data = waiter }, timer_new(waiter_end, waiter), ready, data };
+    ReadyWaiter *waiter = g_new(ReadyWaiter, 1);
+    *waiter =
+        (ReadyWaiter){ session, { .data = waiter }, timer_new(waiter_end, waiter), ready, data };
     g_queue_push_tail_link(&session->waiters, &waiter->link);
     if (session->closed)
         waiter_end(waiter);
@@ -280,16 +281,17 @@ bool session_put_off(Session *session, const ZkReply *reply)
 void session_note_commit(Session *session, int64_t sent_at)
 {
     const ZkStatus *status = zk_status(session->zk);
-    contacts_note_commit(&session->contacts, sent_at, status->opened_at, status->session_timeout);
-    int64_t horizon = promise_horizon(sent_at, session->contacts.heard_at, status->session_timeout);
-    session->horizon = MAX(session->horizon, horizon);
+    pings_note_commit(&session->pings, sent_at, status->opened_at, status->session_timeout);
+    int64_t deadline =
+        validity_session_deadline(sent_at, session->pings.heard_at, status->session_timeout);
+    session->deadline = MAX(session->deadline, deadline);
 }
 
-PromiseTerms session_terms(const Session *session, int64_t ttl)
+ValidityTerms session_terms(const Session *session, int64_t ttl)
 {
-    return (PromiseTerms){
+    return (ValidityTerms){
         .now = loop_now(),
-        .horizon = session->horizon,
+        .deadline = session->deadline,
         .session_timeout = zk_status(session->zk)->session_timeout,
         .ttl = ttl,
     };
@@ -297,8 +299,8 @@ PromiseTerms session_terms(const Session *session, int64_t ttl)
 
 void session_freshen(Session *session, int64_t ttl)
 {
-    PromiseTerms terms = session_terms(session, ttl);
-    terms.horizon = MAX(terms.horizon, session->hoped_horizon);
-    if (!promise_is_fresh(terms))
+    ValidityTerms terms = session_terms(session, ttl);
+    terms.deadline = MAX(terms.deadline, session->hoped_deadline);
+    if (!validity_is_fresh(terms))
         prove(session);
 }

@@ -1,9 +1,12 @@
-/* A ZooKeeper connection that is opened when it is first needed, and what is known of its session:
- * whether calls can be made now, and how long it surely lives. */
+/* One of the Ensemble's sessions as the recipes need it: whether calls can be made now, a way to
+ * wait until they can, and how long the session surely lives (see validity.h).
+ *
+ * A *proof* is an empty transaction. Once it is committed, the session was alive after it was sent,
+ * and the server has applied every earlier write. */
 #pragma once
 
-#include "agent/coord/lease/promise.h"
 #include "caller.h"
+#include "validity.h"
 
 typedef struct Session Session;
 
@@ -32,7 +35,7 @@ void session_free(Session *session);
 Zk *session_zk(Session *session);
 bool session_is_ready(Session *session);
 /* When a call that starts now should give up on ZooKeeper: at once, late in an outage. */
-int64_t session_deadline(Session *session);
+int64_t session_give_up_at(Session *session);
 /* Why it is not ready. The caller frees it. */
 GError *session_problem(const Session *session);
 
@@ -45,7 +48,8 @@ bool session_interrupted(Session *session, const ZkReply *reply);
  * of ours, which would be left behind if that passed for an answer. */
 bool session_put_off(Session *session, const ZkReply *reply);
 
+/* A write that was sent at `sent_at` has been committed. */
 void session_note_commit(Session *session, int64_t sent_at);
-PromiseTerms session_terms(const Session *session, int64_t ttl);
+ValidityTerms session_terms(const Session *session, int64_t ttl);
 /* Commits a write unless one is recent. It is done when the next call's reply arrives. */
 void session_freshen(Session *session, int64_t ttl);

@@ -25,7 +25,7 @@
 typedef struct Coord Coord;
 
 Coord *coord_new(Config *config, Ensemble *ensemble);
-/* Leaves its session open while a lease's promise runs. Open calls are answered with an error. */
+/* Leaves its session open while a lease is valid. Open calls are answered with an error. */
 void coord_free(Coord *coord);
 
 /* Valid during the callback. Each call fills in the members that concern it. */
@@ -36,7 +36,8 @@ typedef struct {
     int64_t fence;
     /* Nobody else gets the lease's lock until `waited` plus `valid_for` after the call was made. */
     int64_t waited, valid_for;
-    bool pending; /* a release that ZooKeeper has yet to confirm */
+    const char *warning; /* for the lease's owner, or NULL */
+    bool pending;        /* a release that ZooKeeper has yet to confirm */
 
     const char *item; /* a queue item's node name */
     const char *data; /* an item's or a value's bytes */
@@ -78,7 +79,8 @@ void coord_withdraw(Coord *coord, const char *lease);
 void coord_reenter(Coord *coord, const char *lease, const LeaseAsk *ask, CoordDone done,
                    void *data);
 void coord_renew(Coord *coord, const char *lease, CoordDone done, void *data);
-/* The lock stays taken for `keep` more, with no renewals. `done` may be NULL. */
+/* The lock stays taken for `keep` more, with no renewals, whatever becomes of the lease's other
+ * entries. `done` may be NULL. */
 void coord_release(Coord *coord, const char *lease, int64_t keep, CoordDone done, void *data);
 
 /* Copies `bytes`. */
@@ -95,8 +97,10 @@ typedef struct {
     int64_t stale_seconds; /* negative: current */
 } ElectionView;
 
-/* Follows the election from now on; ERROR_NOT_READY until it has been read. The view is valid until
- * the loop's next turn. */
-bool coord_election(Coord *coord, const char *path, ElectionView *view, GError **error);
+/* Follows the election from now on; ERROR_NOT_READY until it has been read. A caller that is not
+ * `trusted` gets only what a ZooKeeper client with no credentials could read. The view is valid
+ * until the loop's next turn. */
+bool coord_election(Coord *coord, const char *path, bool trusted, ElectionView *view,
+                    GError **error);
 /* Its topics are the elections' paths. */
 Notifier *coord_election_changes(Coord *coord);

@@ -9,20 +9,40 @@
 #define COORD_MAX_CONTEXT_BYTES (4 * 1024 * 1024)
 #define COORD_MAX_PROFILES 16
 
-/* Keys and values as UTF-8, sorted by key. */
-typedef struct Properties Properties;
+/* Spring ranks an application's contexts in one of three ways, depending on how it is told to read
+ * them. The lists are for the profile p, and the first context wins. */
+typedef enum {
+    ORDER_PROFILE_FIRST,     /* app,p  application,p  app  application */
+    ORDER_APPLICATION_FIRST, /* app,p  app  application,p  application */
+    ORDER_BOOTSTRAP,         /* the same, but no profile does not mean the profile "default" */
+    ORDER_COUNT,
+} ContextOrder;
 
-const char *properties_index(const Properties *properties);
-/* Each appends every property: as one JSON object, as a Java .properties file, or as assignments
- * for a POSIX shell, whose names start with `prefix`. */
-void properties_append_json(const Properties *properties, GString *out);
-void properties_append_file(const Properties *properties, GString *out);
-void properties_append_variables(const Properties *properties, const char *prefix, GString *out);
+/* As users type them. Ends with NULL. */
+extern const char *const context_order_names[ORDER_COUNT + 1];
 
-/* What a Spring application would see; `profiles` is "a,b" or NULL. Follows its contexts from now
- * on, and fails with ERROR_NOT_READY until they have been read. Valid until the next call or the
- * loop's next turn. `*stale_seconds` is negative while they are current. */
-const Properties *coord_properties(Coord *coord, const char *application, const char *profiles,
+typedef struct {
+    const char *application;
+    const char *profiles; /* "a,b", or NULL */
+    ContextOrder order;
+    bool as_variables; /* keys become names such as DB_POOL_SIZE before the contexts are merged */
+} PropertiesQuery;
+
+typedef struct {
+    char *key, *value; /* UTF-8 */
+} Property;
+
+typedef struct {
+    Property *all; /* sorted by key */
+    size_t count;
+    Index index;
+    char *warning; /* names the keys to which another order gives other values; or NULL */
+} Properties;
+
+/* What a Spring application would see. Follows its contexts from now on, and fails with
+ * ERROR_NOT_READY until they have been read. Valid until the next call or the loop's next turn.
+ * `*stale_seconds` is negative while they are current. */
+const Properties *coord_properties(Coord *coord, const PropertiesQuery *query,
                                    int64_t *stale_seconds, GError **error);
 Notifier *coord_config_changes(Coord *coord);
 

@@ -6,26 +6,49 @@
 #define SHARED_CONTEXT "application"
 #define DEFAULT_PROFILE "default"
 #define MAX_NAME_BYTES 255
+#define KEYS_IN_WARNING 3
 
-typedef struct {
-    char *key;
-    char *value; /* a GRefString, shared with the layer */
-} Property;
-
-struct Properties {
-    GArray *list; /* Property */
-    Index index;
+const char *const context_order_names[ORDER_COUNT + 1] = {
+    [ORDER_PROFILE_FIRST] = "profile-first",
+    [ORDER_APPLICATION_FIRST] = "application-first",
+    [ORDER_BOOTSTRAP] = "bootstrap",
 };
 
-static bool check_name(const char *what, const char *name, GError **error)
+static bool is_name(const char *name, const char *forbidden)
 {
     g_autofree char *path = g_strconcat("/", name, NULL);
-    if (*name && strlen(name) <= MAX_NAME_BYTES && !strpbrk(name, "/,") &&
-        zk_check_path(path, NULL))
-        return true;
-    return error_set(error, ERROR_INVALID,
-                     "%s: got \"%s\", expected a node name of 1 to %d bytes with no slash or comma",
-                     what, name, MAX_NAME_BYTES);
+    return *name && strlen(name) <= MAX_NAME_BYTES && !strpbrk(name, forbidden) &&
+           zk_check_path(path, NULL);
+}
+
+/* The caller frees the list. */
+static char **active_profiles(const PropertiesQuery *query)
+{
+    const char *unset = query->order == ORDER_BOOTSTRAP ? "" : DEFAULT_PROFILE;
+    char **profiles =
+        g_strsplit(query->profiles && *query->profiles ? query->profiles : unset, ",", -1);
+    for (char **profile = profiles; *profile; profile++)
+        g_strstrip(*profile);
+    return profiles;
+}
+
+bool properties_check_query(const PropertiesQuery *query, GError **error)
+{
+    if (!is_name(query->application, ","))
+        return error_set(error, ERROR_INVALID,
+                         "application: got \"%s\", expected a name such as orders or team/orders, "
+                         "of at most %d bytes and with no comma",
+                         query->application, MAX_NAME_BYTES);
+    g_auto(GStrv) profiles = active_profiles(query);
+    if (g_strv_length(profiles) > COORD_MAX_PROFILES)
+        return error_set(error, ERROR_INVALID, "profile: got %u, expected at most %d",
+                         g_strv_length(profiles), COORD_MAX_PROFILES);
+    for (char **profile = profiles; *profile; profile++)
+        if (!is_name(*profile, "/"))
+            return error_set(error, ERROR_INVALID,
+                             "profile: got \"%s\", expected a name of 1 to %d bytes with no slash",
+                             *profile, MAX_NAME_BYTES);
+    return true;
 }
 
 static void add_context(GPtrArray *contexts, const char *name, const char *profile)
@@ -37,32 +60,35 @@ static void add_context(GPtrArray *contexts, const char *name, const char *profi
         g_ptr_array_add(contexts, context);
 }
 
-char **properties_contexts(const char *application, const char *profiles, GError **error)
+char **properties_contexts(const PropertiesQuery *query)
 {
-    if (!check_name("application", application, error))
-        return NULL;
-    g_auto(GStrv) active = g_strsplit(profiles && *profiles ? profiles : DEFAULT_PROFILE, ",", -1);
-    unsigned count = g_strv_length(active);
-    if (count > COORD_MAX_PROFILES) {
-        error_set(error, ERROR_INVALID, "profile: got %u, expected at most %d", count,
-                  COORD_MAX_PROFILES);
-        return NULL;
-    }
-    for (unsigned i = 0; i < count; i++)
-        if (!check_name("profile", g_strstrip(active[i]), error))
-            return NULL;
-
+    g_auto(GStrv) profiles = active_profiles(query);
+    const char *const names[] = { query->application, SHARED_CONTEXT };
     GPtrArray *contexts = g_ptr_array_new();
-    /* Spring Cloud documents the application's own contexts as beating the shared ones. But with
-     * spring.config.import, Spring Boot lifts all that have a profile above the rest. */
-    const char *const names[] = { application, SHARED_CONTEXT };
-    for (size_t n = 0; n < G_N_ELEMENTS(names); n++)
-        for (unsigned i = count; i > 0; i--)
-            add_context(contexts, names[n], active[i - 1]);
+    for (size_t n = 0; n < G_N_ELEMENTS(names); n++) {
+        for (unsigned i = g_strv_length(profiles); i > 0; i--)
+            add_context(contexts, names[n], profiles[i - 1]);
+        if (query->order != ORDER_PROFILE_FIRST)
+            add_context(contexts, names[n], NULL);
+    }
     for (size_t n = 0; n < G_N_ELEMENTS(names); n++)
         add_context(contexts, names[n], NULL);
     g_ptr_array_add(contexts, NULL);
     return (char **)g_ptr_array_free(contexts, false);
+}
+
+/* "db.pool-size" becomes DB_POOL_SIZE, and "hosts[0]" HOSTS_0. */
+static char *variable_name(const char *key)
+{
+    GString *name = g_string_new(NULL);
+    for (const char *c = key; *c; c++) {
+        if (!g_ascii_isalnum(*c))
+            continue;
+        if (name->len > 0 && !g_ascii_isalnum(c[-1]))
+            g_string_append_c(name, '_');
+        g_string_append_c(name, g_ascii_toupper(*c));
+    }
+    return g_string_free(name, false);
 }
 
 static int compare_text(const void *a, const void *b)
@@ -70,127 +96,110 @@ static int compare_text(const void *a, const void *b)
     return strcmp(a, b);
 }
 
-static void apply_layer(GHashTable *merged, GHashTable *layer)
+/* Puts a context's properties into `merged`, over any that it has. */
+static void apply_context(GHashTable *merged, const char *context, GHashTable *values,
+                          bool as_variables)
 {
     /* Spring lets chance decide between the nodes a.b and a/b. In sorted order the latter wins. */
-    g_autoptr(GList) paths = g_list_sort(g_hash_table_get_keys(layer), compare_text);
+    g_autoptr(GList) paths = g_list_sort(g_hash_table_get_keys(values), compare_text);
     g_autoptr(GHashTable) parents = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     for (const GList *link = paths; link; link = link->next)
         g_hash_table_add(parents, g_path_get_dirname(link->data));
 
+    g_autofree char *prefix = g_strconcat(context, "/", NULL);
     for (const GList *link = paths; link; link = link->next) {
-        char *value = g_hash_table_lookup(layer, link->data);
-        if (*value || !g_hash_table_contains(parents, link->data))
-            g_hash_table_insert(merged, g_strdelimit(g_strdup(link->data), "/", '.'), value);
+        const char *path = link->data;
+        const ConfigValue *value = g_hash_table_lookup(values, path);
+        if (!g_str_has_prefix(path, prefix) ||
+            (!*value->text && g_hash_table_contains(parents, path)))
+            continue;
+        const char *below = path + strlen(prefix);
+        char *key = as_variables ? variable_name(below) : g_strdelimit(g_strdup(below), "/", '.');
+        g_hash_table_insert(merged, key, value->text);
     }
 }
 
-static void property_clear(void *data)
+/* From keys to their values, which are borrowed. */
+static GHashTable *merge(const PropertiesQuery *query, ContextValues values_of, void *data)
 {
-    Property *property = data;
-    g_free(property->key);
-    g_ref_string_release(property->value);
+    GHashTable *merged = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_auto(GStrv) contexts = properties_contexts(query);
+    for (unsigned i = g_strv_length(contexts); i > 0; i--) {
+        const char *context = contexts[i - 1];
+        apply_context(merged, context, values_of(context, data), query->as_variables);
+    }
+    return merged;
 }
 
-Properties *properties_merge(GHashTable *const *layers, size_t count)
+/* The keys that the two do not agree on, sorted. The caller frees the list. */
+static GList *differing_keys(GHashTable *one, GHashTable *other)
 {
-    g_autoptr(GHashTable) merged = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    for (size_t i = count; i > 0; i--)
-        apply_layer(merged, layers[i - 1]);
+    GList *keys = NULL;
+    char *key, *value;
+    GHashTableIter iterator;
+    g_hash_table_iter_init(&iterator, one);
+    while (g_hash_table_iter_next(&iterator, (void **)&key, (void **)&value))
+        if (g_strcmp0(value, g_hash_table_lookup(other, key)) != 0)
+            keys = g_list_prepend(keys, key);
+    g_hash_table_iter_init(&iterator, other);
+    while (g_hash_table_iter_next(&iterator, (void **)&key, NULL))
+        if (!g_hash_table_contains(one, key))
+            keys = g_list_prepend(keys, key);
+    return g_list_sort(keys, compare_text);
+}
 
-    Properties *properties = g_new(Properties, 1);
-    properties->list = g_array_sized_new(false, false, sizeof(Property), g_hash_table_size(merged));
-    g_array_set_clear_func(properties->list, property_clear);
+/* NULL if every order gives the same as `merged`. It names keys, but no values. */
+static char *describe_disagreement(const PropertiesQuery *query, GHashTable *merged,
+                                   ContextValues values_of, void *data)
+{
+    PropertiesQuery other = *query;
+    for (other.order = 0; other.order < ORDER_COUNT; other.order++) {
+        if (other.order == query->order)
+            continue;
+        g_autoptr(GHashTable) rival = merge(&other, values_of, data);
+        g_autoptr(GList) keys = differing_keys(merged, rival);
+        if (!keys)
+            continue;
+        GString *text = g_string_new(NULL);
+        g_string_printf(text, "the orders %s (used here) and %s disagree on ",
+                        context_order_names[query->order], context_order_names[other.order]);
+        const GList *link = keys;
+        for (int i = 0; link && i < KEYS_IN_WARNING; i++, link = link->next)
+            g_string_append_printf(text, "%s%.100s", i > 0 ? ", " : "", (const char *)link->data);
+        if (link)
+            g_string_append_printf(text, " and %u more", g_list_length((GList *)link));
+        g_string_append(text, "; choose the order that the Spring application uses");
+        return g_string_free(text, false);
+    }
+    return NULL;
+}
+
+Properties *properties_merge(const PropertiesQuery *query, ContextValues values_of, void *data)
+{
+    g_autoptr(GHashTable) merged = merge(query, values_of, data);
+    Properties *properties = g_new0(Properties, 1);
+    properties->all = g_new(Property, g_hash_table_size(merged));
     uint64_t hash = 0;
     g_autoptr(GList) keys = g_list_sort(g_hash_table_get_keys(merged), compare_text);
     for (const GList *link = keys; link; link = link->next) {
         Property property = { g_strdup(link->data),
                               g_ref_string_acquire(g_hash_table_lookup(merged, link->data)) };
-        g_array_append_val(properties->list, property);
+        properties->all[properties->count++] = property;
         hash = text_hash(property.key, strlen(property.key), hash);
         hash = text_hash(property.value, strlen(property.value), hash);
     }
     properties->index = index_from_hash(hash);
+    properties->warning = describe_disagreement(query, merged, values_of, data);
     return properties;
 }
 
 void properties_free(Properties *properties)
 {
-    g_array_unref(properties->list);
+    for (size_t i = 0; i < properties->count; i++) {
+        g_free(properties->all[i].key);
+        g_ref_string_release(properties->all[i].value);
+    }
+    g_free(properties->all);
+    g_free(properties->warning);
     g_free(properties);
-}
-
-const char *properties_index(const Properties *properties)
-{
-    return properties->index.text;
-}
-
-void properties_append_json(const Properties *properties, GString *out)
-{
-    g_string_append_c(out, '{');
-    for (unsigned i = 0; i < properties->list->len; i++) {
-        const Property *property = &g_array_index(properties->list, Property, i);
-        if (i > 0)
-            g_string_append_c(out, ',');
-        json_append_quoted(out, property->key);
-        g_string_append_c(out, ':');
-        json_append_quoted(out, property->value);
-    }
-    g_string_append_c(out, '}');
-}
-
-/* As java.util.Properties stores text, in ASCII, so that it loads the same in any encoding. */
-static void append_escaped(GString *out, const char *text, bool is_key)
-{
-    g_autofree gunichar2 *units = g_utf8_to_utf16(text, -1, NULL, NULL, NULL);
-    for (size_t i = 0; units && units[i]; i++) {
-        gunichar2 unit = units[i];
-        if (unit == '\n') {
-            g_string_append(out, "\\n");
-        } else if (unit < ' ' || unit > '~') {
-            g_string_append_printf(out, "\\u%04X", unit);
-        } else {
-            if (unit == '\\' || (is_key ? strchr(" =:#!", unit) != NULL : unit == ' ' && i == 0))
-                g_string_append_c(out, '\\');
-            g_string_append_c(out, (char)unit);
-        }
-    }
-}
-
-void properties_append_file(const Properties *properties, GString *out)
-{
-    for (unsigned i = 0; i < properties->list->len; i++) {
-        const Property *property = &g_array_index(properties->list, Property, i);
-        append_escaped(out, property->key, true);
-        g_string_append_c(out, '=');
-        append_escaped(out, property->value, false);
-        g_string_append_c(out, '\n');
-    }
-}
-
-/* "db.pool-size" becomes DB_POOL_SIZE, and "hosts[0]" HOSTS_0. */
-static void append_variable_name(GString *out, const char *prefix, const char *key)
-{
-    size_t start = out->len;
-    g_string_append(out, prefix);
-    size_t words_start = out->len;
-    for (const char *c = key; *c; c++) {
-        if (!g_ascii_isalnum(*c))
-            continue;
-        if (out->len > words_start && !g_ascii_isalnum(c[-1]))
-            g_string_append_c(out, '_');
-        g_string_append_c(out, g_ascii_toupper(*c));
-    }
-    if (out->len == start || g_ascii_isdigit(out->str[start]))
-        g_string_insert_c(out, (gssize)start, '_');
-}
-
-void properties_append_variables(const Properties *properties, const char *prefix, GString *out)
-{
-    for (unsigned i = 0; i < properties->list->len; i++) {
-        const Property *property = &g_array_index(properties->list, Property, i);
-        append_variable_name(out, prefix, property->key);
-        g_autofree char *quoted = g_shell_quote(property->value);
-        g_string_append_printf(out, "=%s\n", quoted);
-    }
 }

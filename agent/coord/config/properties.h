@@ -3,12 +3,20 @@
 
 #include <zkside/coord_config.h>
 
-/* The contexts of an application, the one that wins first; `profiles` is "a,b" or NULL. The caller
- * frees the list. */
-char **properties_contexts(const char *application, const char *profiles, GError **error);
+typedef struct {
+    char *text; /* a GRefString */
+    int64_t zxid;
+} ConfigValue;
 
-/* Each layer is a context's nodes, from the path below it to the data as a GRefString. An earlier
- * layer beats a later one. */
-Properties *properties_merge(GHashTable *const *layers, size_t count);
+/* A table from paths below the configuration root to their ConfigValue. It has all the nodes below
+ * `context`, and may have others. */
+typedef GHashTable *(*ContextValues)(const char *context, void *data);
+
+/* The other functions take only a query that has passed this. */
+bool properties_check_query(const PropertiesQuery *query, GError **error);
+/* The contexts of an application, the one that wins first. The caller frees the list. */
+char **properties_contexts(const PropertiesQuery *query);
+
+Properties *properties_merge(const PropertiesQuery *query, ContextValues values_of, void *data);
 void properties_free(Properties *properties);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Properties, properties_free)

@@ -1,7 +1,91 @@
 #include "lease.h"
 
-/* The clock counts whole milliseconds, and a promise must not be cut short by rounding. */
-#define CLOCK_SLACK 2
+#include "lease_machine.h"
+
+struct Lease {
+    LeaseMachine machine;
+    Session *session;
+    LeaseListener listener;
+    void *data;
+    Timer *timer;
+    Caller caller; /* of the grant, and later of the release */
+
+    LeaseId id;
+    Recipe recipe;
+    char *path, *label, *warning;
+
+    char *node;
+    bool lacks_number; /* `node` is only the beginning of a sequential node's path */
+    int64_t fence;     /* the node's creation zxid; 0 while unknown */
+    int64_t create_sent_at;
+
+    /* A claim's item. The name and the content are dropped once they are granted. */
+    char *item;
+    GBytes *content;
+    int64_t item_zxid;
+};
+
+static void settle(Lease *lease);
+
+static void set_timer(Lease *lease)
+{
+    if (lease->machine.due_at == LEASE_NEVER_DUE)
+        timer_stop(lease->timer);
+    else
+        timer_start_at(lease->timer, lease->machine.due_at);
+}
+
+static void refuse_as_busy(Lease *lease)
+{
+    caller_fail(&lease->caller, ERROR_BUSY, "%s is taken; try again, or pass a longer wait",
+                lease->path);
+}
+
+static void refuse_as_unavailable(const Lease *lease, Caller *caller)
+{
+    g_autoptr(GError) error = session_problem(lease->session);
+    caller_refuse(caller, error);
+}
+
+static void on_due(void *data)
+{
+    g_autoptr(Lease) lease = lease_ref(data);
+    LeaseState before = lease->machine.state;
+    LeaseAnswer answer =
+        lease_machine_time_out(&lease->machine, loop_now(), session_is_ready(lease->session),
+                               session_give_up_at(lease->session));
+    set_timer(lease);
+    if (answer == LEASE_BUSY)
+        refuse_as_busy(lease);
+    else if (answer == LEASE_UNAVAILABLE)
+        refuse_as_unavailable(lease, &lease->caller);
+    else if (answer == LEASE_RELEASE_PENDING)
+        caller_answer(&lease->caller, &(CoordReply){ .pending = true });
+    if (lease->machine.state != before)
+        settle(lease);
+}
+
+Lease *lease_new(Session *session, const LeaseAsk *ask, Caller caller, LeaseListener listener,
+                 void *data)
+{
+    Lease *lease = g_rc_box_new(Lease);
+    *lease = (Lease){
+        .machine =
+            lease_machine_start(loop_now(), ask->wait, ask->ttl, ask->recipe == RECIPE_CLAIM),
+        .session = session,
+        .listener = listener,
+        .data = data,
+        .timer = timer_new(on_due, lease),
+        .caller = caller,
+        .recipe = ask->recipe,
+        .path = g_strdup(ask->path),
+        .label = g_strdup(ask->label),
+    };
+    g_autofree char *id = g_uuid_string_random();
+    g_strlcpy(lease->id.text, id, sizeof lease->id.text);
+    set_timer(lease);
+    return lease;
+}
 
 Lease *lease_ref(Lease *lease)
 {
@@ -11,12 +95,13 @@ Lease *lease_ref(Lease *lease)
 static void lease_clear(void *data)
 {
     Lease *lease = data;
-    site_unref(lease->site);
     timer_free(lease->timer);
     g_clear_pointer(&lease->content, g_bytes_unref);
-    g_free(lease->label);
+    g_free(lease->item);
     g_free(lease->node);
-    g_free(lease->prefix);
+    g_free(lease->warning);
+    g_free(lease->label);
+    g_free(lease->path);
 }
 
 void lease_unref(Lease *lease)
@@ -24,121 +109,227 @@ void lease_unref(Lease *lease)
     g_rc_box_release_full(lease, lease_clear);
 }
 
-Session *lease_session(const Lease *lease)
+const LeaseId *lease_id(const Lease *lease)
 {
-    return lease->site->coord->owner;
+    return &lease->id;
 }
 
-Lease *lease_find_held(const Coord *coord, const char *id, Caller *caller)
+Recipe lease_recipe(const Lease *lease)
 {
-    Lease *lease = g_hash_table_lookup(coord->leases, id);
-    if (lease && lease->state == LEASE_HELD)
-        return lease;
-    caller_fail(caller, ERROR_LEASE_LOST,
-                "the lease was released, ran out, or was lost with the agent's session or its "
-                "node; stop the work that it guards, and ask for a new one");
-    return NULL;
+    return lease->recipe;
+}
+
+const char *lease_label(const Lease *lease)
+{
+    return lease->label;
+}
+
+Session *lease_session(const Lease *lease)
+{
+    return lease->session;
+}
+
+const char *lease_node(const Lease *lease)
+{
+    return lease->lacks_number ? NULL : lease->node;
+}
+
+int64_t lease_item_zxid(const Lease *lease)
+{
+    return lease->item_zxid;
+}
+
+bool lease_is_waiting(const Lease *lease)
+{
+    return lease->machine.state == LEASE_WAITING;
+}
+
+bool lease_is_blocked(const Lease *lease)
+{
+    return lease->machine.blocked;
 }
 
 bool lease_needs_step(const Lease *lease)
 {
-    return lease->state == LEASE_WAITING && !lease->calling && !lease->discard &&
-           lease->node_state != NODE_UNSURE;
+    return lease_machine_needs_step(&lease->machine);
+}
+
+bool lease_is_valid(const Lease *lease)
+{
+    return lease_machine_is_valid(&lease->machine, loop_now());
+}
+
+bool lease_is_searching(const Lease *lease)
+{
+    return lease->machine.node == LEASE_NODE_UNSURE && lease->lacks_number;
+}
+
+bool lease_may_own(const Lease *lease, const ZkReply *reply)
+{
+    if (lease->fence)
+        return lease->fence == reply->stat.created_zxid;
+    return lease->machine.node != LEASE_NODE_NONE && g_str_has_prefix(reply->path, lease->node);
 }
 
 bool lease_owns(const Lease *lease, const ZkReply *reply)
 {
-    return reply->result == ZK_OK &&
-           reply->stat.owner == zk_session(session_zk(lease_session(lease))).id &&
-           (!lease->fence || lease->fence == reply->stat.created_zxid);
+    return reply->result == ZK_OK && lease_may_own(lease, reply) &&
+           reply->stat.owner == zk_session(session_zk(lease->session)).id;
 }
 
-static void set_due(Lease *lease, int64_t at)
+/* Its node */
+
+static void forget_node(Lease *lease)
 {
-    lease->due_at = at;
-    timer_start_at(lease->timer, at);
+    lease_machine_set_node(&lease->machine, LEASE_NODE_NONE);
+    lease->fence = 0;
+    lease->lacks_number = false;
+    g_clear_pointer(&lease->node, g_free);
 }
 
-void lease_extend(Lease *lease)
+/* Takes `path`. */
+static void learn_node(Lease *lease, char *path)
 {
-    set_due(lease, MAX(loop_now() + lease->ttl, lease->promised_until) + CLOCK_SLACK);
+    text_replace(&lease->node, path);
+    lease->lacks_number = false;
+    lease_machine_set_node(&lease->machine, LEASE_NODE_MADE);
 }
 
-void lease_promise(Lease *lease, Caller *caller, int64_t asked_at)
+/* The result is the call's reference to the lease. */
+static Lease *begin_call(Lease *lease)
 {
-    PromiseTerms terms = session_terms(lease_session(lease), lease->ttl);
-    CoordReply reply = {
-        .lease = lease->id.text,
-        .fence = lease->fence,
-        .waited = terms.now - asked_at,
-        .valid_for = promise_length(terms),
-    };
-    lease->promised_until = MAX(lease->promised_until, terms.now + reply.valid_for);
-    lease_extend(lease);
-
-    g_autoptr(GBytes) content = g_steal_pointer(&lease->content);
-    g_autofree char *item = content ? queue_item_name(lease->item) : NULL;
-    reply.item = item;
-    if (content)
-        reply.data = g_bytes_get_data(content, &reply.length);
-    caller_answer(caller, &reply);
+    lease->machine.calling = true;
+    return lease_ref(lease);
 }
 
-static void grant(Lease *lease)
+static Lease *end_call(Lease *lease)
 {
-    lease->state = LEASE_HELD;
-    lease->entries = 1;
-    lease_promise(lease, &lease->caller, lease->asked_at);
+    lease->machine.calling = false;
+    return lease;
 }
 
-static void on_offer_checked(const ZkReply *reply, void *data)
+static void on_created(const ZkReply *reply, void *data)
 {
-    g_autoptr(Lease) lease = data;
-    Session *session = lease_session(lease);
-    lease->calling = false;
-    if (session_put_off(session, reply))
-        return;
-    if (!lease_owns(lease, reply)) {
-        lease_forget_node(lease);
-    } else if (lease->state == LEASE_WAITING) {
+    g_autoptr(Lease) lease = end_call(data);
+    if (reply->result == ZK_OK) {
+        learn_node(lease, g_strdup(reply->created));
         lease->fence = reply->stat.created_zxid;
-        if (promise_is_usable(session_terms(session, lease->ttl))) {
-            grant(lease);
+        session_note_commit(lease->session, lease->create_sent_at);
+    } else if (session_interrupted(lease->session, reply)) {
+        lease_machine_set_node(&lease->machine, LEASE_NODE_UNSURE);
+    } else {
+        forget_node(lease);
+        bool item_went_elsewhere = lease->recipe == RECIPE_CLAIM &&
+                                   (reply->result == ZK_NODE_EXISTS || reply->result == ZK_NO_NODE);
+        if (!item_went_elsewhere) {
+            g_autoptr(GError) error = reply_to_error(reply);
+            lease_fail(lease, error);
             return;
         }
     }
-    lease_settle(lease);
-    site_advance(lease->site);
+    settle(lease);
 }
 
-void lease_offer(Lease *lease)
+void lease_create_node(Lease *lease, const char *path, unsigned flags)
 {
-    Session *session = lease_session(lease);
-    lease->blocked = false;
-    if (lease->fence && promise_is_fresh(session_terms(session, lease->ttl))) {
-        grant(lease);
+    forget_node(lease);
+    lease->node = g_strdup(path);
+    lease->lacks_number = flags & ZK_SEQUENTIAL;
+    lease->machine.blocked = false;
+    lease->create_sent_at = loop_now();
+    zk_create(session_zk(lease->session), path, lease->label, strlen(lease->label),
+              ZK_EPHEMERAL | flags, on_created, begin_call(lease));
+}
+
+void lease_search(Lease *lease, const ZkReply *listing)
+{
+    g_autofree char *beginning = g_path_get_basename(lease->node);
+    forget_node(lease);
+    for (size_t i = 0; i < listing->child_count && !lease->node; i++)
+        if (g_str_has_prefix(listing->children[i], beginning))
+            learn_node(lease, g_strconcat(lease->path, "/", listing->children[i], NULL));
+    settle(lease);
+}
+
+/* False if the reply says nothing of the node. The session then becomes ready anew. */
+static bool take_check(Lease *lease, const ZkReply *reply)
+{
+    if (session_put_off(lease->session, reply))
+        return false;
+    if (lease_owns(lease, reply)) {
+        lease_machine_set_node(&lease->machine, LEASE_NODE_MADE);
+        lease->fence = reply->stat.created_zxid;
+    } else {
+        forget_node(lease);
+    }
+    return true;
+}
+
+static void on_checked(const ZkReply *reply, void *data)
+{
+    g_autoptr(Lease) lease = end_call(data);
+    if (take_check(lease, reply))
+        settle(lease);
+}
+
+static void on_deleted(const ZkReply *reply, void *data)
+{
+    g_autoptr(Lease) lease = end_call(data);
+    if (session_put_off(lease->session, reply)) {
+        if (lease->node)
+            lease_machine_set_node(&lease->machine, LEASE_NODE_UNSURE);
         return;
     }
-    /* After a long wait the write that made the node proves nothing any more. */
-    session_freshen(session, lease->ttl);
-    lease->calling = true;
-    zk_exists(session_zk(session), lease->node, false, on_offer_checked, lease_ref(lease));
+    if (reply->result != ZK_OK && reply->result != ZK_NO_NODE) {
+        static LogLimit limit;
+        log_limited(&limit, LOG_LEVEL_WARNING,
+                    "cannot delete %s (%s): it may stay until the agent stops", reply->path,
+                    zk_result_text(reply->result));
+        if (lease->machine.state == LEASE_ENDING)
+            caller_fail_with(&lease->caller, reply);
+    }
+    forget_node(lease);
+    settle(lease);
 }
 
-static void give_up(Lease *lease)
+void lease_resume(Lease *lease)
 {
-    caller_fail(&lease->caller, ERROR_BUSY, "%s is taken; try again, or pass a longer wait",
-                lease->site->path);
-    lease_end(lease);
+    Zk *zk = session_zk(lease->session);
+    switch (lease_machine_next(&lease->machine, session_is_ready(lease->session))) {
+    case LEASE_DO_NOTHING:
+        break;
+    case LEASE_CHECK_NODE:
+        if (!lease->lacks_number)
+            zk_exists(zk, lease->node, false, on_checked, begin_call(lease));
+        break;
+    case LEASE_DELETE_NODE:
+        zk_delete(zk, lease->node, ZK_ANY_VERSION, on_deleted, begin_call(lease));
+        break;
+    case LEASE_FINISH:
+        lease->machine.state = LEASE_GONE;
+        timer_stop(lease->timer);
+        caller_answer(&lease->caller, &(CoordReply){ 0 });
+        lease->listener(lease, LEASE_FINISHED, lease->data);
+        break;
+    }
 }
 
-bool lease_block(Lease *lease)
+/* Does what the node needs next, and tells the recipe. */
+static void settle(Lease *lease)
 {
-    lease->blocked = true;
-    if (loop_now() < lease->asked_at + lease->wait)
-        return true;
-    give_up(lease);
-    return false;
+    g_autoptr(Lease) kept = lease_ref(lease);
+    lease_resume(kept);
+    if (kept->machine.state != LEASE_GONE)
+        kept->listener(kept, LEASE_CHANGED, kept->data);
+}
+
+/* Its end */
+
+void lease_end(Lease *lease)
+{
+    lease_machine_end(&lease->machine);
+    set_timer(lease);
+    settle(lease);
 }
 
 void lease_fail(Lease *lease, const GError *error)
@@ -147,157 +338,242 @@ void lease_fail(Lease *lease, const GError *error)
     lease_end(lease);
 }
 
-void lease_end(Lease *lease)
+void lease_lose(Lease *lease)
 {
-    if (lease->state >= LEASE_ENDING)
-        return;
-    lease->state = LEASE_ENDING;
-    timer_stop(lease->timer);
-    lease_settle(lease);
+    forget_node(lease);
+    lease_end(lease);
 }
 
-static void end_wait(Lease *lease)
+void lease_expire(Lease *lease)
 {
-    Session *session = lease_session(lease);
-    if (lease->blocked && session_is_ready(session)) {
-        give_up(lease);
-        return;
-    }
-    /* Whether it is free is not known yet, which is always so at first with no `wait`. */
-    int64_t last = MIN(session_deadline(session), lease->asked_at + lease->wait + COORD_TIMEOUT);
-    if (loop_now() < last) {
-        set_due(lease, last);
-        return;
-    }
-    g_autoptr(GError) error = session_problem(session);
-    lease_fail(lease, error);
-}
-
-static void on_due(void *data)
-{
-    g_autoptr(Lease) lease = lease_ref(data);
-    if (loop_now() < lease->due_at)
-        set_due(lease, lease->due_at);
-    else if (lease->state == LEASE_WAITING)
-        end_wait(lease);
-    else if (lease->state == LEASE_ENDING)
-        caller_answer(&lease->caller, &(CoordReply){ .pending = true });
-    else
+    if (!lease->machine.calling)
+        forget_node(lease);
+    if (!lease_is_waiting(lease))
         lease_end(lease);
 }
 
-LeaseId coord_acquire(Coord *coord, const LeaseAsk *ask, CoordDone done, void *data)
+void lease_withdraw(Lease *lease)
 {
-    Caller caller = { done, data };
-    if (!coord_admit(coord, ask->path, &caller))
-        return (LeaseId){ "" };
-    if (g_hash_table_size(coord->leases) >= COORD_MAX_LEASES) {
-        caller_fail(&caller, ERROR_LIMIT,
-                    "this agent has its limit of %d leases held or waited for; release some",
-                    COORD_MAX_LEASES);
-        return (LeaseId){ "" };
-    }
-
-    const char *host = coord->config->address ? coord->config->address : g_get_host_name();
-    g_autoptr(Lease) lease = g_rc_box_new(Lease);
-    *lease = (Lease){
-        .site =
-            site_obtain(coord, ask->recipe == RECIPE_CLAIM ? &queue_kind : &line_kind, ask->path),
-        .link.data = lease,
-        .recipe = ask->recipe,
-        .label = g_strdup(ask->label ? ask->label : host),
-        .caller = caller,
-        .timer = timer_new(on_due, lease),
-        .asked_at = loop_now(),
-        .wait = ask->wait,
-        .ttl = ask->ttl,
-    };
-    g_autofree char *id = g_uuid_string_random();
-    g_strlcpy(lease->id.text, id, sizeof lease->id.text);
-    g_hash_table_insert(coord->leases, lease->id.text, lease_ref(lease));
-    g_queue_push_tail_link(&lease->site->leases, &lease->link);
-    set_due(lease, lease->asked_at + lease->wait);
-    site_advance(lease->site);
-    return lease->id;
-}
-
-void coord_withdraw(Coord *coord, const char *id)
-{
-    Lease *lease = g_hash_table_lookup(coord->leases, id);
-    if (lease && lease->state == LEASE_WAITING)
-        give_up(lease);
-}
-
-void coord_release(Coord *coord, const char *id, int64_t keep, CoordDone done, void *data)
-{
-    Caller caller = { done, data };
-    Lease *lease = lease_find_held(coord, id, &caller);
-    if (!lease)
+    if (!lease_is_waiting(lease))
         return;
-    if (--lease->entries > 0) {
-        caller_answer(&caller, &(CoordReply){ 0 });
-    } else if (keep > 0) {
-        lease->state = LEASE_KEPT;
-        lease->promised_until = loop_now() + keep;
-        set_due(lease, lease->promised_until + CLOCK_SLACK);
-        caller_answer(&caller, &(CoordReply){ .pending = true });
-    } else {
-        lease->state = LEASE_ENDING;
+    refuse_as_busy(lease);
+    lease_end(lease);
+}
+
+void lease_release(Lease *lease, int64_t keep, Caller caller)
+{
+    lease_machine_release(&lease->machine, loop_now(), keep, session_give_up_at(lease->session));
+    set_timer(lease);
+    if (lease->machine.state == LEASE_ENDING) {
         lease->caller = caller;
-        set_due(lease, session_deadline(coord->owner));
-        lease_settle(lease);
+        settle(lease);
+    } else {
+        caller_answer(&caller, &(CoordReply){ .pending = lease->machine.state == LEASE_KEPT });
     }
 }
 
-static GList *all_leases(const Coord *coord)
-{
-    GList *leases = g_hash_table_get_values(coord->leases);
-    for (GList *link = leases; link; link = link->next)
-        lease_ref(link->data);
-    return leases;
-}
+/* Its grant */
 
-void leases_notice(SessionEvent event, const char *path, void *data)
+bool lease_block(Lease *lease)
 {
-    Coord *coord = data;
-    if (event == SESSION_WOKEN) {
-        sites_wake(coord, path);
-        return;
-    }
-    g_autolist(Lease) leases = all_leases(coord);
-    for (GList *link = leases; link; link = link->next) {
-        Lease *lease = link->data;
-        /* Those who wait line up again in the next session. */
-        if (event == SESSION_EXPIRED && !lease->calling)
-            lease_forget_node(lease);
-        if (event == SESSION_EXPIRED && lease->state != LEASE_WAITING)
-            lease_end(lease);
-        lease_settle(lease);
-    }
-    sites_advance(coord);
-    if (event == SESSION_READY)
-        lines_sweep(coord);
-}
-
-bool leases_are_promised(const Coord *coord)
-{
-    g_autolist(Lease) leases = all_leases(coord);
-    for (const GList *link = leases; link; link = link->next) {
-        const Lease *lease = link->data;
-        if (lease->state < LEASE_ENDING && lease->promised_until + CLOCK_SLACK > loop_now())
-            return true;
-    }
+    if (lease_machine_block(&lease->machine, loop_now()))
+        return true;
+    lease_withdraw(lease);
     return false;
 }
 
-void leases_drop(Coord *coord)
+static ValidityTerms terms_of(const Lease *lease)
 {
-    g_autoptr(GError) error = session_problem(coord->owner);
-    g_autolist(Lease) leases = all_leases(coord);
-    for (GList *link = leases; link; link = link->next) {
-        lease_forget_node(link->data);
-        lease_fail(link->data, error);
-        lease_settle(link->data);
+    return session_terms(lease->session, lease->machine.ttl);
+}
+
+/* Tells a caller that asked at `asked_at` how long the lease is valid. */
+static void answer_owner(Lease *lease, Caller *caller, int64_t asked_at)
+{
+    ValidityTerms terms = terms_of(lease);
+    g_autofree char *item = g_steal_pointer(&lease->item);
+    g_autoptr(GBytes) content = g_steal_pointer(&lease->content);
+    CoordReply reply = {
+        .lease = lease->id.text,
+        .fence = lease->fence,
+        .waited = terms.now - asked_at,
+        .valid_for = validity_length(terms),
+        .warning = lease->warning,
+        .item = item,
+    };
+    if (content)
+        reply.data = g_bytes_get_data(content, &reply.length);
+    lease_machine_extend(&lease->machine, terms.now, reply.valid_for);
+    set_timer(lease);
+    caller_answer(caller, &reply);
+}
+
+static void grant(Lease *lease)
+{
+    lease_machine_enter(&lease->machine);
+    answer_owner(lease, &lease->caller, lease->machine.asked_at);
+}
+
+static void on_offer_checked(const ZkReply *reply, void *data)
+{
+    g_autoptr(Lease) lease = end_call(data);
+    if (!take_check(lease, reply))
+        return;
+    if (lease_is_waiting(lease) && lease->node && validity_is_usable(terms_of(lease)))
+        grant(lease);
+    else
+        settle(lease);
+}
+
+void lease_offer(Lease *lease)
+{
+    lease->machine.blocked = false;
+    if (lease->fence && validity_is_fresh(terms_of(lease))) {
+        grant(lease);
+        return;
     }
-    sites_cancel_revisits(coord);
+    /* After a long wait, the write that made the node proves nothing about the session. */
+    session_freshen(lease->session, lease->machine.ttl);
+    zk_exists(session_zk(lease->session), lease->node, false, on_offer_checked, begin_call(lease));
+}
+
+static void on_item_read(const ZkReply *reply, void *data)
+{
+    g_autoptr(Lease) lease = end_call(data);
+    if (session_put_off(lease->session, reply))
+        return;
+    if (!lease_is_waiting(lease)) {
+        settle(lease);
+    } else if (reply->result == ZK_OK) {
+        text_replace(&lease->item, g_path_get_basename(reply->path));
+        g_clear_pointer(&lease->content, g_bytes_unref);
+        lease->content = g_bytes_new(reply->data, reply->length);
+        lease->item_zxid = reply->stat.modified_zxid;
+        lease_offer(lease);
+    } else if (reply->result == ZK_NO_NODE) {
+        lease_machine_discard_node(&lease->machine);
+        lease->listener(lease, LEASE_DISCARDING, lease->data);
+        settle(lease);
+    } else {
+        g_autoptr(GError) error = reply_to_error(reply);
+        lease_fail(lease, error);
+    }
+}
+
+void lease_read_item(Lease *lease, const char *path)
+{
+    zk_get(session_zk(lease->session), path, false, on_item_read, begin_call(lease));
+}
+
+void lease_set_warning(Lease *lease, const char *warning)
+{
+    text_replace(&lease->warning, g_strdup(warning));
+}
+
+/* Its renewals. Each reads the node, since nothing else would show that someone has deleted it. */
+
+typedef struct {
+    Lease *lease;
+    Caller caller;
+    int64_t asked_at, give_up_at;
+    bool enters;
+} Renewal;
+
+static void renewal_free(Renewal *renewal)
+{
+    lease_unref(renewal->lease);
+    g_free(renewal);
+}
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Renewal, renewal_free)
+
+bool lease_check_held(const Lease *lease, Caller *caller)
+{
+    if (lease && lease->machine.state == LEASE_HELD)
+        return true;
+    caller_fail(caller, ERROR_LEASE_LOST,
+                "the lease was released, ran out, or was lost with the agent's session or its "
+                "node; stop the work that it guards, and ask for a new one");
+    return false;
+}
+
+void lease_extend(Lease *lease)
+{
+    lease_machine_extend(&lease->machine, loop_now(), 0);
+    set_timer(lease);
+}
+
+static void start_renewal(const GError *error, void *data);
+
+static void on_renewal_checked(const ZkReply *reply, void *data)
+{
+    g_autoptr(Renewal) renewal = data;
+    Lease *lease = renewal->lease;
+    bool interrupted = session_interrupted(lease->session, reply);
+    if (!interrupted && reply->result != ZK_OK && reply->result != ZK_NO_NODE) {
+        /* As from a server that sheds load. It says nothing of the node, so the lease goes on. */
+        caller_fail_with(&renewal->caller, reply);
+        return;
+    }
+    if (!interrupted && lease->machine.state == LEASE_HELD && !lease_owns(lease, reply)) {
+        log_warning("a lease on %s is lost: its node was deleted", lease->path);
+        lease_lose(lease);
+    }
+    if (!lease_check_held(lease, &renewal->caller))
+        return;
+
+    int64_t give_up_at = renewal->give_up_at;
+    if (!interrupted && validity_is_usable(terms_of(lease))) {
+        if (renewal->enters)
+            lease_machine_enter(&lease->machine);
+        answer_owner(lease, &renewal->caller, renewal->asked_at);
+    } else if (loop_now() < give_up_at) {
+        session_when_ready(lease->session, give_up_at, start_renewal, g_steal_pointer(&renewal));
+    } else {
+        refuse_as_unavailable(lease, &renewal->caller);
+    }
+}
+
+static void start_renewal(const GError *error, void *data)
+{
+    g_autoptr(Renewal) renewal = data;
+    Lease *lease = renewal->lease;
+    if (!lease_check_held(lease, &renewal->caller))
+        return;
+    if (error) {
+        caller_refuse(&renewal->caller, error);
+        return;
+    }
+    session_freshen(lease->session, lease->machine.ttl);
+    lease->listener(lease, LEASE_RENEWING, lease->data);
+    zk_exists(session_zk(lease->session), lease->node, false, on_renewal_checked,
+              g_steal_pointer(&renewal));
+}
+
+static bool covers(const Lease *lease, const LeaseAsk *ask)
+{
+    return g_str_equal(lease->path, ask->path) &&
+           (lease->recipe == ask->recipe ||
+            (lease->recipe == RECIPE_WRITE && ask->recipe == RECIPE_READ));
+}
+
+void lease_renew(Lease *lease, const LeaseAsk *again, Caller caller)
+{
+    if (again && !covers(lease, again)) {
+        caller_fail(&caller, ERROR_CONFLICT,
+                    "the lease is for %s and cannot re-enter another path or mode; ask without it",
+                    lease->path);
+        return;
+    }
+    /* The owner is alive, so its lock is not given away while ZooKeeper is out of reach. */
+    lease_extend(lease);
+    Renewal *renewal = g_new(Renewal, 1);
+    *renewal = (Renewal){
+        .lease = lease_ref(lease),
+        .caller = caller,
+        .asked_at = loop_now(),
+        .give_up_at = session_give_up_at(lease->session),
+        .enters = again != NULL,
+    };
+    session_when_ready(lease->session, renewal->give_up_at, start_renewal, renewal);
 }

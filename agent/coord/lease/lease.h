@@ -1,96 +1,87 @@
-/* A caller's hold on one ephemeral node: a place in a line, or a claim on a queue item.
+/* One lease and its node in ZooKeeper. lease_machine.h defines the terms and has the state table;
+ * this file makes the calls that the machine asks for, and answers the callers.
  *
- * The site decides which node a waiting lease makes and when its turn has come. Everything else is
- * here: the wait, the grant, the time to live, and seeing the node off. A lease stays in the table
- * until its node is known to be gone, however many replies are lost, so none is left behind. */
+ * The lease's recipe (lock.c or queue.c) decides which node a waiting lease makes, and when its
+ * turn has come. It hears of the lease through a listener. */
 #pragma once
 
-#include "site.h"
+#include "agent/coord/session.h"
+
+typedef struct Lease Lease;
 
 typedef enum {
-    LEASE_WAITING,
-    LEASE_HELD,
-    LEASE_KEPT,   /* released, but its lock stays taken for a while */
-    LEASE_ENDING, /* only its node remains */
-    LEASE_GONE,
-} LeaseState;
+    LEASE_CHANGED,    /* a call about its node has been answered, or it has begun to end */
+    LEASE_RENEWING,   /* a read that is sent now is answered before the renewal */
+    LEASE_DISCARDING, /* a claim has found its item gone */
+    LEASE_FINISHED,   /* its node is gone; the last event */
+} LeaseEvent;
 
-typedef enum {
-    NODE_NONE,
-    NODE_MADE,
-    NODE_UNSURE, /* the reply to its creation or deletion was lost */
-} NodeState;
+typedef void (*LeaseListener)(Lease *lease, LeaseEvent event, void *data);
 
-typedef struct {
-    Site *site;
-    GList link; /* in site->leases */
-    LeaseId id;
-    Recipe recipe;
-    char *label;
-    LeaseState state;
-    Caller caller; /* of the grant, and later of the release */
-    Timer *timer;
-
-    int64_t asked_at, wait, ttl;
-    int64_t due_at;         /* when the present state runs out */
-    int64_t promised_until; /* the end of the longest promise made */
-    bool blocked;           /* it was last seen waiting for someone else, not for ZooKeeper */
-    uint64_t entries;
-
-    NodeState node_state;
-    char *node;    /* its path; NULL while the server's choice of number is unknown */
-    char *prefix;  /* a line: the node's unique name up to that number */
-    int64_t fence; /* the node's creation zxid; 0 while unknown */
-    bool calling;  /* a call that decides its next step is on its way */
-    bool discard;  /* the node is of no use: remove it, and wait on */
-    int64_t created_at;
-
-    int32_t item;    /* a claim: the item's number */
-    GBytes *content; /* a claim: the item's data, until it is granted */
-} Lease;
-
+/* `ask` has a label. The caller is answered with the grant, or with why there is none. */
+Lease *lease_new(Session *session, const LeaseAsk *ask, Caller caller, LeaseListener listener,
+                 void *data);
 Lease *lease_ref(Lease *lease);
 void lease_unref(Lease *lease);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Lease, lease_unref)
 
+const LeaseId *lease_id(const Lease *lease);
+Recipe lease_recipe(const Lease *lease);
+const char *lease_label(const Lease *lease);
 Session *lease_session(const Lease *lease);
-/* The granted lease of this id. If there is none, it answers the caller. */
-Lease *lease_find_held(const Coord *coord, const char *id, Caller *caller);
-/* Whether it waits, with no call on its way and no node to clear up first. */
+/* Its node's path, or NULL if it has none or does not know the node's number. */
+const char *lease_node(const Lease *lease);
+/* A granted claim: the zxid of the last write to the item that its owner was given. */
+int64_t lease_item_zxid(const Lease *lease);
+
+bool lease_is_waiting(const Lease *lease);
+/* Whether it was last seen waiting for someone else. That stays true of one that gave up. */
+bool lease_is_blocked(const Lease *lease);
+/* As lease_machine_needs_step() and lease_machine_is_valid(). */
 bool lease_needs_step(const Lease *lease);
+bool lease_is_valid(const Lease *lease);
+/* Whether a reply about its node's path shows the very node that the lease made. */
+bool lease_owns(const Lease *lease, const ZkReply *reply);
+/* Whether a node that exists is the lease's, or may yet turn out to be. */
+bool lease_may_own(const Lease *lease, const ZkReply *reply);
 
-/* `path` is the node's, or with ZK_SEQUENTIAL its beginning. The site is advanced afterwards. */
+/* For its recipe */
+
+/* `path` is the node's. With ZK_SEQUENTIAL it is the beginning, which must be unique. */
 void lease_create_node(Lease *lease, const char *path, unsigned flags);
-/* There is no node, or none any more. */
-void lease_forget_node(Lease *lease);
-/* Does what its node still needs: finds out whether it exists, and removes it if it should not. */
-void lease_settle(Lease *lease);
-
+/* Whether the reply to a sequential create was lost, so that it needs lease_search(). */
+bool lease_is_searching(const Lease *lease);
+/* Looks for its node among the children of its path. */
+void lease_search(Lease *lease, const ZkReply *listing);
 /* It has to wait for someone else. False if its time is up, which ends it. */
 bool lease_block(Lease *lease);
-/* Its turn has come: grants it as soon as a usable promise can be made. */
+/* Its turn has come: grants it as soon as it can be made valid for long enough. */
 void lease_offer(Lease *lease);
-/* Promises a held lease anew, to a caller that asked at `asked_at`. */
-void lease_promise(Lease *lease, Caller *caller, int64_t asked_at);
-/* Gives a held lease its time to live again. */
-void lease_extend(Lease *lease);
-/* Whether the reply to zk_exists() shows the very node that the lease made. */
-bool lease_owns(const Lease *lease, const ZkReply *reply);
-
-void lease_fail(Lease *lease, const GError *error);
+/* For a claim that has its node: reads the item, and offers the lease with it. If the item has
+ * gone, the lease deletes its node and goes on waiting. */
+void lease_read_item(Lease *lease, const char *path);
+/* What its owner is to be told with the grant and each renewal; NULL for nothing. */
+void lease_set_warning(Lease *lease, const char *warning);
+/* Each ends it. Its node is deleted, except that lease_lose() knows it to be gone already. `error`
+ * goes to a caller that still waits. */
 void lease_end(Lease *lease);
+void lease_fail(Lease *lease, const GError *error);
+void lease_lose(Lease *lease);
 
-/* The owner session's listener; `data` is the Coord. */
-void leases_notice(SessionEvent event, const char *path, void *data);
-bool leases_are_promised(const Coord *coord);
-/* Forgets every lease, once the session is closed. */
-void leases_drop(Coord *coord);
+/* For its callers */
 
-/* For Coord.mark. The caller frees it. */
-char *line_mark_new(void);
-/* Looks for nodes of ours that no lease stands for, in the lines that we have stood in. */
-void lines_sweep(Coord *coord);
+/* Whether it has an owner. If not, or if `lease` is NULL, answers the caller. */
+bool lease_check_held(const Lease *lease, Caller *caller);
+/* Does nothing once it has been granted. */
+void lease_withdraw(Lease *lease);
+/* The rest are for a lease that is held. This one only starts its ttl again. */
+void lease_extend(Lease *lease);
+/* With `again`, the owner also enters it again, if it covers that request. */
+void lease_renew(Lease *lease, const LeaseAsk *again, Caller caller);
+void lease_release(Lease *lease, int64_t keep, Caller caller);
 
-#define QUEUE_ITEM_PREFIX "qn-"
-/* The node name of a queue item. The caller frees it. */
-char *queue_item_name(int32_t item);
+/* For its session's events */
+
+void lease_resume(Lease *lease);
+/* Its node has gone with the session. One that waits makes another in the next session. */
+void lease_expire(Lease *lease);

@@ -1,234 +1,521 @@
-/* Claims on the items of a SimpleDistributedQueue.
+/* The queue recipe: Curator's SimpleDistributedQueue, with claims added.
  *
- * The claim on qn-N is the ephemeral node taken-N beside it. Java consumers skip that name, and it
- * sorts after the items, so they rarely meet it. It also keeps the path from being reaped, after
- * which numbers would start again and an acknowledgement could delete a newer item. */
-#include "lease.h"
+ * An *item* is the persistent node qn-N. The *claim* on it is the ephemeral node taken-N beside it,
+ * which is a lease's node. Java consumers skip that name, and it sorts after the items, so they
+ * rarely meet it. An *acknowledgement* deletes the item and its claim.
+ *
+ * Neither name is unique: when the path is deleted and made again, the numbers start again. So an
+ * acknowledgement goes by the nodes' zxids, never by their names alone. */
+#include "contenders.h"
+#include "recipes.h"
 
+#define ITEM_PREFIX "qn-"
 #define CLAIM_PREFIX "taken-"
-/* A listing serves one further claim per this many items. That keeps the cost of a claim level as
- * the queue grows; the price is that, in a long queue, a returned item is seen a little late. */
-#define ITEMS_PER_USE 64
+/* For half a second, a listing serves one further claim or addition per this many children. That
+ * keeps their cost level as the queue grows. The price is that, in a long queue, an item that was
+ * put back is seen a little late. */
+#define CHILDREN_PER_USE 64
 
-char *queue_item_name(int32_t item)
+typedef struct {
+    RecipePath *path;
+    GArray *unclaimed; /* int32_t: item numbers from the last listing, the oldest last */
+    size_t claims_left, additions_left; /* that need no new listing */
+    GQueue additions;                   /* Addition: those that wait for a listing */
+} Queue;
+
+static Session *session_of(const Queue *queue)
 {
-    return g_strdup_printf(QUEUE_ITEM_PREFIX "%010d", item);
+    return recipe_path_session(queue->path);
 }
 
-static char *item_path(const Lease *lease)
+static bool is_claim(const char *name)
 {
-    g_autofree char *name = queue_item_name(lease->item);
-    return g_strconcat(lease->site->path, "/", name, NULL);
+    return g_str_has_prefix(name, CLAIM_PREFIX);
 }
 
-static bool parse_name(const char *name, const char *prefix, int32_t *item)
+static bool parse_name(const char *name, const char *prefix, int32_t *number)
 {
-    return g_str_has_prefix(name, prefix) && sequence_parse(name + strlen(prefix), item);
+    return g_str_has_prefix(name, prefix) && sequence_parse(name + strlen(prefix), number);
 }
+
+/* The caller frees it. */
+static char *item_path(const char *claim_path)
+{
+    const char *name = strrchr(claim_path, '/') + 1;
+    return g_strdup_printf("%.*s" ITEM_PREFIX "%s", (int)(name - claim_path), claim_path,
+                           name + strlen(CLAIM_PREFIX));
+}
+
+/* The recipe that made a child, if it is another one than this. */
+static const char *other_format(const char *name)
+{
+    static const struct {
+        const char *prefix, *title;
+    } queues[] = {
+        { "queue-", "Curator's DistributedQueue (or its id, priority or delay queue)" },
+        { "entry-", "kazoo's Queue" },
+        { "entries", "kazoo's LockingQueue" },
+    };
+    if (g_str_has_prefix(name, ITEM_PREFIX) || is_claim(name))
+        return NULL;
+    for (size_t i = 0; i < G_N_ELEMENTS(queues); i++)
+        if (g_str_has_prefix(name, queues[i].prefix))
+            return queues[i].title;
+    const ContenderKind *kind = contender_kind_of(name);
+    return kind ? kind->title : NULL;
+}
+
+static bool check_format(const Queue *queue, const ZkReply *listing, GError **error)
+{
+    for (size_t i = 0; i < listing->child_count; i++) {
+        const char *format = other_format(listing->children[i]);
+        if (format)
+            return error_set(
+                error, ERROR_CONFLICT,
+                "%s is in use as %s, not as a SimpleDistributedQueue; use another path",
+                recipe_path_name(queue->path), format);
+    }
+    return true;
+}
+
+/* How many further uses a listing of so many children is good for. */
+static size_t count_uses(Queue *queue, size_t children)
+{
+    if (children >= CHILDREN_PER_USE)
+        recipe_path_refresh_soon(queue->path);
+    return children / CHILDREN_PER_USE;
+}
+
+/* Adding an item */
+
+typedef struct {
+    RecipePath *path;
+    Caller caller;
+    GBytes *content;
+    int64_t give_up_at;
+} Addition;
+
+static void addition_free(Addition *addition)
+{
+    recipe_path_unref(addition->path);
+    g_bytes_unref(addition->content);
+    g_free(addition);
+}
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Addition, addition_free)
+
+static void count_items(const GError *error, void *data);
+
+static void start_addition(Addition *addition)
+{
+    session_when_ready(recipe_path_session(addition->path), addition->give_up_at, count_items,
+                       addition);
+}
+
+static void on_added(const ZkReply *reply, void *data)
+{
+    g_autoptr(Addition) addition = data;
+    bool interrupted = session_interrupted(recipe_path_session(addition->path), reply);
+    if (reply->result == ZK_DISCONNECTED)
+        start_addition(g_steal_pointer(&addition));
+    else if (interrupted)
+        /* The format leaves no room for a mark by which the item could be found again. */
+        caller_fail(&addition->caller, ERROR_OUTCOME_UNKNOWN,
+                    "the connection to ZooKeeper broke, so the item may or may not be in %s; add "
+                    "it again if a duplicate does no harm",
+                    recipe_path_name(addition->path));
+    else if (reply->result == ZK_OK)
+        caller_answer(&addition->caller, &(CoordReply){ .item = strrchr(reply->created, '/') + 1 });
+    else
+        caller_fail_with(&addition->caller, reply);
+}
+
+static void add(Addition *addition)
+{
+    size_t length;
+    const void *bytes = g_bytes_get_data(addition->content, &length);
+    g_autofree char *path = g_strconcat(recipe_path_name(addition->path), "/" ITEM_PREFIX, NULL);
+    /* Never null data: Java would delete such an item and return nothing. */
+    zk_create(session_zk(recipe_path_session(addition->path)), path, bytes ? bytes : "", length,
+              ZK_SEQUENTIAL | ZK_WITH_PARENTS, on_added, addition);
+}
+
+/* A producer that may not list the queue may still add to it. */
+static void on_format_listed(const ZkReply *reply, void *data)
+{
+    g_autoptr(RecipePath) path = recipe_path_ref(data);
+    Queue *queue = recipe_path_state(path);
+    bool put_off = session_put_off(session_of(queue), reply);
+    g_autoptr(GError) conflict = NULL;
+    if (check_format(queue, reply, &conflict))
+        queue->additions_left = count_uses(queue, reply->child_count);
+    GQueue additions = queue->additions;
+    g_queue_init(&queue->additions);
+    for (Addition *addition; (addition = g_queue_pop_head(&additions));) {
+        if (put_off)
+            start_addition(addition);
+        else if (conflict)
+            count_items(conflict, addition);
+        else
+            add(addition);
+    }
+}
+
+static void on_counted(const ZkReply *reply, void *data)
+{
+    Addition *addition = data;
+    Queue *queue = recipe_path_state(addition->path);
+    int32_t children = reply->result == ZK_OK ? reply->stat.child_count : 0;
+    if (session_put_off(session_of(queue), reply)) {
+        start_addition(addition);
+    } else if (children >= COORD_MAX_QUEUE_ITEMS) {
+        caller_fail(&addition->caller, ERROR_LIMIT,
+                    "%s holds its limit of %d items; let the consumers catch up", reply->path,
+                    COORD_MAX_QUEUE_ITEMS);
+        addition_free(addition);
+    } else if (queue->additions.head) {
+        g_queue_push_tail(&queue->additions, addition);
+    } else if (children == 0) {
+        add(addition);
+    } else if (queue->additions_left > 0) {
+        queue->additions_left--;
+        add(addition);
+    } else {
+        g_queue_push_tail(&queue->additions, addition);
+        zk_children(session_zk(session_of(queue)), reply->path, false, on_format_listed,
+                    addition->path);
+    }
+}
+
+static void count_items(const GError *error, void *data)
+{
+    Addition *addition = data;
+    if (error) {
+        caller_refuse(&addition->caller, error);
+        addition_free(addition);
+        return;
+    }
+    zk_exists(session_zk(recipe_path_session(addition->path)), recipe_path_name(addition->path),
+              false, on_counted, addition);
+}
+
+void queue_add(RecipePaths *paths, const char *path, const void *bytes, size_t length,
+               Caller caller)
+{
+    Addition *addition = g_new(Addition, 1);
+    *addition = (Addition){
+        .path = recipe_path_obtain(paths, &queue_recipe, path),
+        .caller = caller,
+        .content = g_bytes_new(bytes, length),
+    };
+    addition->give_up_at = session_give_up_at(recipe_path_session(addition->path));
+    start_addition(addition);
+}
+
+/* Claiming an item */
 
 static int newest_first(const void *left, const void *right)
 {
-    int32_t a = *(const int32_t *)left, b = *(const int32_t *)right;
-    return (a < b) - (a > b);
+    return *(const int32_t *)right - *(const int32_t *)left;
 }
 
-static GArray *unclaimed_items(const Site *site, const ZkReply *reply)
+static void find_unclaimed(Queue *queue, const ZkReply *listing)
 {
     g_autoptr(GHashTable) claimed = g_hash_table_new(NULL, NULL);
-    int32_t item;
-    for (size_t i = 0; i < reply->child_count; i++)
-        if (parse_name(reply->children[i], CLAIM_PREFIX, &item))
-            g_hash_table_add(claimed, GINT_TO_POINTER(item));
-    /* Our own claims that are still on their way. */
-    for (const GList *link = site->leases.head; link; link = link->next) {
-        const Lease *lease = link->data;
-        if (lease->node)
-            g_hash_table_add(claimed, GINT_TO_POINTER(lease->item));
+    int32_t number;
+    for (size_t i = 0; i < listing->child_count; i++)
+        if (parse_name(listing->children[i], CLAIM_PREFIX, &number))
+            g_hash_table_add(claimed, GINT_TO_POINTER(number));
+    /* Our own claims may still be on their way. One that was granted is in the listing, unless it
+     * was deleted, and then its number may be a new item's. */
+    for (const GList *link = recipe_path_leases(queue->path); link; link = link->next) {
+        const char *node = lease_is_waiting(link->data) ? lease_node(link->data) : NULL;
+        if (node && parse_name(strrchr(node, '/') + 1, CLAIM_PREFIX, &number))
+            g_hash_table_add(claimed, GINT_TO_POINTER(number));
     }
 
-    GArray *items = g_array_new(false, false, sizeof item);
-    for (size_t i = 0; i < reply->child_count; i++)
-        if (parse_name(reply->children[i], QUEUE_ITEM_PREFIX, &item) &&
-            !g_hash_table_contains(claimed, GINT_TO_POINTER(item)))
-            g_array_append_val(items, item);
-    g_array_sort(items, newest_first);
-    return items;
+    g_array_set_size(queue->unclaimed, 0);
+    for (size_t i = 0; i < listing->child_count; i++)
+        if (parse_name(listing->children[i], ITEM_PREFIX, &number) &&
+            !g_hash_table_contains(claimed, GINT_TO_POINTER(number)))
+            g_array_append_val(queue->unclaimed, number);
+    g_array_sort(queue->unclaimed, newest_first);
 }
 
-static bool claim_oldest(Lease *lease)
+static bool claim_oldest(Queue *queue, Lease *lease)
 {
-    GArray *items = lease->site->backlog.items;
-    if (items->len == 0)
+    GArray *unclaimed = queue->unclaimed;
+    if (unclaimed->len == 0)
         return false;
-    lease->item = g_array_index(items, int32_t, items->len - 1);
-    g_array_set_size(items, items->len - 1);
     g_autofree char *path =
-        g_strdup_printf("%s/" CLAIM_PREFIX "%010d", lease->site->path, lease->item);
+        g_strdup_printf("%s/" CLAIM_PREFIX "%010d", recipe_path_name(queue->path),
+                        g_array_index(unclaimed, int32_t, unclaimed->len - 1));
+    g_array_set_size(unclaimed, unclaimed->len - 1);
     lease_create_node(lease, path, 0);
     return true;
 }
 
-static void on_item_read(const ZkReply *reply, void *data)
-{
-    g_autoptr(Lease) lease = data;
-    lease->calling = false;
-    if (session_interrupted(lease_session(lease), reply))
-        return;
-    if (lease->state == LEASE_WAITING && reply->result == ZK_OK) {
-        g_clear_pointer(&lease->content, g_bytes_unref);
-        lease->content = g_bytes_new(reply->data, reply->length);
-        lease_offer(lease);
-        return;
-    }
-    /* Most likely someone took it between our listing and our claim. */
-    lease->discard = true;
-    lease->site->backlog.uses = 0;
-    if (reply->result != ZK_OK && reply->result != ZK_NO_NODE) {
-        g_autoptr(GError) error = reply_to_error(reply);
-        lease_fail(lease, error);
-    }
-    lease_settle(lease);
-}
-
 static bool wants_item(const Lease *lease)
 {
-    return lease_needs_step(lease) && lease->node_state == NODE_NONE;
+    return lease_needs_step(lease) && !lease_node(lease);
 }
 
-static void on_queue_awaited(const ZkReply *reply, void *data)
+static void advance(void *state)
 {
-    g_autoptr(Site) site = data;
-    if (session_interrupted(site->coord->owner, reply))
-        return;
-    if (reply->result != ZK_NO_NODE)
-        site_advance(site);
-}
-
-static void list(Site *site, bool watch);
-
-static void await_items(Site *site, const ZkReply *listing)
-{
-    Session *session = site->coord->owner;
-    if (zk_is_watching(session_zk(session), site->path))
-        return;
-    if (!zk_can_watch(session_zk(session), site->path))
-        site_revisit(site);
-    else if (listing->result == ZK_NO_NODE)
-        zk_exists(session_zk(session), site->path, true, on_queue_awaited, site_ref(site));
-    else
-        list(site, true);
-}
-
-static void on_listed(const ZkReply *reply, void *data)
-{
-    g_autoptr(Site) site = data;
-    g_autoptr(GError) error = NULL;
-    if (!site_take_listing(site, reply, &error))
-        return;
-    g_clear_pointer(&site->backlog.items, g_array_unref);
-    site->backlog.items = unclaimed_items(site, reply);
-
-    bool waiting = false;
-    g_autoptr(GPtrArray) leases = site_leases(site);
-    for (unsigned i = 0; i < leases->len; i++) {
-        Lease *lease = leases->pdata[i];
-        if (wants_item(lease) && error)
-            lease_fail(lease, error);
-        else if (wants_item(lease) && !claim_oldest(lease))
-            waiting |= lease_block(lease);
-    }
-    site->backlog.uses = site->backlog.items->len / ITEMS_PER_USE;
-    if (site->backlog.uses > 0)
-        site_revisit(site);
-    if (waiting)
-        await_items(site, reply);
-}
-
-static void list(Site *site, bool watch)
-{
-    site->listing = true;
-    zk_children(session_zk(site->coord->owner), site->path, watch, on_listed, site_ref(site));
-}
-
-static void queue_advance(Site *site)
-{
+    Queue *queue = state;
+    Zk *zk = session_zk(session_of(queue));
     bool wanted = false;
-    for (GList *link = site->leases.head; link; link = link->next) {
+    for (const GList *link = recipe_path_leases(queue->path); link; link = link->next) {
         Lease *lease = link->data;
-        if (lease_needs_step(lease) && lease->node_state == NODE_MADE) {
-            g_autofree char *path = item_path(lease);
-            lease->calling = true;
-            zk_get(session_zk(site->coord->owner), path, false, on_item_read, lease_ref(lease));
-        } else if (wants_item(lease) && site->backlog.uses > 0 && claim_oldest(lease)) {
-            site->backlog.uses--;
-        } else {
-            wanted |= wants_item(lease);
+        if (lease_needs_step(lease) && lease_node(lease)) {
+            g_autofree char *item = item_path(lease_node(lease));
+            lease_read_item(lease, item);
+        } else if (wants_item(lease) && queue->claims_left > 0 && claim_oldest(queue, lease)) {
+            queue->claims_left--;
+        } else if (wants_item(lease)) {
+            wanted = true;
         }
     }
-    if (wanted && !site->listing)
-        list(site, false);
+    /* Setting the watch again is free, and mends one that the server has dropped. */
+    if (wanted)
+        recipe_path_list(queue->path, zk_is_watching(zk, recipe_path_name(queue->path)));
 }
 
-const SiteKind queue_kind = { .advance = queue_advance };
+static void refresh(void *state)
+{
+    Queue *queue = state;
+    queue->claims_left = queue->additions_left = 0;
+    advance(queue);
+}
+
+static void on_path_awaited(const ZkReply *reply, void *data)
+{
+    g_autoptr(RecipePath) path = data;
+    Session *session = recipe_path_session(path);
+    if (!session_interrupted(session, reply) && session_is_ready(session) &&
+        reply->result != ZK_NO_NODE)
+        recipe_path_list(path, true);
+}
+
+static void await_items(Queue *queue, const ZkReply *listing)
+{
+    Zk *zk = session_zk(session_of(queue));
+    if (zk_is_watching(zk, listing->path))
+        return;
+    if (!zk_can_watch(zk, listing->path))
+        recipe_path_refresh_soon(queue->path);
+    else if (listing->result == ZK_NO_NODE)
+        zk_exists(zk, listing->path, true, on_path_awaited, recipe_path_ref(queue->path));
+    else
+        recipe_path_list(queue->path, true);
+}
+
+static void on_listed(void *state, const ZkReply *listing, const GError *error)
+{
+    Queue *queue = state;
+    g_autoptr(GError) conflict = NULL;
+    if (!check_format(queue, listing, &conflict))
+        error = conflict;
+    find_unclaimed(queue, listing);
+    queue->claims_left = 0;
+
+    bool waiting = false;
+    g_autolist(Lease) leases = recipe_path_copy_leases(queue->path);
+    for (GList *link = leases; link; link = link->next) {
+        Lease *lease = link->data;
+        if (wants_item(lease) && error)
+            lease_fail(lease, error);
+        else if (wants_item(lease) && !claim_oldest(queue, lease) && lease_block(lease))
+            waiting = true;
+    }
+    if (!error)
+        queue->claims_left = count_uses(queue, queue->unclaimed->len);
+    if (waiting)
+        await_items(queue, listing);
+}
+
+static void on_lease_event(void *state, Lease *lease, LeaseEvent event)
+{
+    Queue *queue = state;
+    /* Someone has taken an item between our listing and our claim, so the listing is too old. */
+    if (event == LEASE_DISCARDING)
+        queue->claims_left = 0;
+    /* A claim that is gone may have put an item back. One that only waited has changed nothing. */
+    if (event == LEASE_FINISHED ? !lease_is_blocked(lease) : lease_needs_step(lease))
+        advance(queue);
+}
+
+static void *queue_new(RecipePath *path)
+{
+    Queue *queue = g_new(Queue, 1);
+    *queue = (Queue){ .path = path, .unclaimed = g_array_new(false, false, sizeof(int32_t)) };
+    return queue;
+}
+
+static void queue_free(void *state)
+{
+    Queue *queue = state;
+    /* A watch on a queue that nobody adds to would otherwise count against the limit for ever. */
+    Session *session = session_of(queue);
+    const char *path = recipe_path_name(queue->path);
+    if (session_is_ready(session) && zk_is_watching(session_zk(session), path))
+        zk_unwatch(session_zk(session), path);
+    g_array_unref(queue->unclaimed);
+    g_free(queue);
+}
+
+const RecipeKind queue_recipe = {
+    .open = queue_new,
+    .close = queue_free,
+    .lease_event = on_lease_event,
+    .woken = advance,
+    .refresh = refresh,
+    .listed = on_listed,
+    .may_be_ours = is_claim,
+};
+
+/* Acknowledging an item. A transaction can test a node's version, but not its zxid. So this takes
+ * three steps, and starts again whenever one of them finds a change:
+ *
+ * 1. Read both nodes, and see that they are the ones that were granted.
+ * 2. Write the claim. That gives it a version which a new claim of the same name would not have.
+ * 3. Delete both at their versions, in one transaction. */
 
 typedef struct {
-    Lease *lease;
+    Lease *claim;
     Caller caller;
-    int64_t deadline;
+    int64_t give_up_at;
+    char *claim_path, *item_path;
+    ZkResult item_result;
+    ZkStat item;
+    bool may_be_done; /* the reply to step 3 was lost */
 } Acknowledgement;
 
 static void acknowledgement_free(Acknowledgement *ack)
 {
-    lease_unref(ack->lease);
+    lease_unref(ack->claim);
+    g_free(ack->claim_path);
+    g_free(ack->item_path);
     g_free(ack);
 }
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Acknowledgement, acknowledgement_free)
 
-static void delete_item(const GError *error, void *data);
+static void read_both(const GError *error, void *data);
 
-static void on_item_deleted(const ZkReply *reply, void *data)
+/* Takes `ack`. */
+static void retry_or_fail(Acknowledgement *ack, const ZkReply *reply)
+{
+    Session *session = lease_session(ack->claim);
+    bool changed =
+        reply->result == ZK_OK || reply->result == ZK_NO_NODE || reply->result == ZK_BAD_VERSION;
+    if (session_put_off(session, reply) || (changed && loop_now() < ack->give_up_at)) {
+        session_when_ready(session, ack->give_up_at, read_both, ack);
+        return;
+    }
+    if (changed)
+        caller_fail(&ack->caller, ERROR_UNAVAILABLE, "%s or its claim has changed; try again",
+                    ack->item_path);
+    else
+        caller_fail_with(&ack->caller, reply);
+    acknowledgement_free(ack);
+}
+
+static void on_both_deleted(const ZkReply *reply, void *data)
 {
     g_autoptr(Acknowledgement) ack = data;
-    Session *session = lease_session(ack->lease);
-    if (session_interrupted(session, reply)) {
-        int64_t deadline = ack->deadline;
-        session_when_ready(session, deadline, delete_item, g_steal_pointer(&ack));
-    } else if (reply->result == ZK_OK || reply->result == ZK_NO_NODE) {
-        lease_end(ack->lease);
+    if (reply->result == ZK_OK) {
+        lease_lose(ack->claim);
+        caller_answer(&ack->caller, &(CoordReply){ 0 });
+        return;
+    }
+    if (reply->result == ZK_CONNECTION_LOST)
+        ack->may_be_done = true;
+    retry_or_fail(g_steal_pointer(&ack), reply);
+}
+
+static void on_claim_written(const ZkReply *reply, void *data)
+{
+    Acknowledgement *ack = data;
+    if (lease_owns(ack->claim, reply))
+        zk_delete_pair(session_zk(lease_session(ack->claim)), ack->item_path, ack->item.version,
+                       ack->claim_path, reply->stat.version, on_both_deleted, ack);
+    else
+        retry_or_fail(ack, reply);
+}
+
+static bool is_answer(ZkResult result)
+{
+    return result == ZK_OK || result == ZK_NO_NODE;
+}
+
+static void on_item_checked(const ZkReply *reply, void *data)
+{
+    Acknowledgement *ack = data;
+    ack->item_result = reply->result;
+    ack->item = reply->stat;
+}
+
+static void on_claim_checked(const ZkReply *reply, void *data)
+{
+    g_autoptr(Acknowledgement) ack = data;
+    Lease *claim = ack->claim;
+    if (!is_answer(reply->result) || !is_answer(ack->item_result)) {
+        ZkReply item = { .result = ack->item_result, .path = ack->item_path };
+        retry_or_fail(g_steal_pointer(&ack), is_answer(reply->result) ? &item : reply);
+        return;
+    }
+    bool item_is_gone = ack->item_result == ZK_NO_NODE;
+    bool item_is_same = !item_is_gone && ack->item.modified_zxid == lease_item_zxid(claim);
+    if (!lease_owns(claim, reply))
+        lease_lose(claim);
+    if (ack->may_be_done && !item_is_same && !lease_node(claim)) {
+        caller_answer(&ack->caller, &(CoordReply){ 0 });
+        return;
+    }
+    if (!lease_check_held(claim, &ack->caller))
+        return;
+
+    if (item_is_same) {
+        const char *label = lease_label(claim);
+        zk_set(session_zk(lease_session(claim)), reply->path, label, strlen(label),
+               reply->stat.version, on_claim_written, g_steal_pointer(&ack));
+    } else if (item_is_gone) {
+        /* A Java consumer has taken it, since those pass claims by. */
+        lease_end(claim);
         caller_answer(&ack->caller, &(CoordReply){ 0 });
     } else {
-        caller_fail_with(&ack->caller, reply);
+        lease_end(claim);
+        caller_fail(&ack->caller, ERROR_LEASE_LOST,
+                    "%s has been rewritten since it was claimed, so it stays in the queue",
+                    ack->item_path);
     }
 }
 
-static void delete_item(const GError *error, void *data)
+static void read_both(const GError *error, void *data)
 {
-    g_autoptr(Acknowledgement) ack = data;
-    Lease *lease = ack->lease;
-    if (!lease_find_held(lease->site->coord, lease->id.text, &ack->caller))
-        return;
+    Acknowledgement *ack = data;
     if (error) {
-        caller_refuse(&ack->caller, error);
+        if (ack->may_be_done || lease_check_held(ack->claim, &ack->caller))
+            caller_refuse(&ack->caller, error);
+        acknowledgement_free(ack);
         return;
     }
-    g_autofree char *path = item_path(lease);
-    zk_delete(session_zk(lease_session(lease)), path, ZK_ANY_VERSION, on_item_deleted,
-              g_steal_pointer(&ack));
+    Zk *zk = session_zk(lease_session(ack->claim));
+    zk_exists(zk, ack->item_path, false, on_item_checked, ack);
+    zk_exists(zk, ack->claim_path, false, on_claim_checked, ack);
 }
 
-void coord_acknowledge(Coord *coord, const char *id, CoordDone done, void *data)
+void queue_acknowledge(Lease *claim, Caller caller)
 {
-    Caller caller = { done, data };
-    Lease *lease = lease_find_held(coord, id, &caller);
-    if (!lease)
-        return;
-    if (lease->recipe != RECIPE_CLAIM) {
-        caller_fail(&caller, ERROR_INVALID, "the lease is no claim on a queue item; release it");
-        return;
-    }
-    lease_extend(lease);
+    lease_extend(claim);
     Acknowledgement *ack = g_new(Acknowledgement, 1);
-    *ack = (Acknowledgement){ lease_ref(lease), caller, session_deadline(coord->owner) };
-    session_when_ready(coord->owner, ack->deadline, delete_item, ack);
+    *ack = (Acknowledgement){
+        .claim = lease_ref(claim),
+        .caller = caller,
+        .give_up_at = session_give_up_at(lease_session(claim)),
+        .claim_path = g_strdup(lease_node(claim)),
+        .item_path = item_path(lease_node(claim)),
+    };
+    session_when_ready(lease_session(claim), ack->give_up_at, read_both, ack);
 }

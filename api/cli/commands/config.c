@@ -7,7 +7,7 @@
 #define POLL_LENGTH MINUTES(5)
 
 static struct {
-    char *profile, *format, *prefix, *version;
+    char *profile, *order, *format, *prefix, *version;
     bool create;
 } flags;
 
@@ -96,6 +96,7 @@ static Answer *call_properties(const Invocation *invocation, const char *index, 
     }
     g_autoptr(GString) target = target_new("/v1/config/", invocation->arguments[0]);
     target_add(target, "profile", flags.profile);
+    target_add(target, "order", flags.order);
     target_add(target, "format", chosen_format(invocation));
     target_add(target, "prefix", flags.prefix);
     target_add(target, "index", index);
@@ -155,6 +156,9 @@ static const Option version_options[] = {
 static const Option view_options[] = {
     { "profile", "A,B", "The active profiles; a later one wins (default: default)",
       .text = &flags.profile },
+    { "order", "ORDER",
+      "How Spring ranks contexts: profile-first (default), application-first or bootstrap",
+      .text = &flags.order },
     { "format", "FORMAT", "One of properties, env or json (default: properties)",
       .text = &flags.format },
     { "prefix", "TEXT", "What the names start with in the format env (default: CONFIG_)",

@@ -1,7 +1,7 @@
 /* Merged configuration, and single values. */
 #include "routes.h"
 
-#include <zkside/coord_config.h>
+#include "api/http/render/properties.h"
 
 /* Without one, a key such as "path" or "ld.preload" would take over the shell that reads it. */
 #define DEFAULT_PREFIX "CONFIG_"
@@ -23,10 +23,11 @@ static void reply_properties(Request *request, const Properties *properties, uns
     } else if (format == FORMAT_ENV) {
         properties_append_variables(properties, prefix, body);
     } else {
-        g_string_printf(body, "{\"index\":\"%s\",\"stale\":%s,\"properties\":",
-                        properties_index(properties), stale ? "true" : "false");
-        properties_append_json(properties, body);
-        g_string_append_c(body, '}');
+        properties_append_json(properties, stale, body);
+    }
+    if (properties->warning) {
+        g_autofree char *ascii = g_strescape(properties->warning, NULL);
+        reply_header(request, "Zkside-Warning", ascii);
     }
     reply_string(request, 200, format == FORMAT_JSON ? MEDIA_JSON : MEDIA_TEXT, body);
 }
@@ -35,8 +36,9 @@ static void handle_config(Request *request, void *context)
 {
     Agent *agent = context;
     static const char *const formats[] = { "json", "properties", "env", NULL };
-    unsigned format = FORMAT_JSON;
-    if (!request_choice(request, "format", formats, &format))
+    unsigned format = FORMAT_JSON, order = ORDER_PROFILE_FIRST;
+    if (!request_choice(request, "format", formats, &format) ||
+        !request_choice(request, "order", context_order_names, &order))
         return;
     const char *prefix = request_parameter(request, "prefix");
     prefix = prefix ? prefix : DEFAULT_PREFIX;
@@ -50,17 +52,21 @@ static void handle_config(Request *request, void *context)
     Notifier *changes = coord_config_changes(agent->coord);
     int64_t stale;
     g_autoptr(GError) error = NULL;
-    const Properties *properties =
-        coord_properties(agent->coord, request_subject(request),
-                         request_parameter(request, "profile"), &stale, &error);
+    PropertiesQuery query = {
+        .application = request_subject(request),
+        .profiles = request_parameter(request, "profile"),
+        .order = order,
+        .as_variables = format == FORMAT_ENV,
+    };
+    const Properties *properties = coord_properties(agent->coord, &query, &stale, &error);
     if (!properties) {
         refuse_or_await_loading(request, error, changes, NULL);
         return;
     }
-    if (request_await_change(request, properties_index(properties), changes, NULL))
+    if (request_await_change(request, properties->index.text, changes, NULL))
         return;
     reply_staleness(request, stale);
-    reply_etag(request, properties_index(properties));
+    reply_etag(request, properties->index.text);
     reply_properties(request, properties, format, prefix, stale >= 0);
 }
 
@@ -153,7 +159,7 @@ static void handle_delete_value(Request *request, void *context)
 }
 
 const Route routes_config[] = {
-    { "GET", "/v1/config/{app}", ACCESS_TRUSTED, "profile format prefix index wait",
+    { "GET", "/v1/config/{app}", ACCESS_TRUSTED, "profile order format prefix index wait",
       handle_config },
     { "GET", "/v1/config-values/{path}", ACCESS_TRUSTED, NULL, handle_get_value },
     { "PUT", "/v1/config-values/{path}", ACCESS_TRUSTED, NULL, handle_put_value },

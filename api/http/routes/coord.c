@@ -72,6 +72,10 @@ static void on_lease(const CoordReply *reply, void *pending)
     cJSON_AddNumberToObject(json, "waited_ms", (double)reply->waited);
     if (reply->item)
         add_item(json, reply);
+    if (reply->warning) {
+        g_autofree char *ascii = g_strescape(reply->warning, "\"");
+        reply_header(request, "Zkside-Warning", ascii);
+    }
     reply_json(request, 200, json);
 }
 
@@ -195,7 +199,7 @@ static void handle_election(Request *request, void *context)
     Notifier *changes = coord_election_changes(agent->coord);
     ElectionView view;
     g_autoptr(GError) error = NULL;
-    if (!coord_election(agent->coord, path, &view, &error)) {
+    if (!coord_election(agent->coord, path, request_is_trusted(request), &view, &error)) {
         refuse_or_await_loading(request, error, changes, path);
         return;
     }

@@ -1,12 +1,16 @@
 """Spring's configuration tree: merged properties and single values."""
 
 import json
+import os
+import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-from kazoo.security import make_digest_acl
+from kazoo.security import OPEN_ACL_UNSAFE, make_acl, make_digest_acl
 
 from harness import Op, assert_stays, wait_for_value, wait_until
+from harness.agent import BINARY
+from harness.cache import REPOSITORY
 from harness.recipes import problem
 
 VALUES = "/v1/config-values"
@@ -90,6 +94,9 @@ def test_variables_are_safe_to_source(zk, agent, tmp_path):
     assert subprocess.check_output(["sh", "-ec", script], cwd=tmp_path, text=True) == nasty
     assert not (tmp_path / "made").exists()
     assert "\nMY_PATH='/nowhere'\n" in read(agent, "app?format=env&prefix=MY_").text
+    zk.put("/config/odd/9lives", b"a")
+    zk.put("/config/odd/\u00e9", b"b")
+    assert read(agent, "odd?format=env&prefix=").text == "_='b'\n_9LIVES='a'\n"
     assert problem(read(agent, "app?format=env&prefix=a%3Bb")) == (400, "invalid_request")
 
 
@@ -175,3 +182,69 @@ def test_the_commands_get_set_list_and_watch(agent):
     agent.restart()
     assert agent.cli("config", "delete", "app,prod/a.b").returncode == 0
     wait_for_value(lambda: json.loads(watch.stdout.splitlines()[-1])["properties"], {})
+
+
+def test_keys_that_make_one_variable_go_by_precedence(zk, agent):
+    zk.put("/config/application/cache.max.size", b"1")
+    zk.put("/config/orders,prod/cache.max-size", b"500")
+    listed = agent.cli("config", "list", "orders", "--profile", "prod", "--format", "env")
+    assert (listed.stdout, listed.stderr) == ("CONFIG_CACHE_MAX_SIZE='500'\n", "")
+
+
+def test_the_order_can_be_chosen_and_the_command_warns_when_it_matters(zk, agent):
+    def listed(*options):
+        return agent.cli("config", "list", "orders", "--profile", "prod", *options)
+
+    zk.put("/config/orders/k\u00e9y", b"own")
+    assert listed().stderr == ""
+    agent.put(f"{VALUES}/application,prod/k%C3%A9y", body="shared").expect(201)
+    for options, value in [
+        ((), "shared"),
+        (("--json",), "shared"),
+        (("--format", "env"), "shared"),
+        (("--order", "application-first"), "own"),
+    ]:
+        result = listed(*options)
+        assert value in result.stdout and "disagree" in result.stderr
+        assert "own" not in result.stderr and "shared" not in result.stderr
+    assert listed("--order", "alphabetical").returncode == 2
+
+
+def test_an_application_may_have_a_nested_name(zk, agent):
+    zk.put("/config/team/own", b"the team's")
+    zk.put("/config/team/orders/db/url", b"plain")
+    zk.put("/config/team/orders,prod/size", b"3")
+    assert properties(agent, "team/orders?profile=prod") == {"db.url": "plain", "size": "3"}
+    assert properties(agent, "team")["orders.db.url"] == "plain"
+    agent.put(f"{VALUES}/team/orders/db/url", body="new").expect(200)
+    zk.client.create("/config/team/billing", acl=[make_digest_acl("u", "p", all=True)])
+    wait_for_value(lambda: read(agent, "team/billing").status, 403)
+    assert agent.cli("config", "list", "team/orders").stdout == "db.url=new\n"
+
+
+def test_a_value_that_changes_while_it_is_closed_is_not_served_as_it_was(zk, agent):
+    zk.put("/config/app/db/url", b"old")
+    assert properties(agent) == {"db.url": "old"}
+    zk.client.set_acls("/config/app/db/url", [make_acl("world", "anyone", write=True, admin=True)])
+    zk.client.set("/config/app/db/url", b"new")
+    wait_for_value(lambda: read(agent).status, 403)
+    zk.client.set_acls("/config/app/db/url", OPEN_ACL_UNSAFE)
+    wait_for_value(lambda: read(agent).json.get("properties"), {"db.url": "new"})
+
+
+def test_the_manuals_script_stops_when_the_agent_is_down(zk, agent, tmp_path):
+    manual = (REPOSITORY / "docs/coordination.md").read_text()
+    (recipe,) = re.findall(r"```sh\n([^`]*--format env[^`]*)```", manual)
+    (tmp_path / "zkside").symlink_to(BINARY)
+    (tmp_path / "server").write_text('#!/bin/sh\necho "pool of $CONFIG_DB_POOL_SIZE"\n')
+    (tmp_path / "server").chmod(0o755)
+    env = {"PATH": f"{tmp_path}:{os.defpath}", "ZKSIDE_AGENT": str(agent.socket)}
+
+    def run():
+        ran = subprocess.run(["sh", "-c", recipe], cwd=tmp_path, env=env, capture_output=True)
+        return ran.returncode == 0, ran.stdout
+
+    zk.put("/config/orders/db.pool.size", b"10")
+    assert run() == (True, b"pool of 10\n")
+    agent.stop()
+    assert run() == (False, b"")

@@ -19,7 +19,7 @@ from harness.recipes import SHORT_SESSION, Asking
 STOCK = 1000
 SEED = int(os.environ.get("ZKSIDE_TEST_SEED", 1))
 OUTAGE = 2.6  # Seconds: longer than an agent's session, far shorter than Java's.
-TTL = "4s"  # Longer than that session too, so that the session is what limits each promise.
+TTL = "4s"  # Longer than that session too, so that the session is what limits each lease.
 AGENT_DOWN = (OSError, http.client.HTTPException)
 
 
@@ -91,15 +91,15 @@ class Shop:
             if self.slow_agent is agent:
                 self.slow_agent = None
                 self.slow_sale_began.set()
-                pause = max(lease.promised_until - time.monotonic() - 0.1, 0)
+                pause = max(lease.valid_until - time.monotonic() - 0.1, 0)
             time.sleep(pause)
-            if left > 0 and time.monotonic() < lease.promised_until:
+            if left > 0 and time.monotonic() < lease.valid_until:
                 os.pwrite(file.fileno(), b"%08d" % (left - 1), 0)
                 self.arena.record(f"{left} agent {lease.fence}")
         agent.delete(lease.path)
 
     def begin_slow_sale(self, agent):
-        """Return while a sale through this agent is using up the whole of its promise."""
+        """Return while a sale through this agent is using up the whole of its validity."""
         self.slow_sale_began.clear()
         self.slow_agent = agent
         self.arena.wait_for(self.slow_sale_began.is_set)

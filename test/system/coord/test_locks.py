@@ -1,6 +1,7 @@
-"""Locks: their order, their leases, and the promise that a lease makes."""
+"""Locks: their order, their leases, and how long a lease is valid."""
 
 import contextlib
+import re
 import time
 from signal import SIGCONT, SIGINT, SIGKILL, SIGSTOP, SIGTERM, SIGUSR2
 
@@ -8,6 +9,7 @@ import pytest
 from kazoo.security import make_digest_acl
 
 from harness import Op, assert_stays, wait_for_value, wait_until
+from harness.cache import REPOSITORY
 from harness.recipes import SHORT_SESSION, Asking, Lease, problem, take
 from harness.wire import CREATES, LISTS, WRITES
 
@@ -18,14 +20,14 @@ def large(*values):
     return [pytest.param(value, marks=pytest.mark.large) for value in values]
 
 
-def wait_for_line(zk, length):
+def wait_for_contenders(zk, length):
     wait_for_value(lambda: len(zk.children("/locks/a")), length)
 
 
-def line_up(zk, agent, query="wait=20s"):
+def contend(zk, agent, query="wait=20s"):
     length = len(zk.children("/locks/a"))
     asking = Asking(agent, f"{LOCK}?{query}")
-    wait_for_line(zk, length + 1)
+    wait_for_contenders(zk, length + 1)
     return asking
 
 
@@ -50,7 +52,7 @@ def test_a_lock_is_a_node_whose_creation_is_the_fence(zk, agent):
 def test_waiters_are_served_in_order_and_each_watches_one_node(zk, relay, make_agent):
     agents = [make_agent(relay), make_agent(relay)]
     lease = take(agents[0], LOCK)
-    waiters = [line_up(zk, agents[n % 2]) for n in range(1, 6)]
+    waiters = [contend(zk, agents[n % 2]) for n in range(1, 6)]
     wait_for_value(lambda: len({r.path for r in relay.seen(Op.GET_DATA, "/locks/a/")}), 5)
     for position, waiter in enumerate(waiters):
         assert not any(later.call.answered for later in waiters[position:])
@@ -64,7 +66,7 @@ def test_waiters_are_served_in_order_and_each_watches_one_node(zk, relay, make_a
 def test_a_hand_off_takes_one_write_and_one_read(zk, relay, make_agent, next_agent):
     agents = [make_agent(relay, zookeeper={"session_timeout": "5m"}) for _ in range(2)]
     lease = take(agents[0], LOCK)
-    waiter = line_up(zk, agents[next_agent])
+    waiter = contend(zk, agents[next_agent])
     wait_until(lambda: relay.seen(Op.GET_DATA, "/locks/a/"))
     relay.requests.clear()
     lease.release()
@@ -73,15 +75,15 @@ def test_a_hand_off_takes_one_write_and_one_read(zk, relay, make_agent, next_age
     assert len(relay.seen((*LISTS, Op.EXISTS, Op.GET_DATA), "/locks")) == 1
 
 
-def test_a_waiter_whose_node_was_deleted_lines_up_again(zk, agent):
+def test_a_waiter_whose_node_was_deleted_joins_again(zk, agent):
     lease = take(agent, LOCK)
     held = zk.children("/locks/a")
-    waiter = line_up(zk, agent)
+    waiter = contend(zk, agent)
     (name,) = set(zk.children("/locks/a")) - set(held)
     rival = zk.client.create("/locks/a/lock-", sequence=True)
     zk.client.delete(f"/locks/a/{name}")
     lease.release()
-    wait_for_line(zk, 2)
+    wait_for_contenders(zk, 2)
     assert not waiter.call.answered
     zk.client.delete(rival)
     waiter.granted()
@@ -89,8 +91,8 @@ def test_a_waiter_whose_node_was_deleted_lines_up_again(zk, agent):
 
 def test_readers_share_and_do_not_pass_a_waiting_writer(zk, agent):
     readers = [take(agent, f"{LOCK}?mode=read") for _ in range(2)]
-    writer = line_up(zk, agent, "mode=write&wait=20s")
-    late_readers = [line_up(zk, agent, "mode=read&wait=20s") for _ in range(2)]
+    writer = contend(zk, agent, "mode=write&wait=20s")
+    late_readers = [contend(zk, agent, "mode=read&wait=20s") for _ in range(2)]
     readers[1].release()
     assert_stays(lambda: not writer.call.answered, 0.1)
     readers[0].release()
@@ -126,10 +128,10 @@ def test_a_lease_lasts_while_it_is_renewed_and_no_longer(zk, agent):
 
 def test_a_waiter_that_leaves_or_times_out_leaves_no_node(zk, agent):
     take(agent, LOCK)
-    leaver = line_up(zk, agent)
+    leaver = contend(zk, agent)
     assert problem(agent.post(f"{LOCK}?wait=100ms")) == (409, "busy")
     leaver.call.close()
-    wait_for_line(zk, 1)
+    wait_for_contenders(zk, 1)
 
 
 def test_callers_that_hang_up_at_once_are_left_holding_nothing(zk, agent):
@@ -138,7 +140,7 @@ def test_callers_that_hang_up_at_once_are_left_holding_nothing(zk, agent):
         time.sleep(number % 4 / 1000)
         asking.call.close()
     take(agent, f"{LOCK}?wait=15s").release()
-    wait_for_line(zk, 0)
+    wait_for_contenders(zk, 0)
 
 
 def test_a_lost_reply_to_the_create_leaves_no_ghost(zk, relay, make_agent):
@@ -160,7 +162,7 @@ def test_a_node_made_for_a_caller_that_has_left_is_removed_after_the_outage(zk, 
     asking.call.close()
     session = owner_of_first(zk)
     relay.heal()
-    wait_for_line(zk, 0)
+    wait_for_contenders(zk, 0)
     take(agent, LOCK)
     assert owner_of_first(zk) == session
 
@@ -182,7 +184,7 @@ def test_a_release_is_carried_out_across_a_lost_connection(zk, relay, make_agent
 def test_a_grant_after_a_long_wait_rests_on_a_new_write(zk, relay, make_agent):
     agent = make_agent(relay, zookeeper=SHORT_SESSION)
     zk.put("/locks/a/lock-", b"", sequence=True)
-    asking = line_up(zk, agent, "wait=20s&ttl=5s")
+    asking = contend(zk, agent, "wait=20s&ttl=5s")
     assert_stays(lambda: not asking.call.answered, 1.2)
     relay.requests.clear()
     freed_at = time.monotonic()
@@ -190,7 +192,7 @@ def test_a_grant_after_a_long_wait_rests_on_a_new_write(zk, relay, make_agent):
     lease = asking.granted()
     assert relay.seen(Op.MULTI)
     assert 500 <= lease.json["valid_for_ms"] <= 1000
-    assert freed_at < lease.promised_until <= time.monotonic() + 1
+    assert freed_at < lease.valid_until <= time.monotonic() + 1
 
 
 def test_nothing_is_written_for_an_idle_lease_and_renewals_share_a_write(zk, relay, make_agent):
@@ -205,7 +207,7 @@ def test_nothing_is_written_for_an_idle_lease_and_renewals_share_a_write(zk, rel
 
 
 @pytest.mark.large
-def test_a_write_after_a_silence_promises_no_more_than_the_session_has_left(relay, make_agent):
+def test_a_write_after_a_silence_is_valid_no_longer_than_the_session_has_left(relay, make_agent):
     """A follower could commit it and lose its leader before reporting that the session is back."""
     timeout = 4
     agent = make_agent(relay, zookeeper={"session_timeout": f"{timeout}s"})
@@ -217,42 +219,42 @@ def test_a_write_after_a_silence_promises_no_more_than_the_session_has_left(rela
     relay.heal()
     renewed = Lease(agent, lease.renew(), healed_at)
     reported = time.monotonic() >= healed_at + timeout / 4
-    assert reported or renewed.promised_until <= silent_from + timeout + 0.01
+    assert reported or renewed.valid_until <= silent_from + timeout + 0.01
     wait_until(lambda: lease.renew().expect(200).json["valid_for_ms"] > timeout * 1000 * 0.45)
 
 
 @pytest.mark.parametrize(
     "fault", [SIGTERM, *large(SIGINT, SIGUSR2, SIGKILL, SIGSTOP, "black hole")]
 )
-def test_the_promise_holds_whatever_happens_to_the_agent(zk, relay, make_agent, fault):
-    holder, rival = make_agent(relay, zookeeper=SHORT_SESSION), make_agent(zk)
-    lease = take(holder, f"{LOCK}?ttl=1m")
+def test_a_lease_stays_valid_whatever_happens_to_the_agent(zk, relay, make_agent, fault):
+    owner, rival = make_agent(relay, zookeeper=SHORT_SESSION), make_agent(zk)
+    lease = take(owner, f"{LOCK}?ttl=1m")
     waiter = Asking(rival, f"{LOCK}?wait=20s")
     if fault == "black hole":
         relay.black_hole()
     elif fault == SIGSTOP:
-        holder.signal(fault)
+        owner.signal(fault)
     else:
-        holder.restart(fault)
+        owner.restart(fault)
         assert problem(lease.renew()) == (410, "lease_lost")
     assert waiter.granted().fence > lease.fence
-    assert time.monotonic() >= lease.promised_until
-    holder.signal(SIGCONT)
+    assert time.monotonic() >= lease.valid_until
+    owner.signal(SIGCONT)
     relay.heal()
     assert problem(lease.renew()) == (410, "lease_lost")
 
 
-def test_an_agent_with_no_promise_running_frees_its_place_when_it_stops(zk, make_agent):
+def test_an_agent_with_no_valid_lease_frees_its_place_when_it_stops(zk, make_agent):
     agent = make_agent(zookeeper={"session_timeout": "2m"})
     zk.put("/locks/a/lock-", b"", sequence=True)
-    asking = line_up(zk, agent)
+    asking = contend(zk, agent)
     agent.stop()
     assert problem(asking.call.reply()) == (503, "unavailable")
-    wait_for_line(zk, 1)
+    wait_for_contenders(zk, 1)
 
 
 @pytest.mark.large
-def test_no_promise_is_made_while_zookeeper_is_away_and_the_lease_survives(zk, relay, make_agent):
+def test_nothing_is_renewed_while_zookeeper_is_away_and_the_lease_survives(zk, relay, make_agent):
     agent = make_agent(relay, zookeeper={"session_timeout": "1m"})
     lease = take(agent, f"{LOCK}?ttl=1m")
     relay.cut()
@@ -264,10 +266,10 @@ def test_no_promise_is_made_while_zookeeper_is_away_and_the_lease_survives(zk, r
     assert zk.children("/locks/ab") == []
 
 
-def test_expiry_loses_the_holder_and_lines_the_waiter_up_again(zk, relay, make_agent):
+def test_expiry_loses_the_owner_and_has_the_waiter_join_again(zk, relay, make_agent):
     agent = make_agent(relay)
     lease = take(agent, LOCK)
-    waiter = line_up(zk, agent)
+    waiter = contend(zk, agent)
     relay.expire(owner_of_first(zk))
     assert waiter.granted().fence > lease.fence
     assert problem(lease.renew()) == (410, "lease_lost")
@@ -291,7 +293,7 @@ def test_a_renewal_that_zookeeper_refuses_does_not_lose_the_lease(zk, relay, mak
 
 @pytest.mark.parametrize("refused", [Op.DELETE, Op.EXISTS, LISTS], ids=["delete", "exists", "list"])
 def test_a_server_that_sheds_load_causes_no_ghost(zk, relay, make_agent, refused):
-    """The node's number is lost, so the agent has to list the line, and then look at the node."""
+    """The node's number is lost, so the agent has to list the path, and then look at the node."""
     zk.client.ensure_path("/locks/a")
     agent = make_agent(relay)
     lost = relay.drop_reply(CREATES, "lock-", then_cut=True)
@@ -307,7 +309,7 @@ def test_a_server_that_sheds_load_causes_no_ghost(zk, relay, make_agent, refused
 
 
 @pytest.mark.large
-def test_promises_go_on_when_the_top_of_the_tree_may_not_be_read(relay, make_agent):
+def test_renewals_go_on_when_the_top_of_the_tree_may_not_be_read(relay, make_agent):
     agent = make_agent(relay, zookeeper=SHORT_SESSION)
     lease = take(agent, f"{LOCK}?ttl=1m")
     relay.hidden.add("/")
@@ -327,7 +329,7 @@ def test_a_blocker_that_may_not_be_watched_is_still_waited_for(zk, agent):
     zk.client.ensure_path("/locks/a")
     secret = [make_digest_acl("java", "secret", all=True)]
     blocker = zk.client.create("/locks/a/lock-", sequence=True, acl=secret)
-    waiter = line_up(zk, agent)
+    waiter = contend(zk, agent)
     assert_stays(lambda: not waiter.call.answered, 0.2)
     zk.client.delete(blocker)
     waiter.granted()
@@ -446,3 +448,115 @@ def test_a_released_lock_does_not_return_with_a_restored_backup(make_zookeeper, 
     agent.wait_for_log(r"\(coordination\): no server")
     server.start()
     take(agent, f"{LOCK}?wait=15s")
+
+
+@pytest.mark.parametrize("other_entry", ["runs out", "is released"])
+def test_a_lock_is_kept_whatever_becomes_of_its_other_entries(agent, other_entry):
+    lease = take(agent, f"{LOCK}?ttl=1s")
+    take(agent, f"{LOCK}?lease={lease.json['lease']}")
+    released_at = time.monotonic()
+    agent.delete(f"{lease.path}?after=2s").expect(204)
+    if other_entry == "is released":
+        agent.delete(lease.path).expect(202)
+    take(agent, f"{LOCK}?wait=15s")
+    assert time.monotonic() >= released_at + 2
+
+
+def test_kazoo_with_the_manuals_recipe_takes_turns_with_the_agent(zk, agent):
+    names = {"client": zk.client}
+    manual = (REPOSITORY / "docs/coordination.md").read_text()
+    (recipe,) = re.findall(r"^lock = client\.Lock.*", manual, re.MULTILINE)
+    exec(recipe.replace("/locks/stock", "/locks/a"), names)
+    lock = names["lock"]
+
+    lease = take(agent, LOCK)
+    assert not lock.acquire(blocking=False)
+    lease.release()
+    assert lock.acquire(timeout=10)
+    assert problem(agent.post(LOCK)) == (409, "busy")
+    waiter = contend(zk, agent)
+    assert_stays(lambda: not waiter.call.answered, 0.1)
+    lock.release()
+    waiter.granted()
+
+
+@pytest.mark.parametrize("mode", ["exclusive", "write"])
+def test_an_owner_is_warned_of_a_kazoo_lock_that_passes_it_by(zk, agent, mode):
+    lease = take(agent, f"{LOCK}?mode={mode}")
+    assert "Zkside-Warning" not in lease.renew().expect(200).headers
+    with zk.client.Lock("/locks/a"):
+        assert "extra_lock_patterns" in lease.renew().expect(200).headers["Zkside-Warning"]
+        agent.wait_for_log("kazoo")
+    assert "Zkside-Warning" not in lease.renew().expect(200).headers
+
+
+def test_the_command_prints_that_warning(zk, agent):
+    job = agent.spawn_cli("lock", "/locks/a", "--ttl", "3s", "--", "sleep", "60")
+    wait_for_contenders(zk, 1)
+    with zk.client.Lock("/locks/a"):
+        wait_until(lambda: "extra_lock_patterns" in job.stderr)
+
+
+def test_a_waiter_whose_watch_the_server_dropped_is_still_served(zk, relay, make_agent):
+    zk.client.ensure_path("/locks/a")
+    blocker = zk.client.create("/locks/a/lock-", sequence=True)
+    waiter = contend(zk, make_agent(relay), "wait=30s")
+    wait_until(lambda: relay.seen(Op.GET_DATA, blocker))
+    zk.client.set_acls(blocker, [make_digest_acl("java", "secret", all=True)])
+    zk.client.delete(blocker)
+    waiter.granted()
+
+
+def crowd(zk, agents, modes):
+    """One waiter for each mode, in order, dealt out to the agents."""
+    waiters = []
+    for number, mode in enumerate(modes):
+        length = zk.client.exists("/locks/a").numChildren
+        waiters.append(Asking(agents[number % len(agents)], f"{LOCK}?mode={mode}&wait=5m&ttl=5m"))
+        wait_until(lambda: zk.client.exists("/locks/a").numChildren > length)
+    return waiters
+
+
+@pytest.mark.parametrize("count", [1, 2], ids=["one agent", "two agents"])
+def test_a_crowd_is_served_in_order_without_a_listing_for_each(zk, relay, make_agent, count):
+    agents = [make_agent(relay) for _ in range(count)]
+    lease = take(agents[0], f"{LOCK}?ttl=5m")
+    waiters = crowd(zk, agents, ["exclusive"] * 200)
+    assert problem(agents[0].post(LOCK)) == (409, "busy")
+    # Those who leave include all that were watching.
+    for waiter in waiters[:40]:
+        waiter.call.close()
+    wait_for_contenders(zk, 161)
+    relay.requests.clear()
+    for number, waiter in enumerate(waiters[40:]):
+        if number == 60:
+            assert len(relay.seen(LISTS, "/locks/a")) < 20
+        assert not waiter.call.answered
+        lease.release()
+        lease = waiter.granted()
+
+
+def test_readers_in_a_crowd_share_and_a_deleted_waiter_goes_to_the_back(zk, agent):
+    lease = take(agent, f"{LOCK}?mode=write&ttl=5m")
+    waiters = crowd(zk, [agent], ["write"] * 2 + ["read"] * 30 + ["write"] * 100)
+    zk.client.delete("/locks/a/" + sorted(zk.children("/locks/a"), key=lambda n: n[-10:])[2])
+    turns = [waiters[:1], waiters[2:32], *([each] for each in waiters[32:]), waiters[1:2]]
+    leases = [lease]
+    for turn in turns:
+        for lease in leases:
+            assert not any(waiter.call.answered for waiter in turn)
+            lease.release()
+        leases = [waiter.granted() for waiter in turn]
+
+
+def test_a_crowd_waits_for_a_java_writer_that_keeps_the_read_lock(zk, agent):
+    zk.client.ensure_path("/locks/a")
+    writer = zk.client.create("/locks/a/_c_1-__WRIT__", sequence=True)
+    first, *others = crowd(zk, [agent], ["write"] * 70)
+    reader = zk.client.create(writer.replace("WRIT", "READ"))
+    zk.client.delete(writer)
+    assert_stays(lambda: not first.call.answered, 0.3)
+    zk.client.delete(reader)
+    first.granted()
+    for waiter in others:
+        waiter.call.close()

@@ -35,7 +35,7 @@ def resolved(node: Any) -> Any:
 @functools.cache
 def _operations() -> list[tuple[str, re.Pattern[str], Any]]:
     def pattern(path: str) -> re.Pattern[str]:
-        with_slashes = re.sub(r"\{(name|path)\}", ".+", path)
+        with_slashes = re.sub(r"\{(name|path|app)\}", ".+", path)
         return re.compile(re.sub(r"\{\w+\}", "[^/]+", with_slashes))
 
     return [

@@ -9,7 +9,7 @@ from .agent import Agent
 from .java import java_command
 from .web import Reply
 
-# Promises of at most a second, and sessions that expire soon.
+# Leases that are valid for a second at most, and sessions that expire soon.
 SHORT_SESSION = {"session_timeout": "2s"}
 
 
@@ -43,14 +43,14 @@ class Recipes:
 
 
 class Lease:
-    """A grant. `promised_until` is on the clock of `time.monotonic()`."""
+    """A grant. `valid_until` is on the clock of `time.monotonic()`."""
 
     def __init__(self, agent: Agent, reply: Reply, asked_at: float) -> None:
         self.agent = agent
         self.json = reply.expect(200).json
         self.path = f"/v1/leases/{self.json['lease']}"
         self.fence = int(self.json["fence"])
-        self.promised_until = asked_at + (self.json["waited_ms"] + self.json["valid_for_ms"]) / 1000
+        self.valid_until = asked_at + (self.json["waited_ms"] + self.json["valid_for_ms"]) / 1000
 
     def renew(self) -> Reply:
         return self.agent.put(self.path)

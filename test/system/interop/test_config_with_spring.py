@@ -1,6 +1,7 @@
 """Merged configuration equals what a real Spring application sees."""
 
 import itertools
+import re
 
 import pytest
 
@@ -8,11 +9,13 @@ from harness import wait_for_value
 
 pytestmark = pytest.mark.spring
 
-CONTEXTS = [
-    name + profile
-    for name in ("app", "application")
-    for profile in ("", ",default", ",p1", ",p2", ",inactive")
-]
+PROFILES = ("", ",default", ",p1", ",p2", ",inactive")
+# How Spring is told to read ZooKeeper, for each order.
+SETUPS = {
+    "profile-first": {"config": True},
+    "application-first": {"properties": {"spring.config.import": "zookeeper:"}},
+    "bootstrap": {"properties": {"spring.cloud.bootstrap.enabled": "true"}},
+}
 ODDITIES = {
     "app": b"data on the context itself",
     "app/db/pool/size": b"10",
@@ -29,18 +32,29 @@ ODDITIES = {
 }
 
 
-@pytest.mark.parametrize("profiles", [[], ["p1", "p2"]], ids=["no profile", "two profiles"])
-def test_properties_equal_springs(zk, agent, make_spring, profiles):
+@pytest.mark.parametrize(
+    "order, name, profiles",
+    [
+        ("profile-first", "app", []),
+        ("profile-first", "team/app", ["p1", "p2"]),
+        ("application-first", "app", []),
+        ("application-first", "app", ["p1", "p2"]),
+    ],
+)
+def test_properties_equal_springs(zk, agent, make_spring, order, name, profiles):
+    contexts = [each + profile for each in (name, "application") for profile in PROFILES]
     # One key for every two contexts shows which of them wins.
-    for number, pair in enumerate(itertools.combinations(CONTEXTS, 2)):
+    for number, pair in enumerate(itertools.combinations(contexts, 2)):
         for context in pair:
             zk.put(f"/config/{context}/duel{number}", context.encode())
     for path, data in ODDITIES.items():
-        zk.put(f"/config/{path}", data)
-    app = make_spring(name="app", config=True, profiles=profiles)
+        zk.put("/config/" + re.sub(r"^app\b", name, path), data)
+    app = make_spring(name=name, profiles=profiles, **SETUPS[order])
 
-    target = f"/v1/config/app?profile={','.join(profiles)}"
-    assert agent.get(target, unix=True).json["properties"] == app.properties()
+    target = f"/v1/config/{name}?profile={','.join(profiles)}&order={order}"
+    reply = agent.get(target, unix=True)
+    assert reply.json["properties"] == app.properties()
+    assert "disagree on duel" in reply.headers["Zkside-Warning"]
 
-    agent.put("/v1/config-values/app/from/zkside", body="hello").expect(201)
+    agent.put(f"/v1/config-values/{name}/from/zkside", body="hello").expect(201)
     wait_for_value(app.properties, agent.get(target, unix=True).json["properties"])

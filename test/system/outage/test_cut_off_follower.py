@@ -19,21 +19,21 @@ SYNC_LIMIT = 8  # Seconds: time enough for a session to expire behind the follow
 
 
 def renew_until_refused(lease):
-    """Returns the latest moment that was promised."""
-    promises = [lease.promised_until]
+    """Returns the latest moment until which it was valid."""
+    validities = [lease.valid_until]
 
     def is_refused():
         asked_at = time.monotonic()
         reply = lease.renew()
         if reply.status == 200:
-            promises.append(Lease(lease.agent, reply, asked_at).promised_until)
+            validities.append(Lease(lease.agent, reply, asked_at).valid_until)
         return reply.status != 200
 
     wait_until(is_refused)
-    return max(promises)
+    return max(validities)
 
 
-def test_it_gets_no_lease_promised_and_is_left_when_it_gives_up(owner, make_relay, make_agent):
+def test_it_gets_no_lease_renewed_and_is_left_when_it_gives_up(owner, make_relay, make_agent):
     config = [f"syncLimit={SYNC_LIMIT * 5}"]
     ensemble = owner.own(Ensemble(owner.path("ensemble"), config, divisible=True)).start()
     leader, follower = ensemble.leader(), ensemble.followers()[0]
@@ -52,12 +52,12 @@ def test_it_gets_no_lease_promised_and_is_left_when_it_gives_up(owner, make_rela
     cut_at = time.monotonic()
     truth.put_instance("billing", "new")
     with ThreadPoolExecutor() as pool:
-        promised_until = pool.submit(renew_until_refused, lease)
+        valid_until = pool.submit(renew_until_refused, lease)
         assert waiter.granted().fence > lease.fence
         granted_at = time.monotonic()
         assert set(held) <= set(illusion.children("/locks/a"))
         assert owner_of(illusion, path) and agent.ids("billing") == ["old"]
-        assert promised_until.result() <= granted_at
+        assert valid_until.result() <= granted_at
 
     def is_marked():
         agent.get("/v1/pick/billing").expect(200)
