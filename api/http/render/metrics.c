@@ -4,7 +4,7 @@
 
 #include <zkside/mirror.h>
 
-#include <uv.h>
+#include <unistd.h>
 
 static void write_process(MetricsText *text, const Agent *agent)
 {
@@ -16,10 +16,11 @@ static void write_process(MetricsText *text, const Agent *agent)
     if (clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &cpu) == 0)
         metrics_single(text, "process_cpu_seconds_total", "counter", "User and system CPU time.",
                        (double)cpu.tv_sec + (double)cpu.tv_nsec / 1e9);
-    size_t resident = 0;
-    if (uv_resident_set_memory(&resident) == 0)
+    /* The second number is the resident pages. */
+    g_autofree char *sizes = NULL;
+    if (g_file_get_contents("/proc/self/statm", &sizes, NULL, NULL))
         metrics_single(text, "process_resident_memory_bytes", "gauge", "Resident memory.",
-                       (double)resident);
+                       g_ascii_strtod(strchrnul(sizes, ' '), NULL) * getpagesize());
 }
 
 static void write_connections(MetricsText *text, Agent *agent)

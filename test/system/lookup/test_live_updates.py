@@ -18,7 +18,7 @@ def waiting(agent):
 
 
 def poll(agent, path, extra="", **options):
-    """A long poll that is parked on the present index."""
+    """A long poll that waits on the present index."""
     before = waiting(agent)
     index = agent.get(f"{path}?{extra}").json["index"]
     call = agent.send("GET", f"{path}?index={index}&wait=60s&{extra}", **options)

@@ -125,6 +125,7 @@ def test_explanations_for_open_callers_are_limited(zk, relay, make_agent):
     assert {call.reply().status for call in calls} == {200, 429}
 
 
+@pytest.mark.large
 def test_the_services_that_streams_name_are_limited(agent):
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     path = "/v1/events?" + "&".join(f"service=s{number}" for number in range(100))
@@ -195,6 +196,10 @@ def test_so_do_the_replies_about_local_services(make_agent, path, callers):
         wait_until_all_are_answered(ask_and_never_read(stack, agent, [path] * callers, unix=True))
         assert len(agent.get(path).body) > 0.9 * len(whole)
         assert peak_memory(agent) - before < 80 * MB
+
+
+def test_the_metric_of_memory_agrees_with_the_kernel(agent):
+    assert metric(agent, "process_resident_memory_bytes") == pytest.approx(agent.rss(), rel=0.3)
 
 
 def test_a_list_that_many_have_yet_to_read_counts_once(zk, make_agent):
