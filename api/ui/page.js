@@ -11,14 +11,19 @@ import { amendView, currentView } from "./view.js";
 const latest = { services: {}, local: {} };
 let chosen = "";
 
+function showAnswers() {
+  const view = currentView();
+  showLocal(latest.local, view);
+  showServices(latest.services, view);
+}
+
 function showView() {
   const view = currentView();
   for (const [id, text] of [["search", view.search], ["filter", view.filter]]) {
     const box = /** @type {HTMLInputElement} */ (byId(id));
     if (box.value !== text) box.value = text;
   }
-  showLocal(latest.local, view);
-  showServices(latest.services, view);
+  showAnswers();
   if (view.service !== chosen) {
     chosen = view.service;
     followInstances(chosen, revealChosen);
@@ -38,7 +43,7 @@ async function followAgent() {
     } else {
       Object.assign(latest, { services, local });
       showStatus(status.body, local.body ? local.body.unused_drains.length : 0);
-      showView();
+      showAnswers();
       // The first answers fill the page, which pushes a linked service down.
       if (heardAt === null) revealChosen();
       heardAt = Date.now();

@@ -436,7 +436,6 @@ def test_tab_reaches_the_results_and_the_filter_matches_what_is_shown(zk, make_a
         page.open(agent, fragment)
         page.press("/", "ord", TAB, ENTER)
         wait_for_value(page.states, {"b": "out of service", "a": "healthy"})
-    page.press(TAB)
     for text, ids in (("Out of service", ["b"]), ("healthy", ["a"]), ("version=2", ["a"])):
         page.find("#filter").clear()
         page.find("#filter").send_keys(text)
