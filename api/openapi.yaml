@@ -1055,7 +1055,7 @@ components:
         address_reason: *maybeText
         zone: *maybeText
         hold_ms: {type: integer}
-        zookeeper: {$ref: "#/components/schemas/Connection"}
+        zookeeper: {$ref: "#/components/schemas/ZooKeeper"}
         catalog:
           type: object
           required: [watch, services, instances, healthy, held, avoided, unreadable,
@@ -1103,11 +1103,31 @@ components:
       type: object
       required: [connected, since_seconds, server, problem, session_timeout_ms, sessions]
       properties:
-        connect: {type: string, description: In `zookeeper` only}
-        root: {type: string, description: Likewise}
         connected: {type: boolean}
         since_seconds: {type: integer, description: Since `connected` last changed}
         server: *maybeText
         problem: *maybeText
         session_timeout_ms: {type: integer}
         sessions: {type: integer}
+
+    ZooKeeper:
+      type: object
+      description: The ensemble, with the fields of the watching connection
+      required: [connect, root, fault, connections, connected, since_seconds, server, problem,
+                 session_timeout_ms, sessions]
+      properties:
+        connected: {type: boolean}
+        since_seconds: {type: integer}
+        server: *maybeText
+        problem: *maybeText
+        session_timeout_ms: {type: integer}
+        sessions: {type: integer}
+        connect: {type: string}
+        root: {type: string}
+        fault:
+          type: [string, "null"]
+          description: What is wrong with ZooKeeper although the agent is connected
+        connections:
+          type: object
+          description: Each open session, by its purpose
+          additionalProperties: {$ref: "#/components/schemas/Connection"}

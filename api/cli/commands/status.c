@@ -83,11 +83,17 @@ static void print_agent(const cJSON *status, const char *place)
 
     const cJSON *zookeeper = json_get(status, "zookeeper");
     add_connection(table, "ZooKeeper", zookeeper);
-    /* Registration has a connection of its own, which is news only when it differs. */
-    const cJSON *registering = json_get(json_get(status, "local"), "connection");
-    if (cJSON_IsObject(registering) &&
-        json_get_bool(registering, "connected") != json_get_bool(zookeeper, "connected"))
-        add_connection(table, "Registering", registering);
+    const cJSON *connection = NULL;
+    cJSON_ArrayForEach(connection, json_get(zookeeper, "connections")) {
+        if (g_str_equal(connection->string, "watching"))
+            continue; /* the row above */
+        g_autofree char *label = g_strdup_printf("  %s", connection->string);
+        add_connection(table, label, connection);
+    }
+    if (json_get_string(zookeeper, "fault")) {
+        table_text(table, TONE_HEADING, "Fault");
+        table_text(table, TONE_BAD, json_get_string(zookeeper, "fault"));
+    }
     table_text(table, TONE_HEADING, "Registry");
     table_cell(table, TONE_PLAIN, "%s on %s", answer_text(zookeeper, "root"),
                answer_text(zookeeper, "connect"));

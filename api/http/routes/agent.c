@@ -28,6 +28,16 @@ static void describe_zookeeper(cJSON *object, Agent *agent)
     json_add_string(object, "connect", connect);
     json_add_string(object, "root", config->root);
     describe_connection(object, ensemble_status(agent->ensemble, PURPOSE_WATCHING));
+    const EnsembleFault *fault = ensemble_fault(agent->ensemble);
+    json_add_string(object, "fault", fault ? fault->detail : NULL);
+
+    cJSON *connections = cJSON_AddObjectToObject(object, "connections");
+    for (Purpose purpose = 0; purpose < PURPOSE_COUNT; purpose++) {
+        const ZkStatus *status = ensemble_status(agent->ensemble, purpose);
+        if (status)
+            describe_connection(cJSON_AddObjectToObject(connections, purpose_name(purpose)),
+                                status);
+    }
 }
 
 static void describe_catalog(cJSON *object, Agent *agent)
