@@ -33,6 +33,11 @@ def renew_until_refused(lease):
     return max(validities)
 
 
+def is_marked_while_connected(agent, moment):
+    time.sleep(max(moment - time.monotonic(), 0))
+    return is_stale(agent, "billing") and status(agent)["zookeeper"]["connected"]
+
+
 def test_it_gets_no_lease_renewed_and_is_left_when_it_gives_up(owner, make_relay, make_agent):
     config = [f"syncLimit={SYNC_LIMIT * 5}"]
     ensemble = owner.own(Ensemble(owner.path("ensemble"), config, divisible=True)).start()
@@ -48,16 +53,21 @@ def test_it_gets_no_lease_renewed_and_is_left_when_it_gives_up(owner, make_relay
     waiter = Asking(make_agent(leader), f"{LOCK}?wait=30s")
     wait_until(lambda: len(truth.children("/locks/a")) == 2)
 
+    # With so long a session, it will not lose its connection first.
+    reader = make_agent(follower, zookeeper={"session_timeout": "60s"})
+
     ensemble.cut_off_from_leader(follower)
     cut_at = time.monotonic()
     truth.put_instance("billing", "new")
     with ThreadPoolExecutor() as pool:
         valid_until = pool.submit(renew_until_refused, lease)
+        marked = pool.submit(is_marked_while_connected, reader, cut_at + 3)
         assert waiter.granted().fence > lease.fence
         granted_at = time.monotonic()
         assert set(held) <= set(illusion.children("/locks/a"))
         assert owner_of(illusion, path) and agent.ids("billing") == ["old"]
         assert valid_until.result() <= granted_at
+        assert marked.result()
 
     def is_marked():
         agent.get("/v1/pick/billing").expect(200)
