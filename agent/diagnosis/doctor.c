@@ -2,12 +2,14 @@
 
 #include <string.h>
 #include <zkside/base/net.h>
+#include <zkside/base/text.h>
 #include <zkside/instance.h>
 
 /* A detail may quote a node's data, which can be large. */
 #define MAX_DETAIL_CHARACTERS 400
 
 typedef enum {
+    FINDING_ENSEMBLE,
     FINDING_BREAKS_JAVA,
     FINDING_MIXED,
     FINDING_NESTED,
@@ -24,6 +26,7 @@ static const struct {
     const char *name, *fix;
     bool breaks_spring, is_note;
 } kinds[] = {
+    [FINDING_ENSEMBLE] = { .name = "ensemble" },
     [FINDING_BREAKS_JAVA] = { "breaks_java",
                               "Correct the program that writes the node, or delete the node if it "
                               "is left over. One such node hides the whole service from Spring.",
@@ -304,8 +307,13 @@ static int compare_paths(const void *a, const void *b)
     return strcmp((*(const Finding *const *)a)->path, (*(const Finding *const *)b)->path);
 }
 
-const DoctorReport *doctor_finish(Doctor *doctor)
+const DoctorReport *doctor_finish(Doctor *doctor, const EnsembleFault *fault)
 {
+    if (fault) {
+        find(doctor, FINDING_ENSEMBLE, "", NULL, "%s", fault->detail);
+        Finding *finding = doctor->findings[FINDING_ENSEMBLE]->pdata[0];
+        text_replace(&finding->fix, g_strdup(fault->fix));
+    }
     for (FindingKind kind = 0; kind < FINDING_KIND_COUNT; kind++) {
         if (kind == FINDING_LOOPBACK && !doctor->shared)
             continue;

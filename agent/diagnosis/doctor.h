@@ -25,5 +25,5 @@ void doctor_examine(Doctor *doctor, const ExaminedNode *node);
 /* After a service's last node. `readable` is false if its ACL forbids listing them. */
 void doctor_finish_service(Doctor *doctor, const char *name, bool readable);
 
-/* After the last service. It lasts as long as the doctor. */
-const DoctorReport *doctor_finish(Doctor *doctor);
+/* After the last service. `fault` may be NULL. The report lasts as long as the doctor. */
+const DoctorReport *doctor_finish(Doctor *doctor, const EnsembleFault *fault);

@@ -10,6 +10,7 @@
 #define MAX_RUNNING_TRUSTED 8
 
 struct DoctorJob {
+    Ensemble *ensemble;
     Doctor *doctor;
     bool walking;
     char *root;
@@ -79,7 +80,9 @@ static void on_walked(ZkResult result, void *data)
     if (result != ZK_OK && !job->error)
         error_set(&job->error, ERROR_UNAVAILABLE, "reading the registry failed: %s; try again",
                   zk_result_text(result));
-    job->done(job->error ? NULL : doctor_finish(job->doctor), job->error, job->data);
+    const DoctorReport *report =
+        job->error ? NULL : doctor_finish(job->doctor, ensemble_fault(job->ensemble));
+    job->done(report, job->error, job->data);
 }
 
 DoctorJob *doctor_job_new(Agent *agent, const char *name, bool trusted, DoctorDone done, void *data,
@@ -103,7 +106,8 @@ DoctorJob *doctor_job_new(Agent *agent, const char *name, bool trusted, DoctorDo
     running++;
     const char *root = agent->config->zookeeper.root;
     DoctorJob *job = g_new(DoctorJob, 1);
-    *job = (DoctorJob){ .doctor = doctor_new(root, has_remote_server(zk)),
+    *job = (DoctorJob){ .ensemble = agent->ensemble,
+                        .doctor = doctor_new(root, has_remote_server(zk)),
                         .root = g_strdup(root),
                         .whole = !name,
                         .walking = true,

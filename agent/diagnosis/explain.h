@@ -17,6 +17,7 @@ typedef struct {
     const char *health_reason;
     const char *only_on; /* as for a check, but of the service's own port */
     LocalStatus local;
+    const EnsembleFault *fault; /* or NULL */
     const Config *config;
     int64_t now;
     bool trusted; /* the caller may see checks' targets and output */
@@ -29,6 +30,7 @@ typedef struct {
     const char *name;
     const ZooKeeperConfig *config;
     const ZkStatus *connection;
+    const EnsembleFault *fault; /* or NULL */
     int64_t staleness;
     const Service *service; /* NULL if the catalog gave `error` */
     const GError *error;

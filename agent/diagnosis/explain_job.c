@@ -176,6 +176,7 @@ static GPtrArray *local_steps(const ExplainJob *job, const LocalService *service
 {
     LocalFacts facts = { .service = service,
                          .local = local_status(job->agent->local),
+                         .fault = ensemble_fault(job->agent->ensemble),
                          .config = job->agent->config,
                          .now = loop_now(),
                          .trusted = trusted };
@@ -238,6 +239,7 @@ static size_t add_lookup(GPtrArray *steps, const ExplainJob *job, bool is_local)
         .name = job->name,
         .config = &agent->config->zookeeper,
         .connection = ensemble_status(agent->ensemble, PURPOSE_WATCHING),
+        .fault = ensemble_fault(agent->ensemble),
         .staleness = catalog_staleness(agent->catalog, service),
         .service = service,
         .error = error,

@@ -196,6 +196,7 @@ void explain_local(GPtrArray *steps, const LocalFacts *facts)
     explain_address(steps, facts);
     explain_health(steps, facts);
     explain_drain(steps, facts->service);
+    step_add_ensemble(steps, facts->fault, !facts->service->registered);
     step_add_connection(steps, facts->local.connection, &facts->config->zookeeper, STEP_FAILED);
     explain_acl(steps, facts);
     explain_node(steps, facts->service);

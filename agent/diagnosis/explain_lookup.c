@@ -176,6 +176,7 @@ void explain_lookup(GPtrArray *steps, const LookupFacts *facts)
     const ZooKeeperConfig *config = facts->config;
     step_add(steps, "registry", STEP_OK, NULL, "ensemble %s%s, root %s", config->connect,
              config->chroot, config->root);
+    step_add_ensemble(steps, facts->fault, facts->offered == 0);
     step_add_connection(steps, facts->connection, config,
                         facts->service ? STEP_WARNING : STEP_FAILED);
     if (!facts->service) {

@@ -27,6 +27,13 @@ ExplainStep *step_add(GPtrArray *steps, const char *name, StepStatus status, con
     return step;
 }
 
+void step_add_ensemble(GPtrArray *steps, const EnsembleFault *fault, bool suffers)
+{
+    if (fault)
+        step_add(steps, "ensemble", suffers ? STEP_FAILED : STEP_WARNING, fault->fix, "%s",
+                 fault->detail);
+}
+
 void step_add_connection(GPtrArray *steps, const ZkStatus *status, const ZooKeeperConfig *config,
                          StepStatus when_down)
 {

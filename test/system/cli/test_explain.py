@@ -238,3 +238,17 @@ def test_it_answers_while_zookeeper_hangs(zk, make_agent, relay):
 def test_a_name_that_no_service_can_have_is_refused(agent):
     assert agent.get("/v1/explain/a//b").expect(400).json["code"] == "invalid_request"
     assert agent.cli("explain").returncode == 2
+
+
+@pytest.mark.spring
+def test_explain_and_doctor_name_a_server_that_is_too_old(make_zookeeper, make_agent):
+    services = [{"name": "orders", "port": 8080, "checks": []}]
+    agent = make_agent(make_zookeeper(version="3.4"), services=services)
+
+    def problem():
+        found = agent.get("/v1/explain/orders").json["problem"]
+        return found["step"] == "ensemble" and found
+
+    assert "3.5 or later" in wait_until(problem)["detail"]
+    result = agent.cli("doctor")
+    assert result.returncode == 1 and "3.5 or later" in result.stdout
