@@ -181,9 +181,11 @@ static bool advance_round(AuditRound *round)
 static void drop_if_unused(AuditedSubtree *subtree)
 {
     Audit *audit = subtree->audit;
-    if (subtree != audit->whole && subtree != audit->root_alone &&
-        loop_now() - subtree->used_at > IN_USE_FOR &&
-        !audit->handlers.is_in_use(subtree->path, audit->data))
+    if (subtree == audit->whole || subtree == audit->root_alone)
+        return;
+    if (!tree_find(audit->tree, subtree->path) ||
+        (loop_now() - subtree->used_at > IN_USE_FOR &&
+         !audit->handlers.is_in_use(subtree->path, audit->data)))
         g_hash_table_remove(audit->used, subtree->path);
 }
 
