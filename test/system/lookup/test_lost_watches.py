@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+import uuid
 
 import pytest
 from kazoo.security import OPEN_ACL_UNSAFE, make_digest_acl
@@ -80,6 +81,19 @@ def test_a_key_that_is_closed_and_changed_is_refused_and_then_read(zk, admin, ag
         admin.set("/config/orders/size", b"2")
         wait_until(lambda: read().status == 403, HEALING)
     wait_until(lambda: read().json.get("properties") == {"size": "2"})
+
+
+def test_a_long_poll_hears_of_a_leader_that_came_behind_an_acl(zk, admin, agent):
+    zk.client.ensure_path("/leaders/a")
+    index = agent.get("/v1/elections/leaders/a").expect(200).json["index"]
+    with agent.send("GET", f"/v1/elections/leaders/a?index={index}&wait=60s") as poll:
+        assert_stays(lambda: not poll.answered, 0.1)
+        with closed(admin, "/leaders/a"):
+            name = f"/leaders/a/_c_{uuid.uuid4()}-latch-"
+            admin.create(name, b"one", ephemeral=True, sequence=True)
+        wait_until(lambda: poll.answered, HEALING)
+        assert poll.reply().json["leader"] == "one"
+    assert repairs(agent) == 1
 
 
 def test_what_is_in_use_goes_first_at_under_two_reads_a_second(zk, admin, relay, make_agent):
