@@ -14,7 +14,7 @@ import { badge, byId, count, duration, element, setChildren, setText, showRows }
  * @property {?string} address
  * @property {?string} zone
  * @property {{connect: string, root: string, connected: boolean, since_seconds: number,
- *   server: ?string, problem: ?string}} zookeeper
+ *   server: ?string, problem: ?string, fault: ?string}} zookeeper
  * @property {{watch: string, services: number, instances: number, healthy: number, held: number,
  *   avoided: number, unreadable: number, snapshot_problem: ?string,
  *   unreadable_nodes: {name: string, id: string, reason: string}[]}} catalog
@@ -56,6 +56,7 @@ function noticesOf({ ready, zookeeper, catalog, local }) {
     const effect = ready ? "Look-ups are answered from memory." : "Look-ups cannot be answered yet.";
     notices.push({ tone: ready ? "warn" : "bad", text: `ZooKeeper: ${zookeeper.problem}. ${effect}` });
   }
+  if (zookeeper.fault) notices.push({ tone: "bad", text: `ZooKeeper: ${zookeeper.fault}.` });
   if (catalog.held > 0) {
     const text = `Retained instances: ${count(catalog.held)}. They have been missing from ZooKeeper since an outage, `
       + "and are still listed.";

@@ -222,6 +222,16 @@ def test_a_hung_agent_is_reported_with_the_age_of_what_is_shown(zk, make_agent, 
     assert page.text("#notices") == page.text("#age") == ""
 
 
+def test_a_silent_zookeeper_is_named_while_the_agent_is_still_connected(relay, make_agent, page):
+    agent = make_agent(relay, zookeeper={"session_timeout": "40s"})
+    page.open(agent)
+    relay.black_hole()
+    wait_until(lambda: "ZooKeeper: " in page.text("#notices"))
+    assert "Connected" in page.text("#tiles")
+    wait_for_value(lambda: page.text("#connection"), "Stale")
+    relay.heal()
+
+
 def test_a_drain_is_shown_after_its_program_has_ended(agent, page):
     program = [sys.executable, "-c", "import signal; signal.pause()"]
     service = ["--name", "worker", "--port", free_port(), "--hold", "0"]
