@@ -20,7 +20,8 @@ struct InstanceNode {
     uint64_t revision;     /* of the session store, when `desired` last changed */
 
     Observed observed;
-    bool stale; /* it may have changed since it was observed */
+    bool stale;      /* it may have changed since it was observed */
+    bool maybe_ours; /* see NodeContext.orphans_until */
     ZkStat stat;
     uint64_t found_hash; /* of the data that was last read or written */
     bool written;
@@ -63,6 +64,11 @@ static Desired effective_desire(const InstanceNode *node)
     return node->dubbo ? DESIRED_ABSENT : node->desired;
 }
 
+static bool is_anothers(const InstanceNode *node)
+{
+    return node->observed == OBSERVED_FOREIGN && !node->maybe_ours;
+}
+
 static uint64_t hash_of(const char *data, size_t length)
 {
     return text_hash(data, length, 0);
@@ -102,6 +108,9 @@ static void observe(InstanceNode *node, Observed observed, ZkStat stat)
         node->context->repairs++;
     }
     node->placed = observed == OBSERVED_RIGHT && effective_desire(node) == DESIRED_PRESENT;
+    if (observed != OBSERVED_FOREIGN || stat.owner == 0 ||
+        loop_now() >= node->context->orphans_until)
+        node->maybe_ours = false;
     node->observed = observed;
     node->stat = stat;
 }
@@ -254,7 +263,7 @@ static void sync_with_catalog(InstanceNode *node)
     compare_with_catalog(node);
 
     /* Another owner's node is not ours to hide. */
-    bool hidden = effective_desire(node) == DESIRED_ABSENT && node->observed != OBSERVED_FOREIGN;
+    bool hidden = effective_desire(node) == DESIRED_ABSENT && !is_anothers(node);
     if (hidden && !node->hidden)
         catalog_withdraw(catalog, node->name, node->id);
     else if (!hidden && node->hidden)
@@ -266,7 +275,8 @@ static void sync_with_catalog(InstanceNode *node)
 static void reread_if_in_doubt(InstanceNode *node)
 {
     bool unconfirmed = node->observed == OBSERVED_RIGHT && !node->listed;
-    if (node->desired != DESIRED_ABSENT && (unconfirmed || node->observed == OBSERVED_FOREIGN))
+    bool awaited = node->desired != DESIRED_ABSENT || node->maybe_ours;
+    if (unconfirmed || (node->observed == OBSERVED_FOREIGN && awaited))
         timer_ensure(node->reread,
                      MAX(REREAD_MS, (int64_t)node->context->node_count * REREAD_PER_NODE_MS));
     else
@@ -346,8 +356,8 @@ void node_note_connection(InstanceNode *node, bool new_session)
 
 NodeStatus node_status(const InstanceNode *node)
 {
-    bool withdrawn = node->call != STEP_CREATE &&
-                     (node->observed == OBSERVED_MISSING || node->observed == OBSERVED_FOREIGN);
+    bool withdrawn =
+        node->call != STEP_CREATE && (node->observed == OBSERVED_MISSING || is_anothers(node));
     bool untouched = !node->written && node->observed == OBSERVED_UNKNOWN;
     return (NodeStatus){
         .path = node->path,
@@ -373,6 +383,7 @@ InstanceNode *node_new(NodeContext *context, const char *path, const char *name,
         .id = g_strdup(id),
         .due = due,
         .data = data,
+        .maybe_ours = true,
         .written = inherited,
         .retry = timer_new(schedule, node),
         .reread = timer_new(on_reread_due, node),

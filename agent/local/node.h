@@ -21,6 +21,10 @@ typedef struct {
     NameChecker *name_checker;
     bool connected;
     uint64_t session_revision; /* of the session store, that records the present session */
+    /* The last process may have left a session that we have no record of, as after a reboot. Until
+     * this time, by which that has expired, a foreign node that was there from the start may be its
+     * node: it is left alone, but does not count as withdrawn. */
+    int64_t orphans_until;
     unsigned node_count;
     uint64_t repairs; /* counted by the nodes */
 } NodeContext;

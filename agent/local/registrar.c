@@ -4,6 +4,9 @@
 
 #include <string.h>
 
+/* A server expires a session up to one tick late. This is its default. */
+#define TICK_MS 2000
+
 struct Registrar {
     char *root;
     Ensemble *ensemble;
@@ -12,7 +15,7 @@ struct Registrar {
 
     GHashTable *claims;      /* path to NodeClaim */
     GHashTable *removing;    /* key to the number of its released nodes */
-    GHashTable *unwithdrawn; /* the NodeClaims whose node may be in ZooKeeper */
+    GHashTable *unwithdrawn; /* the NodeClaims whose node we may have to delete */
     Notifier *releases;      /* the topic is a node's id */
 
     GQueue due; /* NodeClaims to advance */
@@ -79,7 +82,8 @@ static void advance(NodeClaim *claim)
     g_autofree char *former_key = g_steal_pointer(&claim->former_key);
     if (!node_advance(claim->node))
         timer_ensure(registrar->replace_timer, 0);
-    if (node_status(claim->node).withdrawn)
+    NodeStatus node = node_status(claim->node);
+    if (node.withdrawn || node.observed == OBSERVED_FOREIGN)
         g_hash_table_remove(registrar->unwithdrawn, claim);
     else
         g_hash_table_add(registrar->unwithdrawn, claim);
@@ -117,6 +121,9 @@ static void on_connection_event(Registrar *registrar, ZkEvent event)
     NodeContext *context = &registrar->context;
     bool new_session = event == ZK_EVENT_NEW_SESSION;
     context->connected = new_session || event == ZK_EVENT_RECONNECTED;
+    if (new_session && context->orphans_until == 0 &&
+        session_store_may_have_predecessor(context->session_store))
+        context->orphans_until = loop_now() + zk_status(context->zk)->session_timeout + TICK_MS;
     if (new_session) {
         if (zk_session(context->zk).id != session_store_session(context->session_store).id)
             tombstones_forget_all(registrar->tombstones);

@@ -6,6 +6,7 @@
 #include <glib/gstdio.h>
 #include <inttypes.h>
 #include <string.h>
+#include <unistd.h>
 #include <zkside/base/duration.h>
 #include <zkside/base/error.h>
 #include <zkside/base/loop.h>
@@ -34,6 +35,7 @@ typedef struct {
 struct SessionStore {
     cJSON *identity; /* whose file this is */
     cJSON *inherited[SECTION_COUNT];
+    bool may_have_predecessor;
     ZkSession session;
     GArray *earlier; /* session ids, oldest first */
     char *address;
@@ -306,6 +308,11 @@ bool session_store_is_earlier_session(const SessionStore *store, int64_t id)
     return false;
 }
 
+bool session_store_may_have_predecessor(const SessionStore *store)
+{
+    return store->may_have_predecessor;
+}
+
 const char *session_store_address(const SessionStore *store)
 {
     return store->address;
@@ -424,6 +431,10 @@ static void inherit(SessionStore *store, const char *dir, const cJSON *saved)
 
 static void load(SessionStore *store, const char *dir)
 {
+    /* An agent leaves some file behind, unless it cannot write. */
+    g_autoptr(GDir) listing = g_dir_open(dir, 0, NULL);
+    store->may_have_predecessor = !listing || g_dir_read_name(listing) || access(dir, W_OK) < 0;
+
     g_autoptr(GError) error = NULL;
     g_autoptr(cJSON) saved = state_file_read_json(dir, &format, &error);
     if (saved && shares(store, saved, "folder"))

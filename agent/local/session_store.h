@@ -37,6 +37,8 @@ ZkSession session_store_session(const SessionStore *store);
 /* The one before becomes an earlier session. An id of 0 leaves nothing to resume. */
 void session_store_set_session(SessionStore *store, ZkSession session);
 bool session_store_is_earlier_session(const SessionStore *store, int64_t id);
+/* False if the state folder shows that this is the first agent to use it. */
+bool session_store_may_have_predecessor(const SessionStore *store);
 
 /* NULL if there is none. */
 const char *session_store_address(const SessionStore *store);

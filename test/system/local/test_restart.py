@@ -187,7 +187,8 @@ def test_a_copy_of_the_state_folder_steals_nothing(zk, make_agent):
 def test_a_cloned_disk_leaves_its_original_alone(zk, make_agent, checks):
     original = make_agent(services=[unchecked(), unchecked("billing")])
     wait_for_value(lambda: set(states(original).values()), {"registered"})
-    clone = make_agent(start=False, services=[unchecked(checks=checks)])
+    short_session = {"session_timeout": "2s"}  # For how long it takes the node to be maybe its own.
+    clone = make_agent(start=False, zookeeper=short_session, services=[unchecked(checks=checks)])
     clone.state_dir.mkdir()
     shutil.copy(original.state_dir / "session", clone.state_dir)
     inode = str(clone.state_dir.stat().st_ino)

@@ -51,6 +51,18 @@ def test_a_node_that_cannot_be_recorded_is_not_made_in_a_recorded_session(
     assert zk.ids("job") == []
 
 
+def test_a_drain_waits_for_the_node_of_a_session_that_was_not_recorded(zk, relay, make_agent):
+    agent = make_agent(relay, zookeeper=LONG_SESSION, services=[unchecked(key="k")])
+    unrecorded = owner_of(zk, registered_path(agent, zk, "k"))
+    agent.kill()
+    (agent.state_dir / "session").write_bytes(bytes(100))
+    reach(agent.start(), "conflict", "k")
+    agent.put("/v1/local/k/drain?wait=200ms").expect(202)
+    assert zk.ids("orders") and agent.ids("orders") == []
+    relay.expire(unrecorded)
+    agent.put("/v1/local/k/drain?wait=20s").expect(200)
+
+
 def test_a_read_only_disk_costs_recorded_nodes_nothing(zk, on_disk, backend):
     agent, disk = on_disk
     agent.configure(services=[checked(backend.port, rise=1, fall=1)])
