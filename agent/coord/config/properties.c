@@ -131,6 +131,17 @@ static GHashTable *merge(const PropertiesQuery *query, ContextValues values_of, 
     return merged;
 }
 
+/* Its contexts that may have nodes, in order, as one text. The caller frees it. */
+static char *ranking(const PropertiesQuery *query, ContextValues values_of, void *data)
+{
+    GString *text = g_string_new(NULL);
+    g_auto(GStrv) contexts = properties_contexts(query);
+    for (char **context = contexts; *context; context++)
+        if (g_hash_table_size(values_of(*context, data)) > 0)
+            g_string_append_printf(text, "%s\n", *context);
+    return g_string_free(text, false);
+}
+
 /* The keys that the two do not agree on, sorted. The caller frees the list. */
 static GList *differing_keys(GHashTable *one, GHashTable *other)
 {
@@ -152,9 +163,11 @@ static GList *differing_keys(GHashTable *one, GHashTable *other)
 static char *describe_disagreement(const PropertiesQuery *query, GHashTable *merged,
                                    ContextValues values_of, void *data)
 {
+    g_autofree char *own_ranking = ranking(query, values_of, data);
     PropertiesQuery other = *query;
     for (other.order = 0; other.order < ORDER_COUNT; other.order++) {
-        if (other.order == query->order)
+        g_autofree char *other_ranking = ranking(&other, values_of, data);
+        if (g_str_equal(other_ranking, own_ranking))
             continue;
         g_autoptr(GHashTable) rival = merge(&other, values_of, data);
         g_autoptr(GList) keys = differing_keys(merged, rival);

@@ -37,8 +37,8 @@ ODDITIES = {
     [
         ("profile-first", "app", []),
         ("profile-first", "team/app", ["p1", "p2"]),
-        ("application-first", "app", []),
-        ("application-first", "app", ["p1", "p2"]),
+        ("application-first", "app", ["default", "p1"]),
+        ("bootstrap", "app", []),
     ],
 )
 def test_properties_equal_springs(zk, agent, make_spring, order, name, profiles):

@@ -35,10 +35,14 @@ class ConfigRoutes {
         return properties;
     }
 
-    /** Found by name, since only one profile has the Config module. Each is named for its context. */
+    /**
+     * Found by name, since only one profile has the Config module. Each is named for its context.
+     * Under bootstrap they come wrapped, and no other kind of source does.
+     */
     private Stream<EnumerablePropertySource<?>> sources() {
+        var kinds = List.of("ZookeeperPropertySource", "BootstrapPropertySource");
         return environment.getPropertySources().stream()
-                .filter(source -> source.getClass().getSimpleName().equals("ZookeeperPropertySource"))
+                .filter(source -> kinds.contains(source.getClass().getSimpleName()))
                 .map(source -> (EnumerablePropertySource<?>) source);
     }
 }
