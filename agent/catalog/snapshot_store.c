@@ -38,24 +38,19 @@ static void *capture(void *owner)
     return snapshot;
 }
 
-static GBytes *render(const void *snapshot)
+static const StateFormat format = { .kind = "catalog",
+                                    .version = SNAPSHOT_VERSION,
+                                    .oldest_version = 1 };
+
+static bool write_snapshot(const char *dir, void *snapshot, GError **error)
 {
-    return snapshot_render(snapshot);
+    return state_file_write(dir, &format, snapshot_render(snapshot), error);
 }
 
-static const StateFormat format = {
-    .kind = "catalog",
-    .version = SNAPSHOT_VERSION,
-    .oldest_version = 1,
-    .min_interval = SAVE_RETRY_MS,
-    .capture = capture,
-    .render = render,
-    .release = (GDestroyNotify)snapshot_free,
-};
-
-static void on_saved(const GError *error, void *data)
+static void on_saved(void *owner, void *snapshot, const GError *error)
 {
-    SnapshotStore *store = data;
+    SnapshotStore *store = owner;
+    snapshot_free(snapshot);
     text_replace(&store->problem, error ? g_strdup(error->message) : NULL);
     if (error)
         timer_start(store->timer, SAVE_RETRY_MS);
@@ -73,7 +68,7 @@ static void save(void *data)
 {
     SnapshotStore *store = data;
     if (is_worth_saving(store))
-        state_writer_save(store->writer, on_saved, store);
+        state_writer_save_now(store->writer);
 }
 
 static char *describe_source(const Config *config)
@@ -88,13 +83,20 @@ static char *describe_source(const Config *config)
 SnapshotStore *snapshot_store_new(const Config *config, const Zk *zk, Freshness *freshness,
                                   ServiceTable *table)
 {
+    static const StateWriterHandlers handlers = {
+        .name = "catalog",
+        .min_interval = SAVE_RETRY_MS,
+        .capture = capture,
+        .write = write_snapshot,
+        .finish = on_saved,
+    };
     SnapshotStore *store = g_new0(SnapshotStore, 1);
     store->zk = zk;
     store->freshness = freshness;
     store->table = table;
     store->dir = g_strdup(config->state_dir);
     store->source = describe_source(config);
-    store->writer = state_writer_new(config->state_dir, &format, store);
+    store->writer = state_writer_new(config->state_dir, &handlers, store);
     store->timer = timer_new(save, store);
     return store;
 }
@@ -104,7 +106,7 @@ void snapshot_store_free(SnapshotStore *store)
     /* Even with no change, since the snapshot's age counts from here. */
     if (is_worth_saving(store) &&
         (!service_table_is_in_gap(store->table) || timer_is_running(store->timer)))
-        state_writer_save(store->writer, NULL, NULL);
+        state_writer_save(store->writer);
     state_writer_free(store->writer);
     timer_free(store->timer);
     g_free(store->dir);

@@ -52,25 +52,13 @@ struct SessionStore {
 };
 
 typedef struct {
-    SessionStore *store;
     cJSON *head;
     GPtrArray *entries;
     int64_t session_on_disk_before;
-    bool written, deleted;
+    bool deleted;
 } SessionSave;
 
-static void *capture(void *owner);
-static bool write_save(const char *dir, void *captured, GError **error);
-static void finish_save(void *captured);
-
-static const StateFormat format = {
-    .kind = SESSION_FILE,
-    .version = 1,
-    .min_interval = 200,
-    .capture = capture,
-    .store = write_save,
-    .release = finish_save,
-};
+static const StateFormat format = { .kind = SESSION_FILE, .version = 1 };
 
 /* Containers share their host's boot, so the inode is what tells a copy of the folder. */
 static void add_folder_identity(cJSON *identity, const char *dir)
@@ -118,7 +106,6 @@ static void *capture(void *owner)
     SessionStore *store = owner;
     SessionSave *save = g_new(SessionSave, 1);
     *save = (SessionSave){
-        .store = store,
         .head = describe_session(store),
         .entries = g_ptr_array_new_full(g_hash_table_size(store->entries), g_rc_box_release),
         .session_on_disk_before = store->session_on_disk,
@@ -152,25 +139,24 @@ static bool write_save(const char *dir, void *captured, GError **error)
     SessionSave *save = captured;
     state_dir_make(dir, NULL);
     add_folder_identity(save->head, dir);
-    save->written = state_file_write(dir, &format, render(save), NULL);
-    if (!save->written) {
+    if (!state_file_write(dir, &format, render(save), NULL)) {
         /* No file is better than an outdated one. On a full disk this also makes room. */
         save->deleted = state_file_remove(dir, SESSION_FILE, NULL);
-        save->written = state_file_write(dir, &format, render(save), error);
+        if (!state_file_write(dir, &format, render(save), error))
+            return false;
     }
-    if (save->written)
-        state_file_remove(dir, CHANGES_FILE, NULL);
-    return save->written;
+    state_file_remove(dir, CHANGES_FILE, NULL);
+    return true;
 }
 
-static void finish_save(void *captured)
+static void finish_save(void *owner, void *captured, const GError *error)
 {
     SessionSave *save = captured;
-    SessionStore *store = save->store;
+    SessionStore *store = owner;
     store->ended = store->started;
-    if (save->written || save->deleted)
+    if (!error || save->deleted)
         store->saved = store->ended;
-    if (!save->written)
+    if (error)
         store->session_on_disk = save->deleted ? 0 : save->session_on_disk_before;
     timer_stop(store->timer);
     notifier_publish(store->notifier, NULL);
@@ -240,7 +226,7 @@ static void note_change(SessionStore *store)
 {
     store->revision++;
     if (store->writer)
-        state_writer_save(store->writer, NULL, NULL);
+        state_writer_save(store->writer);
 }
 
 /* False if that changes nothing. */
@@ -447,6 +433,13 @@ static void load(SessionStore *store, const char *dir)
 
 SessionStore *session_store_new(const Config *config, const char *boot)
 {
+    static const StateWriterHandlers handlers = {
+        .name = SESSION_FILE,
+        .min_interval = 200,
+        .capture = capture,
+        .write = write_save,
+        .finish = finish_save,
+    };
     SessionStore *store = g_new(SessionStore, 1);
     *store = (SessionStore){
         .identity = identify(config, boot),
@@ -457,7 +450,7 @@ SessionStore *session_store_new(const Config *config, const char *boot)
     };
     if (!config->read_only) {
         load(store, config->state_dir);
-        store->writer = state_writer_new(config->state_dir, &format, store);
+        store->writer = state_writer_new(config->state_dir, &handlers, store);
     }
     return store;
 }

@@ -172,7 +172,14 @@ static void *capture_text(void *text)
     return g_bytes_new(text, strlen(text));
 }
 
-static void on_saved(const GError *error, G_GNUC_UNUSED void *data)
+static const StateFormat sample = { .kind = "sample", .version = 2 };
+
+static bool write_text(const char *dir, void *text, GError **error)
+{
+    return state_file_write(dir, &sample, text, error);
+}
+
+static void on_saved(G_GNUC_UNUSED void *owner, G_GNUC_UNUSED void *text, const GError *error)
 {
     g_assert_no_error(error);
     loop_stop();
@@ -190,25 +197,27 @@ static void test_a_state_file_is_read_only_when_whole_and_of_its_version(void)
 {
     g_autofree char *dir = g_dir_make_tmp(NULL, NULL);
     g_autofree char *path = g_build_filename(dir, "sample", NULL);
-    StateFormat format = { .kind = "sample", .version = 2, .capture = capture_text };
+    static const StateWriterHandlers handlers = {
+        .name = "sample", .capture = capture_text, .write = write_text, .finish = on_saved
+    };
     char state[] = "first";
-    StateWriter *writer = state_writer_new(dir, &format, state);
-    state_writer_save(writer, on_saved, NULL);
+    StateWriter *writer = state_writer_new(dir, &handlers, state);
+    state_writer_save(writer);
     loop_run();
     state[0] = 'F';
-    state_writer_save(writer, NULL, NULL);
+    state_writer_save(writer);
     state_writer_free(writer);
 
-    g_autoptr(GBytes) payload = state_file_read(dir, &format, NULL);
+    g_autoptr(GBytes) payload = state_file_read(dir, &sample, NULL);
     g_assert_cmpmem(g_bytes_get_data(payload, NULL), g_bytes_get_size(payload), "First", 5);
     assert_unreadable(dir, &(StateFormat){ .kind = "sample", .version = 1 }, "a newer zkside");
     GStatBuf status;
     g_assert_no_errno(g_stat(path, &status));
     g_assert_cmphex(status.st_mode & 0777, ==, 0600);
     g_assert_no_errno(truncate(path, status.st_size - 1));
-    assert_unreadable(dir, &format, "damaged");
+    assert_unreadable(dir, &sample, "damaged");
     g_assert_no_errno(truncate(path, 0));
-    assert_unreadable(dir, &format, "not a zkside sample file");
+    assert_unreadable(dir, &sample, "not a zkside sample file");
     g_unlink(path);
     g_rmdir(dir);
 }

@@ -8,14 +8,6 @@ typedef struct {
     const char *kind; /* also the file's name */
     unsigned version;
     unsigned oldest_version; /* that the same parser reads; 0: only `version` */
-    int64_t min_interval;    /* between writes that nobody waits for */
-    /* On the loop, when a write starts: what to save. Without `render` it returns the payload as
-     * GBytes. With it, anything cheap to take and safe to read from a worker. */
-    void *(*capture)(void *owner);
-    GBytes *(*render)(const void *captured); /* on a worker */
-    /* On a worker, in place of `render`: for an owner that does its own writing. */
-    bool (*store)(const char *dir, void *captured, GError **error);
-    GDestroyNotify release; /* frees what was captured for either, on the loop */
 } StateFormat;
 
 /* Creates the folder and locks it against other agents for as long as the returned descriptor
@@ -43,15 +35,25 @@ bool state_file_remove(const char *dir, const char *name, GError **error);
 /* False also if that cannot be told; blocks. */
 bool state_file_is_missing(const char *dir, const char *name);
 
+/* Saves one file in the background. At most one write is under way, and what is asked for meanwhile
+ * goes into the next. A write that fails is logged and tried again. */
 typedef struct StateWriter StateWriter;
-typedef void (*StateSaved)(const GError *error, void *data);
 
-StateWriter *state_writer_new(const char *dir, const StateFormat *format, void *owner);
-/* Asks for a write. Requests are coalesced, and failed writes are logged and tried again. `saved`,
- * if not NULL, is called once: when the state as of this call or later is on disk, or with the
- * error of that attempt. */
-void state_writer_save(StateWriter *writer, StateSaved saved, void *data);
-/* Asks for a write that does not wait for `min_interval`, or for the delay after a failure. */
+typedef struct {
+    const char *name;     /* of the file */
+    int64_t min_interval; /* between writes */
+    /* On the loop, when a write starts: what to save, in a form that a worker may read. */
+    void *(*capture)(void *owner);
+    /* On a worker. */
+    bool (*write)(const char *dir, void *captured, GError **error);
+    /* On the loop, with the write's error or NULL. It frees `captured`. */
+    void (*finish)(void *owner, void *captured, const GError *error);
+} StateWriterHandlers;
+
+StateWriter *state_writer_new(const char *dir, const StateWriterHandlers *handlers, void *owner);
+/* Asks for a write. */
+void state_writer_save(StateWriter *writer);
+/* Likewise, but it does not wait for `min_interval`, or for the delay after a failure. */
 void state_writer_save_now(StateWriter *writer);
 /* Writes what is still unsaved, blocking, so the owner must still be whole. */
 void state_writer_free(StateWriter *writer);
