@@ -36,11 +36,11 @@ static bool has_address(const char *address)
         return true;
     bool found = false;
     for (const struct ifaddrs *at = interfaces; at && !found; at = at->ifa_next) {
-        const struct sockaddr *held = at->ifa_addr;
-        if (!held || (held->sa_family != AF_INET && held->sa_family != AF_INET6))
+        const struct sockaddr *own = at->ifa_addr;
+        if (!own || (own->sa_family != AF_INET && own->sa_family != AF_INET6))
             continue;
         Address copy;
-        memcpy(&copy, held, held->sa_family == AF_INET ? sizeof copy.v4 : sizeof copy.v6);
+        memcpy(&copy, own, own->sa_family == AF_INET ? sizeof copy.v4 : sizeof copy.v6);
         g_autofree char *text = address_host(&copy);
         found = g_str_equal(text, address);
     }

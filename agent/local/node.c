@@ -5,7 +5,7 @@
 #include <zkside/base/text.h>
 
 #define REREAD_MS SECONDS(2)
-/* Holds a host's rereads to about 70 a second, however many services it has. */
+/* Keeps a host's rereads to about 70 a second, however many services it has. */
 #define REREAD_PER_NODE_MS 15
 
 struct InstanceNode {

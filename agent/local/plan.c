@@ -5,7 +5,7 @@
 #define UNPACED_WRITES 3
 #define FIRST_DELAY_MS 100
 #define QUIET_MS SECONDS(3)
-/* Holds a host's refused calls to about 100 a second, however many services it has. */
+/* Keeps a host's refused calls to about 100 a second, however many services it has. */
 #define REFUSAL_DELAY_PER_NODE_MS 15
 
 static Step plan_new_node(const NodeFacts *facts)
