@@ -91,11 +91,8 @@ DoctorJob *doctor_job_new(Agent *agent, const char *name, bool trusted, DoctorDo
     /* Whoever has just repaired a node, through another server, must see the repair. */
     static const WalkHandlers handlers = { choose, visit, leave, on_walked, .sync_first = true };
     Zk *zk = ensemble_session(agent->ensemble, PURPOSE_WATCHING);
-    if (!zk_status(zk)->connected) {
-        error_set(error, ERROR_UNAVAILABLE,
-                  "the agent is not connected to ZooKeeper; \"zkside status\" says why");
+    if (!ensemble_check_answering(agent->ensemble, PURPOSE_WATCHING, error))
         return NULL;
-    }
     unsigned limit = trusted ? MAX_RUNNING_TRUSTED : MAX_RUNNING;
     if (running >= limit) {
         error_set(error, ERROR_LIMIT,

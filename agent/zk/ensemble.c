@@ -6,6 +6,7 @@
 #include <zkside/ensemble.h>
 
 #include <zkside/base/duration.h>
+#include <zkside/base/error.h>
 #include <zkside/base/text.h>
 
 #include <inttypes.h>
@@ -201,18 +202,23 @@ static const EnsembleFault *make_fault(Ensemble *ensemble, char *detail, const c
     return &ensemble->fault;
 }
 
+static bool is_silent(const ZkStatus *status)
+{
+    return status->connected && status->silent_since != 0 &&
+           loop_now() - status->silent_since >= SILENCE_MS;
+}
+
 static const EnsembleFault *session_fault(Ensemble *ensemble, Purpose purpose)
 {
     const ZkStatus *status = ensemble_status(ensemble, purpose);
     if (!status)
         return NULL;
-    int64_t silence = status->silent_since ? loop_now() - status->silent_since : 0;
-    if (status->connected && silence >= SILENCE_MS)
+    if (is_silent(status))
         return make_fault(
             ensemble,
             g_strdup_printf("%s has not answered for %" PRId64
                             "s; it hangs, is cut off from its leader, or the network drops packets",
-                            status->server, silence / SECONDS(1)),
+                            status->server, (loop_now() - status->silent_since) / SECONDS(1)),
             "Look at that server. The agent moves to another one by itself.");
 
     if (status->refusal == ZK_OK || loop_now() - status->refused_at > REFUSAL_SHOWN_MS)
@@ -225,6 +231,18 @@ static const EnsembleFault *session_fault(Ensemble *ensemble, Purpose purpose)
                       g_strdup_printf("a hard quota is used up, so ZooKeeper refuses writes for %s",
                                       purpose_name(purpose)),
                       "Raise the quota (listquota and setquota in zkCli.sh), or delete nodes.");
+}
+
+bool ensemble_check_answering(Ensemble *ensemble, Purpose purpose, GError **error)
+{
+    const ZkStatus *status = ensemble_status(ensemble, purpose);
+    if (!status->connected)
+        return error_set(error, ERROR_UNAVAILABLE, "the agent is not connected to ZooKeeper: %s",
+                         status->problem);
+    if (is_silent(status))
+        return error_set(error, ERROR_UNAVAILABLE, "ZooKeeper at %s",
+                         session_fault(ensemble, purpose)->detail);
+    return true;
 }
 
 const EnsembleFault *ensemble_fault(Ensemble *ensemble)

@@ -36,6 +36,9 @@ void ensemble_close(Ensemble *ensemble, Purpose purpose, ZkCloseMode close_mode)
 /* NULL while the session is not open. */
 const ZkStatus *ensemble_status(const Ensemble *ensemble, Purpose purpose);
 
+/* Fails, with the cause, if a call on this open session would get no answer for now. */
+bool ensemble_check_answering(Ensemble *ensemble, Purpose purpose, GError **error);
+
 /* Something that is wrong with ZooKeeper although the sessions are connected: a server that is
  * silent or too old, a quota that is used up, or sessions that see different trees. */
 typedef struct {

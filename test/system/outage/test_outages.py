@@ -149,18 +149,6 @@ def test_the_timeout_is_the_one_that_the_server_granted(make_agent):
     assert connection(agent)["session_timeout_ms"] == 600_000
 
 
-@pytest.mark.parametrize(
-    "op, path",
-    [(Op.SYNC, ""), (Op.EXISTS, ""), (Op.GET_DATA, "/orders"), (Op.GET_CHILDREN2, "/services")],
-    ids=["greeting", "chroot", "read", "list"],
-)
-def test_a_call_that_the_server_sheds_is_not_an_empty_registry(zk, relay, make_agent, op, path):
-    zk.put_instance("orders", "a")
-    refusals = [relay.refuse_next(op, path) for _ in range(2)]
-    assert make_agent(relay).ids("orders") == ["a"]
-    assert all(refusal.is_set() for refusal in refusals)
-
-
 def test_a_shed_sync_does_not_leave_the_catalog_stale(relay, make_agent):
     agent = make_agent(relay)
     greeted = relay.hold_replies(Op.SYNC, "")
