@@ -1,3 +1,5 @@
+#include "directory.h"
+#include "outliers.h"
 #include "suspects.h"
 #include "view_pool.h"
 
@@ -8,10 +10,13 @@
 #define MAX_PLAIN_VIEWS 16384
 #define MAX_FILTERED_VIEWS 4096
 #define MAX_KEY_BYTES 512
+#define MAX_PASSED_OVER 3
 
 struct Balancer {
     Catalog *catalog;
+    Directory *directory;
     Suspects *suspects;
+    Outliers *outliers;
     char *zone;
     bool prefer_zone;
     /* Apart, so that no flood of filters can cost an ordinary look-up its place in the rotation. */
@@ -23,7 +28,9 @@ Balancer *balancer_new(Catalog *catalog, const Config *config)
 {
     Balancer *balancer = g_new0(Balancer, 1);
     balancer->catalog = catalog;
+    balancer->directory = directory_new(catalog, config->catalog.watch);
     balancer->suspects = suspects_new(catalog);
+    balancer->outliers = outliers_new(catalog);
     balancer->key = g_string_new(NULL);
     view_pool_init(&balancer->plain, MAX_PLAIN_VIEWS);
     view_pool_init(&balancer->filtered, MAX_FILTERED_VIEWS);
@@ -46,7 +53,9 @@ void balancer_free(Balancer *balancer)
         return;
     view_pool_clear(&balancer->plain);
     view_pool_clear(&balancer->filtered);
+    outliers_free(balancer->outliers);
     suspects_free(balancer->suspects);
+    directory_free(balancer->directory);
     g_string_free(balancer->key, true);
     g_free(balancer->zone);
     g_free(balancer);
@@ -100,7 +109,7 @@ static void append_metadata(GString *key, const char *const *metadata)
 
 static bool is_of_departed_service(const char *key, void *catalog)
 {
-    g_autofree char *name = g_strndup(key, strcspn(key, "\xf8\xf9\xfa\xfb\xfc"));
+    g_autofree char *name = g_strndup(key, strcspn(key, "\xf8\xf9\xfa\xfb\xfc\xfd"));
     return !catalog_knows(catalog, name);
 }
 
@@ -119,11 +128,16 @@ static View *find_view(Balancer *balancer, const Service *service, const Query *
     if (!service->known)
         return view_pool_use(&balancer->filtered, "", VIEW_PASSING);
     bool excludes = query->excluded && *query->excluded;
-    if (!excludes && !query->metadata && !query->all &&
-        g_strcmp0(query->zone, default_zone(balancer)) == 0)
+    bool is_plain = !excludes && !query->metadata && !query->all &&
+                    g_strcmp0(query->zone, default_zone(balancer)) == 0;
+    if (is_plain && !query->needs_http)
         return use_view(balancer, &balancer->plain, service->name, VIEW_LASTING);
 
     GString *key = g_string_assign(balancer->key, service->name);
+    if (query->needs_http)
+        g_string_append_c(key, '\xfd');
+    if (is_plain)
+        return use_view(balancer, &balancer->plain, key->str, VIEW_LASTING);
     if (query->metadata)
         append_metadata(key, query->metadata);
     if (query->zone)
@@ -141,9 +155,33 @@ static View *find_view(Balancer *balancer, const Service *service, const Query *
                     excludes || query->only_looks ? VIEW_PASSING : VIEW_LASTING);
 }
 
-static bool is_avoided(const Instance *instance, const void *suspects)
+const char *balancer_why_avoided(const Balancer *balancer, const Instance *instance)
 {
-    return suspects_avoid(suspects, instance);
+    if (suspects_avoid(balancer->suspects, instance))
+        return "this agent cannot connect to it";
+    return outliers_ejection(balancer->outliers, instance);
+}
+
+size_t balancer_avoided_count(const Balancer *balancer)
+{
+    g_autoptr(GPtrArray) ejected = outliers_ejected(balancer->outliers);
+    size_t count = suspects_avoided_count(balancer->suspects);
+    for (unsigned i = 0; i < ejected->len; i++) {
+        if (!suspects_avoid(balancer->suspects, ejected->pdata[i]))
+            count++;
+    }
+    return count;
+}
+
+static bool is_avoided(const Instance *instance, const void *balancer)
+{
+    return balancer_why_avoided(balancer, instance) != NULL;
+}
+
+/* Both counts only rise, so their sum changes whenever either does. */
+static uint64_t avoidance_version(const Balancer *balancer)
+{
+    return suspects_version(balancer->suspects) + outliers_version(balancer->outliers);
 }
 
 Selection *balancer_select(Balancer *balancer, const Query *query, GError **error)
@@ -158,10 +196,12 @@ Selection *balancer_select(Balancer *balancer, const Query *query, GError **erro
     Suspects *suspects = balancer->suspects;
     View *view = find_view(balancer, service, &resolved);
     if (!view->loaded || view->service_version != service->version ||
-        view->suspects_version != suspects_version(suspects)) {
-        view_load(view, service, &resolved, suspects_avoided_count(suspects) ? is_avoided : NULL,
-                  suspects);
-        view->suspects_version = suspects_version(suspects);
+        view->avoidance_version != avoidance_version(balancer)) {
+        outliers_keep_half(balancer->outliers, service);
+        bool avoids_any =
+            suspects_avoided_count(suspects) > 0 || outliers_eject_any(balancer->outliers);
+        view_load(view, service, &resolved, avoids_any ? is_avoided : NULL, balancer);
+        view->avoidance_version = avoidance_version(balancer);
         suspects_watch_retained(suspects, service);
     }
     view->selection.service = service;
@@ -180,12 +220,56 @@ void balancer_report_failure(Balancer *balancer, const char *name, const char *i
     }
 }
 
-bool balancer_is_avoiding(const Balancer *balancer, const Instance *instance)
+bool selection_is_worth_waiting_for(const Selection *selection, const GError *error,
+                                    const Catalog *catalog)
 {
-    return suspects_avoid(balancer->suspects, instance);
+    return selection ? selection->settling
+                     : error_code(error) == ERROR_NOT_READY && catalog_is_loading(catalog);
 }
 
-size_t balancer_avoided_count(const Balancer *balancer)
+const Service *balancer_find_by_host(Balancer *balancer, const char *host, GError **error)
 {
-    return suspects_avoided_count(balancer->suspects);
+    return directory_find(balancer->directory, host, error);
+}
+
+bool balancer_has_host_ending(const Balancer *balancer, const char *ending)
+{
+    return directory_has_ending(balancer->directory, ending);
+}
+
+const Instance *balancer_pick_for_request(Balancer *balancer, const Query *query,
+                                          Selection *selection, const char *key)
+{
+    const Instance *picked = selection_pick(selection, key);
+    g_autoptr(GPtrArray) excluded = NULL;
+    for (int passed = 0; passed < MAX_PASSED_OVER &&
+                         outliers_pass_over(balancer->outliers, picked, selection, key != NULL);
+         passed++) {
+        if (!excluded) {
+            excluded = g_ptr_array_new_null_terminated(MAX_PASSED_OVER, NULL, true);
+            for (const char *const *text = query->excluded; text && *text; text++)
+                g_ptr_array_add(excluded, (char *)*text);
+        }
+        g_ptr_array_add(excluded, (char *)picked->id);
+        Query narrower = *query;
+        narrower.excluded = (const char *const *)excluded->pdata;
+        selection = balancer_select(balancer, &narrower, NULL);
+        if (!selection || selection->count == 0)
+            break;
+        picked = selection_pick(selection, key);
+    }
+    return picked;
+}
+
+Attempt balancer_begin_attempt(Balancer *balancer, const Instance *instance)
+{
+    return outliers_begin(balancer->outliers, instance);
+}
+
+void balancer_end_attempt(Balancer *balancer, Instance *instance, const Attempt *attempt,
+                          AttemptOutcome outcome)
+{
+    outliers_end(balancer->outliers, attempt, outcome);
+    if (outcome == ATTEMPT_UNREACHABLE)
+        suspects_report(balancer->suspects, instance);
 }

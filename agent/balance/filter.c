@@ -15,7 +15,8 @@ Mention mention_parse(const char *text)
 
 bool mention_matches(const Mention *mention, const Instance *instance)
 {
-    return (mention->host && mention->port == instance->port &&
+    return (mention->host &&
+            (mention->port == instance->port || mention->port == instance_http_port(instance)) &&
             g_ascii_strcasecmp(mention->host, instance->host) == 0) ||
            strcmp(mention->id, instance->id) == 0;
 }
@@ -30,9 +31,19 @@ static bool is_mentioned(const Instance *instance, const void *mention)
     return mention_matches(mention, instance);
 }
 
-static bool takes_traffic(const Instance *instance, G_GNUC_UNUSED const void *data)
+bool instance_takes_traffic(const Instance *instance)
 {
     return instance->healthy && instance->weight > 0;
+}
+
+static bool takes_traffic(const Instance *instance, G_GNUC_UNUSED const void *data)
+{
+    return instance_takes_traffic(instance);
+}
+
+static bool speaks_http(const Instance *instance, G_GNUC_UNUSED const void *data)
+{
+    return instance_http_port(instance) != 0;
 }
 
 bool query_metadata_matches(const char *const *metadata, const Instance *instance)
@@ -85,6 +96,10 @@ size_t filter_apply(const Service *service, const Query *query, Avoided avoided,
     *why_empty = service->known ? "none_healthy" : "unknown_name";
     if (!query->all)
         count = keep(kept, count, takes_traffic, NULL, true);
+    if (query->needs_http && count > 0) {
+        *why_empty = "no_http";
+        count = keep(kept, count, speaks_http, NULL, true);
+    }
     if (query->metadata && count > 0) {
         *why_empty = "filtered";
         count = keep(kept, count, has_metadata, query->metadata, true);
@@ -106,4 +121,39 @@ size_t filter_apply(const Service *service, const Query *query, Avoided avoided,
         count = prefer(kept, count, is_in_zone, folded, true);
     }
     return count;
+}
+
+const char *selection_explain_empty(const char *why_empty)
+{
+    static const struct {
+        const char *why_empty, *explanation;
+    } explanations[] = {
+        { "unknown_name", "is not in the registry; /v1/services lists the names that are" },
+        { "none_healthy", "has no instance that takes traffic; `zkside explain` says why" },
+        { "no_http",
+          "has no healthy instance that speaks HTTP; a proxy.forward port can reach it" },
+        { "filtered", "has no healthy instance with this metadata" },
+        { "all_excluded", "has no healthy instance besides those excluded" },
+    };
+    size_t i = 0;
+    while (i + 1 < G_N_ELEMENTS(explanations) && strcmp(explanations[i].why_empty, why_empty) != 0)
+        i++;
+    return explanations[i].explanation;
+}
+
+static unsigned hash_instance(const void *instance)
+{
+    return (unsigned)instance_endpoint_hash(instance);
+}
+
+int instance_is_same(const void *left, const void *right)
+{
+    const Instance *a = left, *b = right;
+    return a == b || (a->port == b->port && strcmp(a->host, b->host) == 0 &&
+                      strcmp(a->id, b->id) == 0 && strcmp(a->name, b->name) == 0);
+}
+
+GHashTable *instance_table_new(GDestroyNotify free_value)
+{
+    return g_hash_table_new_full(hash_instance, instance_is_same, NULL, free_value);
 }

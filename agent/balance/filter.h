@@ -10,6 +10,12 @@ typedef bool (*Avoided)(const Instance *instance, const void *data);
 size_t filter_apply(const Service *service, const Query *query, Avoided avoided, const void *data,
                     Instance **kept, const char **why_empty);
 
+/* Whether it is healthy and has a weight. */
+bool instance_takes_traffic(const Instance *instance);
+/* A change of metadata makes a new Instance, which is still the same for these two. */
+int instance_is_same(const void *left, const void *right);
+GHashTable *instance_table_new(GDestroyNotify free_value);
+
 /* An instance as a caller names it: by id, or as "host:port". */
 typedef struct {
     const char *id;

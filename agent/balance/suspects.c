@@ -1,5 +1,6 @@
 #include "suspects.h"
 
+#include "filter.h"
 #include "suspicion.h"
 
 #include <zkside/balance.h>
@@ -43,19 +44,6 @@ struct Suspects {
     uint64_t version;
     LogLimit log_limit;
 };
-
-static unsigned hash_instance(const void *instance)
-{
-    return (unsigned)instance_endpoint_hash(instance);
-}
-
-/* A change of metadata makes a new Instance of the same suspect. */
-static int is_same_instance(const void *left, const void *right)
-{
-    const Instance *a = left, *b = right;
-    return a->port == b->port && strcmp(a->host, b->host) == 0 && strcmp(a->id, b->id) == 0 &&
-           strcmp(a->name, b->name) == 0;
-}
 
 /* Call it after anything that may have changed whether the suspect is avoided. */
 static void publish(Suspect *suspect, bool was_avoided)
@@ -115,7 +103,7 @@ static bool is_still_suspect(Suspect *suspect)
     const Instance *listed = catalog_find_instance(catalog, instance->name, instance->id);
     suspect->suspicion.retained = !listed;
     if (listed)
-        return is_same_instance(listed, instance) && suspicion_lasts(&suspect->suspicion);
+        return instance_is_same(listed, instance) && suspicion_lasts(&suspect->suspicion);
 
     const Service *service = catalog_find(catalog, instance->name, NULL);
     return service && service->count > 0 &&
@@ -269,8 +257,7 @@ Suspects *suspects_new(Catalog *catalog)
 {
     Suspects *suspects = g_new0(Suspects, 1);
     suspects->catalog = catalog;
-    suspects->by_instance =
-        g_hash_table_new_full(hash_instance, is_same_instance, NULL, suspect_free);
+    suspects->by_instance = instance_table_new(suspect_free);
     suspects->settling = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, settling_free);
     for (size_t i = 0; i < PROBES_QUEUE_COUNT; i++) {
         ProbeQueue *queue = &suspects->queues[i];

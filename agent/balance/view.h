@@ -16,7 +16,7 @@ typedef struct {
     /* What `selection` was made from. It borrows its instances, so it is good only while these
      * hold. */
     bool loaded;
-    uint64_t service_version, suspects_version;
+    uint64_t service_version, avoidance_version;
 
     Cursor list_cursor;
     Picker picker;

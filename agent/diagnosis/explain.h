@@ -37,7 +37,7 @@ typedef struct {
     bool is_local;            /* this host is set up to register it */
     size_t offered;           /* how many instances callers get */
     const GPtrArray *names;   /* of all services, this host's too; NULL unless it may be misspelt */
-    const GPtrArray *avoided; /* const Instance */
+    const GPtrArray *avoided; /* a const Instance, and then the reason as text, for each */
     const GArray *unreadable; /* UnreadableNode */
     const DoctorReport
         *java_report; /* the doctor's, on this service; NULL if there is `java_problem` */

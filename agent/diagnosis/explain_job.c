@@ -228,8 +228,11 @@ static size_t add_lookup(GPtrArray *steps, const ExplainJob *job, bool is_local)
 
     g_autoptr(GPtrArray) avoided = g_ptr_array_new();
     for (size_t i = 0; service && i < service->count; i++) {
-        if (balancer_is_avoiding(agent->balancer, service->instances[i]))
+        const char *reason = balancer_why_avoided(agent->balancer, service->instances[i]);
+        if (reason) {
             g_ptr_array_add(avoided, service->instances[i]);
+            g_ptr_array_add(avoided, (char *)reason);
+        }
     }
     bool may_be_misspelt = service && service->count == 0 && !is_local;
     g_autoptr(GPtrArray) names = may_be_misspelt ? known_names(agent) : NULL;

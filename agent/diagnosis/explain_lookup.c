@@ -135,10 +135,10 @@ static void explain_exceptions(GPtrArray *steps, const LookupFacts *facts)
                  "skipped, being no instances", &unreadable);
 
     g_auto(Mentions) avoided = { 0 };
-    for (unsigned i = 0; i < facts->avoided->len; i++)
-        mention_instance(&avoided, facts->avoided->pdata[i], NULL);
-    add_mentions(steps, "avoided", STEP_WARNING, "Each returns once it accepts a connection.",
-                 "avoided, since a caller and then this agent could not connect", &avoided);
+    for (unsigned i = 0; i < facts->avoided->len; i += 2)
+        mention_instance(&avoided, facts->avoided->pdata[i], facts->avoided->pdata[i + 1]);
+    add_mentions(steps, "avoided", STEP_WARNING, "Each returns by itself once it answers again.",
+                 "avoided", &avoided);
 
     g_auto(Mentions) retained = { 0 };
     for (size_t i = 0; i < facts->service->retained_count; i++)

@@ -1,13 +1,33 @@
+#include <zkside/base/error.h>
 #include <zkside/dns.h>
 
-#include "directory.h"
 #include "listener.h"
 
 struct DnsServer {
-    DnsDirectory *directory;
     DnsResponder *responder;
     GSList *udp, *tcp;
 };
+
+static DnsFinding find(const char *name, const Selection **selection, void *data)
+{
+    const Agent *agent = data;
+    g_autoptr(GError) error = NULL;
+    const Service *service = balancer_find_by_host(agent->balancer, name, &error);
+    *selection = service
+                     ? balancer_select(agent->balancer, &(Query){ .name = service->name }, &error)
+                     : NULL;
+    if (*selection)
+        return DNS_FOUND_SERVICE;
+    if (error_code(error) == ERROR_UNKNOWN_SERVICE || error_code(error) == ERROR_INVALID)
+        return DNS_FOUND_NOTHING;
+    return selection_is_worth_waiting_for(NULL, error, agent->catalog) ? DNS_FOUND_LOADING
+                                                                       : DNS_FOUND_FAILURE;
+}
+
+static bool is_suffix(const char *name, void *agent)
+{
+    return balancer_has_host_ending(((Agent *)agent)->balancer, name);
+}
 
 static bool listen_on(DnsServer *server, const char *endpoint, GError **error)
 {
@@ -30,8 +50,9 @@ DnsServer *dns_server_new(Agent *agent, GError **error)
     if (!endpoints[0])
         return g_steal_pointer(&server);
 
-    server->directory = dns_directory_new(agent);
-    DnsSource source = dns_directory_source(server->directory);
+    const DnsSource source = {
+        .find = find, .is_suffix = is_suffix, .resolve = resolver_peek, .data = agent
+    };
     server->responder = dns_responder_new(&source, &agent->dns_traffic);
     for (char **endpoint = endpoints; *endpoint; endpoint++) {
         if (!listen_on(server, *endpoint, error)) {
@@ -49,6 +70,5 @@ void dns_server_free(DnsServer *server)
     g_slist_free_full(server->udp, (GDestroyNotify)dns_udp_free);
     g_slist_free_full(server->tcp, (GDestroyNotify)dns_tcp_free);
     dns_responder_free(server->responder);
-    dns_directory_free(server->directory);
     g_free(server);
 }

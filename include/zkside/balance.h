@@ -1,5 +1,5 @@
-/* Who gets traffic. Lists, picks, events and DNS all go through balancer_select(), so they never
- * disagree. */
+/* Who gets traffic. Lists, picks, events, DNS and the proxy all go through balancer_select(), so
+ * they never disagree. */
 #pragma once
 
 #include <zkside/base/text.h>
@@ -16,6 +16,7 @@ typedef struct {
     const char *zone;            /* a name, "local" or "any"; NULL: as configured */
     bool all;                    /* also those that get no traffic; ignores zones */
     const char *const *excluded; /* ids or "host:port" */
+    bool needs_http;             /* for the proxy, which has rotations of its own */
     /* The caller neither picks nor rotates, so it pushes no other query's rotation out. */
     bool only_looks;
 } Query;
@@ -29,7 +30,7 @@ typedef struct {
     Instance *const *instances; /* sorted by id */
     size_t count;
     Index index; /* follows the content alone */
-    /* With no instance: "unknown_name", "none_healthy", "filtered" or "all_excluded". */
+    /* With no instance: "unknown_name", "none_healthy", "filtered", "all_excluded" or "no_http". */
     const char *why_empty;
     /* Held instances are getting their first probe. A caller that can should wait for the change
      * that ends this, which comes within BALANCER_SETTLE_MS. */
@@ -43,6 +44,18 @@ void balancer_free(Balancer *balancer);
 /* Fails as catalog_find() does. Changes are published on catalog_changes(). */
 Selection *balancer_select(Balancer *balancer, const Query *query, GError **error);
 
+/* A `why_empty` as the rest of a sentence about the service. */
+const char *selection_explain_empty(const char *why_empty);
+/* Whether a better answer than this selection, or this error, is about to come. */
+bool selection_is_worth_waiting_for(const Selection *selection, const GError *error,
+                                    const Catalog *catalog);
+
+/* The service that a host name stands for: without regard to letter case, and with a dot for each
+ * slash. ERROR_UNKNOWN_SERVICE if there is none, in which case no watch has been started. */
+const Service *balancer_find_by_host(Balancer *balancer, const char *host, GError **error);
+/* Whether some service's host name ends with a dot and then `ending`. */
+bool balancer_has_host_ending(const Balancer *balancer, const char *ending);
+
 /* The position that a list puts first; each call moves it on. 0 when empty. */
 size_t selection_rotate(Selection *selection);
 /* The next instance by weight, or with a `key` always the same one. NULL when empty. */
@@ -55,5 +68,31 @@ GBytes *selection_join(Selection *selection, InstanceText text, size_t position,
 /* A caller could not reach `instance`, an id or "host:port" of this service: probes it, and avoids
  * it until it answers. Anything that is not registered is ignored. */
 void balancer_report_failure(Balancer *balancer, const char *name, const char *instance);
-bool balancer_is_avoiding(const Balancer *balancer, const Instance *instance);
+/* NULL unless the instance is avoided. */
+const char *balancer_why_avoided(const Balancer *balancer, const Instance *instance);
 size_t balancer_avoided_count(const Balancer *balancer);
+
+/* As selection_pick() on the selection for `query`, which is not empty, but passing over an
+ * instance that is backed up or still recovering. That may select again. */
+const Instance *balancer_pick_for_request(Balancer *balancer, const Query *query,
+                                          Selection *selection, const char *key);
+
+/* One try of a proxied request on one instance, until the head of its answer. */
+typedef struct CalledInstance CalledInstance;
+typedef struct {
+    CalledInstance *called;
+    int64_t began_at_us;
+} Attempt;
+
+typedef enum {
+    ATTEMPT_SUCCEEDED,
+    ATTEMPT_REJECTED,    /* any other answer: the instance is alive, but its speed says nothing */
+    ATTEMPT_UNAVAILABLE, /* 502, 503 or 504 */
+    ATTEMPT_RESET,
+    ATTEMPT_UNREACHABLE,
+    ATTEMPT_ABANDONED, /* it ended for a reason that is not the instance's */
+} AttemptOutcome;
+
+Attempt balancer_begin_attempt(Balancer *balancer, const Instance *instance);
+void balancer_end_attempt(Balancer *balancer, Instance *instance, const Attempt *attempt,
+                          AttemptOutcome outcome);

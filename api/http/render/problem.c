@@ -1,4 +1,4 @@
-#include "problem.h"
+#include <zkside/problem.h>
 
 typedef struct {
     unsigned number;

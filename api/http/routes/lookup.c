@@ -38,18 +38,7 @@ static Selection *select_for(Request *request, Agent *agent, bool any_zone, cons
 
 static void refuse_pick(Request *request, const char *name, const char *reason)
 {
-    static const struct {
-        const char *reason, *explanation;
-    } explanations[] = {
-        { "unknown_name", "is not in the registry; /v1/services lists the names that are" },
-        { "none_healthy", "has no instance that takes traffic; `zkside explain` says why" },
-        { "filtered", "has no healthy instance with this metadata" },
-        { "all_excluded", "has no healthy instance besides those excluded" },
-    };
-    size_t i = 0;
-    while (i + 1 < G_N_ELEMENTS(explanations) && strcmp(explanations[i].reason, reason) != 0)
-        i++;
-    g_autofree char *detail = g_strdup_printf("\"%s\" %s", name, explanations[i].explanation);
+    g_autofree char *detail = g_strdup_printf("\"%s\" %s", name, selection_explain_empty(reason));
     g_autoptr(cJSON) problem = problem_new(ERROR_NO_INSTANCE, detail);
     json_add_string(problem, "reason", reason);
     reply_json_as(request, problem_status(ERROR_NO_INSTANCE), MEDIA_PROBLEM, problem);
@@ -137,7 +126,7 @@ static void get_service_status(Request *request, void *context)
     cJSON *zero_weight = cJSON_AddArrayToObject(json, "zero_weight");
     for (size_t i = 0; i < selection->count; i++) {
         const Instance *instance = selection->instances[i];
-        if (balancer_is_avoiding(agent->balancer, instance))
+        if (balancer_why_avoided(agent->balancer, instance))
             json_append_string(avoided, instance->id);
         if (instance->weight == 0)
             json_append_string(zero_weight, instance->id);

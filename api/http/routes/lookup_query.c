@@ -59,10 +59,7 @@ Selection *lookup_select(Request *request, Agent *agent, const Query *query)
 {
     g_autoptr(GError) error = NULL;
     Selection *selection = balancer_select(agent->balancer, query, &error);
-    bool worth_waiting =
-        selection ? selection->settling
-                  : error_code(error) == ERROR_NOT_READY && catalog_is_loading(agent->catalog);
-    if (worth_waiting &&
+    if (selection_is_worth_waiting_for(selection, error, agent->catalog) &&
         request_retry(request, catalog_changes(agent->catalog), query->name, CATALOG_LOAD_WAIT_MS))
         return NULL;
     if (!selection)

@@ -2,7 +2,6 @@
  * of every handler is the Agent. */
 #pragma once
 
-#include "api/http/render/problem.h"
 #include "api/http/server/chunked.h"
 #include "api/http/server/parameters.h"
 #include "api/http/server/pending.h"
@@ -10,6 +9,7 @@
 
 #include <zkside/agent.h>
 #include <zkside/api_limits.h>
+#include <zkside/problem.h>
 
 extern const Route routes_lookup[];
 extern const Route routes_events[];
