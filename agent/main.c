@@ -1,9 +1,11 @@
 #include <zkside/base/resolver.h>
+#include <zkside/base/stream.h>
 #include <zkside/base/transfer.h>
 #include <zkside/cli.h>
 #include <zkside/dev_mode.h>
 #include <zkside/dns.h>
 #include <zkside/lifecycle.h>
+#include <zkside/proxy.h>
 #include <zkside/rest.h>
 
 #include <malloc.h>
@@ -40,9 +42,11 @@ static bool serve(const ConfigSources *sources, void *lifecycle, GError **error)
     if (!http || !rest_api_serve(http, agent, error))
         return false;
     g_autoptr(DnsServer) dns = dns_server_new(agent, error);
-    if (!dns)
+    g_autoptr(ProxyServer) proxy = dns ? proxy_server_new(agent, error) : NULL;
+    if (!proxy)
         return false;
     lifecycle_run(lifecycle, agent);
+    proxy_server_finish(proxy);
     return true;
 }
 
@@ -51,8 +55,11 @@ static int run_agent(const ConfigSources *sources)
     tune_process();
     g_autoptr(Lifecycle) lifecycle = lifecycle_new();
     g_autoptr(GError) error = NULL;
-    if (sources->dev ? dev_mode_run(sources, serve, lifecycle, &error)
-                     : serve(sources, lifecycle, &error))
+    streams_open();
+    bool served = sources->dev ? dev_mode_run(sources, serve, lifecycle, &error)
+                               : serve(sources, lifecycle, &error);
+    streams_close();
+    if (served)
         return 0;
     log_error("%s", error->message);
     return 1;

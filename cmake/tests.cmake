@@ -4,7 +4,7 @@ function(zkside_test_program source)
   add_executable(${name} ${source})
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
   target_compile_definitions(${name} PRIVATE TEST_DIR="${PROJECT_SOURCE_DIR}/test")
-  target_link_libraries(${name} PRIVATE http dns cli)
+  target_link_libraries(${name} PRIVATE http dns proxy cli)
   set(program ${name} PARENT_SCOPE)
 endfunction()
 

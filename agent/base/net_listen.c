@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #define SOCKET_MODE 0660
+#define KEPT_PREFIX "kept-"
 
 static int end_of_inherited(void)
 {
@@ -142,4 +143,25 @@ int net_listen_unix(const char *path, bool *created, GError **error)
         return fail(fd, path, error);
     *created = true;
     return fd;
+}
+
+void net_keep_across_restarts(int fd)
+{
+    if (fd >= SD_LISTEN_FDS_START && fd < end_of_inherited())
+        return;
+    g_autofree char *id = g_uuid_string_random();
+    g_autofree char *message = g_strconcat("FDSTORE=1\nFDNAME=" KEPT_PREFIX, id, NULL);
+    sd_pid_notify_with_fds(0, false, message, &fd, 1);
+}
+
+bool net_drop_if_kept(int fd)
+{
+    g_auto(GStrv) names = NULL;
+    int position = fd - SD_LISTEN_FDS_START;
+    if (sd_listen_fds_with_names(false, &names) <= position ||
+        !g_str_has_prefix(names[position], KEPT_PREFIX))
+        return false;
+    sd_notifyf(false, "FDSTOREREMOVE=1\nFDNAME=%s", names[position]);
+    /* Its number stays taken, so that no new socket passes for an inherited one. */
+    return dup3(STDERR_FILENO, fd, O_CLOEXEC) == fd;
 }

@@ -298,6 +298,11 @@ static bool can_read(const Stream *stream)
     return stream->readable && !stream->paused && !stream->ended && is_live(stream);
 }
 
+static bool can_offer(const Stream *stream)
+{
+    return stream->must_offer && stream->input && !stream->paused && is_live(stream);
+}
+
 static void run(Stream *stream)
 {
     if (stream->failed)
@@ -310,7 +315,7 @@ static void run(Stream *stream)
         fail_with_socket_error(stream);
         return;
     }
-    if (stream->must_offer && stream->input && !stream->paused)
+    if (can_offer(stream))
         offer_input(stream);
     else if (can_read(stream))
         read_once(stream);
@@ -320,7 +325,8 @@ static void run(Stream *stream)
     }
     if (stream->must_flush && is_live(stream))
         flush(stream);
-    if (can_read(stream) || (stream->broken && stream->ended && is_live(stream)))
+    if (can_offer(stream) || can_read(stream) ||
+        (stream->broken && stream->ended && is_live(stream)))
         schedule(stream);
 }
 

@@ -119,7 +119,7 @@ bool read_listen(const Value *value, const Key *key, void *slot, GError **error)
 {
     g_autofree char *expected =
         g_strdup_printf("an IP address or localhost, and a port, such as \"127.0.0.1:%u\"; or off",
-                        (unsigned)key->min);
+                        (unsigned)key->min ?: 6379);
     g_autoptr(GPtrArray) endpoints = g_ptr_array_new_null_terminated(1, g_free, true);
     Listeners listeners = { endpoints, (uint16_t)key->min, expected, value_is(value, NODE_LIST) };
     if (!value_each_part(value, expected, add_listener, &listeners, error))

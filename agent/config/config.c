@@ -9,6 +9,7 @@
 
 #include "agent_readers.h"
 #include "places.h"
+#include "proxy_readers.h"
 #include "readers.h"
 #include "service_spec.h"
 
@@ -27,6 +28,9 @@ enum {
     KEY_TOKEN,
     KEY_READ_TOKEN,
     KEY_MONITOR_LISTEN,
+    KEY_PROXY_LISTEN,
+    KEY_FORWARD,
+    KEY_PROXY_CERT,
     KEY_SERVICES_DIR,
     KEY_SERVICES
 };
@@ -45,6 +49,10 @@ static const Key keys[] = {
                          .flags = RELOADS },
     [KEY_MONITOR_LISTEN] = { "monitor.listen", read_listen, MEMBER(monitor_listen),
                              .fallback = "off", .min = 7182 },
+    [KEY_PROXY_LISTEN] = { "proxy.listen", read_listen, MEMBER(proxy.listen), .fallback = "off",
+                           .min = 7180 },
+    [KEY_FORWARD] = { "proxy.forward", read_forwards, MEMBER(proxy.forward) },
+    [KEY_PROXY_CERT] = { "proxy.cert_file", read_path, MEMBER(proxy.cert_file) },
     [KEY_SERVICES_DIR] = { "services_dir", read_path, MEMBER(services_dir), .flags = RELOADS },
     [KEY_SERVICES] = { "services", .flags = RELOADS },
     { "zookeeper.root", read_znode, MEMBER(zookeeper.root), .fallback = "/services" },
@@ -59,6 +67,13 @@ static const Key keys[] = {
       .flags = RELOADS },
     { "hold", read_duration, MEMBER(hold), .fallback = "40s", .max = DAYS(1), .flags = RELOADS },
     { "dns.listen", read_listen, MEMBER(dns_listen), .fallback = "off", .min = 7153 },
+    { "proxy.retries", read_count, MEMBER(proxy.retries), .fallback = "2", .max = 10,
+      .flags = RELOADS },
+    { "proxy.pass_through", read_host_patterns, MEMBER(proxy.pass_through), .flags = RELOADS },
+    { "proxy.allow_from", read_subnets, MEMBER(proxy.allow_from), .flags = RELOADS },
+    { "proxy.ca_file", read_path, MEMBER(proxy.ca_file) },
+    { "proxy.key_file", read_path, MEMBER(proxy.key_file) },
+    { "proxy.access_log", read_bool, MEMBER(proxy.access_log), .flags = RELOADS },
     { "catalog.watch", read_choice, MEMBER(catalog.watch), .choices = watch_modes },
     { "catalog.grace", read_duration, MEMBER(catalog.grace), .fallback = "60s", .max = DAYS(1) },
     { "catalog.idle", read_duration, MEMBER(catalog.idle), .fallback = "10m", .min = SECONDS(1),
@@ -224,18 +239,56 @@ static bool settle_places(Config *config, const Settings *settings, GError **err
                       config->api.socket, strlen(config->api.socket), max_bytes);
 }
 
+static bool is_loopback_endpoint(const char *endpoint)
+{
+    g_autofree char *host = NULL;
+    uint16_t port = 0;
+    return net_split(endpoint, 0, &host, &port) && net_is_loopback_host(host);
+}
+
 /* An API listener that other hosts could use without a token, or NULL. */
 static const char *find_unguarded_listener(const Config *config)
 {
     if (config->api.token || config->api.read_token)
         return NULL;
     for (char **endpoint = config->api.listen; *endpoint; endpoint++) {
-        g_autofree char *host = NULL;
-        uint16_t port = 0;
-        if (!net_split(*endpoint, 0, &host, &port) || !net_is_loopback_host(host))
+        if (!is_loopback_endpoint(*endpoint))
             return *endpoint;
     }
     return NULL;
+}
+
+static bool check_proxy_listener(const Config *config, GPtrArray *taken, char *endpoint,
+                                 const Value *value, GError **error)
+{
+    if (!is_loopback_endpoint(endpoint) && !(config->proxy.allow_from && *config->proxy.allow_from))
+        return value_fail(value, error,
+                          "other hosts could call services through %s; name those that may in "
+                          "proxy.allow_from, or listen on 127.0.0.1",
+                          endpoint);
+    if (g_ptr_array_find_with_equal_func(taken, endpoint, g_str_equal, NULL) ||
+        g_strv_contains((const char *const *)config->api.listen, endpoint) ||
+        g_strv_contains((const char *const *)config->monitor_listen, endpoint) ||
+        g_strv_contains((const char *const *)config->dns_listen, endpoint))
+        return value_fail(value, error, "another listener has %s already; give it another port",
+                          endpoint);
+    g_ptr_array_add(taken, endpoint);
+    return true;
+}
+
+static bool check_proxy(const Config *config, const Value *values, GError **error)
+{
+    const ProxyConfig *proxy = &config->proxy;
+    g_autoptr(GPtrArray) taken = g_ptr_array_new();
+    for (char **endpoint = proxy->listen; *endpoint; endpoint++)
+        if (!check_proxy_listener(config, taken, *endpoint, &values[KEY_PROXY_LISTEN], error))
+            return false;
+    for (char **pair = proxy->forward; pair && *pair; pair += 2)
+        if (!check_proxy_listener(config, taken, pair[0], &values[KEY_FORWARD], error))
+            return false;
+    return !proxy->cert_file == !proxy->key_file ||
+           value_fail(&values[KEY_PROXY_CERT], error,
+                      "goes together with proxy.key_file; set both or neither");
 }
 
 static bool check_access(const Config *config, const Value *values, GError **error)
@@ -279,7 +332,8 @@ Config *config_load(const ConfigSources *sources, GError **error)
     settle_address(config, sources->dev);
     if (!read_services(config, &settings, error) ||
         !settle_zookeeper(&config->zookeeper, &settings.values[KEY_CONNECT], error) ||
-        !settle_places(config, &settings, error) || !check_access(config, settings.values, error))
+        !settle_places(config, &settings, error) || !check_access(config, settings.values, error) ||
+        !check_proxy(config, settings.values, error))
         return NULL;
     return g_steal_pointer(&config);
 }

@@ -16,8 +16,8 @@ struct Lifecycle {
     Timer *watchdog;
     int64_t watchdog_interval;
     bool stopping;
-    bool withdrawn;
-    int64_t hold; /* still to wait once the nodes are gone */
+    bool withdrawn; /* or it leaves its nodes, and so has nothing to wait for */
+    int64_t hold;   /* still to wait once the nodes are gone */
     Timer *hold_timer;
 };
 
@@ -47,11 +47,12 @@ static void begin_stop(Lifecycle *lifecycle, int number)
     lifecycle->stopping = true;
     lifecycle->hold = mode == ON_STOP_DRAIN ? config->hold : 0;
     sd_notifyf(false, "STOPPING=1\nEXTEND_TIMEOUT_USEC=%" PRId64,
-               (lifecycle->hold + SECONDS(10)) * 1000);
+               (lifecycle->hold + SECONDS(20)) * 1000);
 
     const char *name = sigabbrev_np(number);
     if (mode == ON_STOP_KEEP) {
         log_info("SIG%s: stopping, and leaving this host's nodes for the next process", name);
+        lifecycle->withdrawn = true;
         loop_stop();
         return;
     }
@@ -71,7 +72,7 @@ static void on_signal(int number, void *data)
     } else if (!lifecycle->stopping) {
         begin_stop(lifecycle, number);
     } else {
-        /* A second signal skips the hold, though not the removal. */
+        /* A second signal skips the hold and the proxy's wait, though not the removal. */
         lifecycle->hold = 0;
         if (lifecycle->withdrawn)
             loop_stop();
@@ -88,7 +89,7 @@ static void feed_watchdog(void *data)
 
 static bool is_among(int fd, char **endpoints, int type)
 {
-    for (; *endpoints; endpoints++) {
+    for (; endpoints && *endpoints; endpoints++) {
         if (net_socket_is(fd, *endpoints, type))
             return true;
     }
@@ -103,13 +104,16 @@ bool lifecycle_check_sockets(const Config *config, GError **error)
             is_among(fd, config->api.listen, SOCK_STREAM) ||
             is_among(fd, config->monitor_listen, SOCK_STREAM) ||
             is_among(fd, config->dns_listen, SOCK_STREAM) ||
-            is_among(fd, config->dns_listen, SOCK_DGRAM))
+            is_among(fd, config->dns_listen, SOCK_DGRAM) ||
+            is_among(fd, config->proxy.listen, SOCK_STREAM) ||
+            is_among(fd, config->proxy.forward, SOCK_STREAM) || net_drop_if_kept(fd))
             continue;
         g_autofree char *where = net_socket_describe(fd);
         return error_set(error, ERROR_INVALID,
                          "systemd listens on %s for this agent, but no setting does, so its "
-                         "callers would hang; name it in api.listen, api.socket, monitor.listen or "
-                         "dns.listen, or change the socket unit (systemctl edit zkside.socket, or "
+                         "callers would hang; name it in api.listen, api.socket, monitor.listen, "
+                         "dns.listen or proxy.listen, or change the socket unit (systemctl edit "
+                         "zkside.socket, or "
                          "zkside-dns.socket)",
                          where);
     }

@@ -5,6 +5,7 @@
 #include <zkside/coord.h>
 #include <zkside/dns_traffic.h>
 #include <zkside/local.h>
+#include <zkside/proxy_traffic.h>
 
 typedef struct {
     Config *config; /* replaced by a reload */
@@ -14,7 +15,8 @@ typedef struct {
     Balancer *balancer;
     Coord *coord;
     DnsTraffic dns_traffic;
-    int64_t started_at; /* on loop_now()'s clock */
+    ProxyTraffic *proxy_traffic; /* the proxy's own; NULL while it is off */
+    int64_t started_at;          /* on loop_now()'s clock */
 } Agent;
 
 /* `sources` must outlive the agent. */

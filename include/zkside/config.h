@@ -86,6 +86,17 @@ typedef struct {
     char *digest; /* "user:password" from digest_file, or NULL; a secret */
 } ZooKeeperConfig;
 
+/* The lists end with NULL. All but `listen` may themselves be NULL. */
+typedef struct {
+    char **listen;
+    char **forward; /* endpoint, service, endpoint, service */
+    unsigned retries;
+    char **pass_through; /* hosts, ".domain", subnets and "*" */
+    char **allow_from;   /* subnets */
+    char *ca_file, *cert_file, *key_file;
+    bool access_log;
+} ProxyConfig;
+
 typedef enum {
     ON_STOP_REMOVE,
     ON_STOP_DRAIN,
@@ -117,6 +128,7 @@ typedef struct {
     } api;
     char **monitor_listen; /* possibly empty */
     char **dns_listen;     /* possibly empty */
+    ProxyConfig proxy;
     struct {
         WatchMode watch;
         int64_t grace;
@@ -146,7 +158,8 @@ Config *config_ref(Config *config);
 void config_unref(Config *config);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Config, config_unref)
 
-/* A reload applies the services, `zone`, `prefer_zone`, `on_stop`, `hold`, the tokens and `log`.
+/* A reload applies the services, `zone`, `prefer_zone`, `on_stop`, `hold`, the tokens, `log`, and
+ * the proxy's keys but for its listeners and files.
  * This gives `fresh`, not yet shared, the running values of all other keys, and returns the names
  * of those that differed and so need a restart. The caller frees the list. */
 char **config_keep_fixed_keys(Config *fresh, const Config *running);

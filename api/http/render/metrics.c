@@ -159,25 +159,9 @@ static const char *route_path(const RouteTraffic *traffic)
 
 static void write_latency(MetricsText *text, const RouteTraffic *traffic)
 {
-    uint64_t total = 0;
-    for (size_t bucket = 0; bucket <= TRAFFIC_BUCKETS; bucket++)
-        total += traffic->latency[bucket];
-    if (total == 0)
-        return;
-
-    const char *method = route_method(traffic), *path = route_path(traffic);
-    uint64_t within = 0;
-    for (size_t bucket = 0; bucket <= TRAFFIC_BUCKETS; bucket++) {
-        char bound[G_ASCII_DTOSTR_BUF_SIZE] = "+Inf";
-        if (bucket < TRAFFIC_BUCKETS)
-            g_ascii_formatd(bound, sizeof bound, "%g", (double)traffic_bounds_us[bucket] / 1e6);
-        within += traffic->latency[bucket];
-        metrics_part(text, "_bucket", LABELS("method", method, "route", path, "le", bound),
-                     (double)within);
-    }
-    const char *const *labels = LABELS("method", method, "route", path);
-    metrics_part(text, "_sum", labels, (double)traffic->latency_sum_ns / 1e9);
-    metrics_part(text, "_count", labels, (double)total);
+    metrics_histogram(text, LABELS("method", route_method(traffic), "route", route_path(traffic)),
+                      &(Histogram){ traffic_bounds_us, TRAFFIC_BUCKETS, traffic->latency,
+                                    (double)traffic->latency_sum_ns / 1e9 });
 }
 
 /* Routes show up with their first request. */
@@ -227,6 +211,44 @@ static void write_dns(MetricsText *text, const DnsTraffic *traffic)
                    (double)traffic->incomplete);
 }
 
+static void write_proxy(MetricsText *text, const ProxyTraffic *traffic)
+{
+    static const struct {
+        const char *name, *help;
+        size_t offset;
+    } counters[] = {
+        { "zkside_proxy_requests_total", "Requests and tunnels that the proxy was asked to carry.",
+          offsetof(ServiceTraffic, requests) },
+        { "zkside_proxy_errors_total",
+          "Those that ended in a status of 500 or more, or were broken off.",
+          offsetof(ServiceTraffic, errors) },
+        { "zkside_proxy_retries_total", "Further tries of a request.",
+          offsetof(ServiceTraffic, retries) },
+        { "zkside_proxy_retries_denied_total", "Tries that the retry budget did not allow.",
+          offsetof(ServiceTraffic, retries_denied) },
+    };
+    metrics_single(text, "zkside_proxy_connections", "gauge", "Open connections from callers.",
+                   (double)traffic->callers);
+    metrics_single(text, "zkside_proxy_requests_under_way", "gauge", "Requests being carried.",
+                   (double)traffic->under_way);
+    for (size_t c = 0; c < G_N_ELEMENTS(counters); c++) {
+        metrics_family(text, counters[c].name, "counter", counters[c].help);
+        for (unsigned i = 0; i < traffic->services->len; i++) {
+            const ServiceTraffic *row = traffic->services->pdata[i];
+            metrics_sample(text, LABELS("service", row->name),
+                           (double)G_STRUCT_MEMBER(uint64_t, row, (long)counters[c].offset));
+        }
+    }
+    metrics_family(text, "zkside_proxy_response_seconds", "histogram",
+                   "Time from a request's head to its response's head, retries included.");
+    for (unsigned i = 0; i < traffic->services->len; i++) {
+        const ServiceTraffic *row = traffic->services->pdata[i];
+        metrics_histogram(text, LABELS("service", row->name),
+                          &(Histogram){ proxy_latency_bounds, PROXY_LATENCY_BOUNDS,
+                                        row->latency_buckets, (double)row->latency_sum_us / 1e6 });
+    }
+}
+
 GString *metrics_render(Agent *agent, const Traffic *traffic)
 {
     MetricsText text = { .out = g_string_sized_new(8192) };
@@ -237,5 +259,7 @@ GString *metrics_render(Agent *agent, const Traffic *traffic)
     write_http(&text, traffic);
     if (agent->config->dns_listen[0])
         write_dns(&text, &agent->dns_traffic);
+    if (agent->proxy_traffic)
+        write_proxy(&text, agent->proxy_traffic);
     return text.out;
 }

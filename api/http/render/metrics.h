@@ -1,5 +1,5 @@
-/* The agent's metrics. No label takes its value from the registry or from a request: the number of
- * series depends only on the routes and on this host's own services. */
+/* The agent's metrics. The number of series is bounded: it depends on the routes, on this host's
+ * own services, and on a limited number of those that it calls through the proxy. */
 #pragma once
 
 #include "api/http/server/request.h"

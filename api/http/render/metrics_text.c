@@ -16,7 +16,8 @@ static void append_label_value(GString *out, const char *value)
     }
 }
 
-void metrics_part(MetricsText *text, const char *suffix, const char *const *labels, double value)
+static void metrics_part(MetricsText *text, const char *suffix, const char *const *labels,
+                         double value)
 {
     GString *out = text->out;
     g_string_append(out, text->family);
@@ -44,4 +45,29 @@ void metrics_single(MetricsText *text, const char *name, const char *type, const
 {
     metrics_family(text, name, type, help);
     metrics_sample(text, NULL, value);
+}
+
+void metrics_histogram(MetricsText *text, const char *const *labels, const Histogram *histogram)
+{
+    uint64_t total = 0, within = 0;
+    for (size_t i = 0; i <= histogram->bound_count; i++)
+        total += histogram->buckets[i];
+    if (total == 0)
+        return;
+
+    char bound[G_ASCII_DTOSTR_BUF_SIZE];
+    size_t count = g_strv_length((char **)labels);
+    g_autofree const char **bounded = g_new0(const char *, count + 3);
+    memcpy(bounded, labels, count * sizeof *labels);
+    bounded[count] = "le";
+    for (size_t i = 0; i <= histogram->bound_count; i++) {
+        bounded[count + 1] =
+            i < histogram->bound_count
+                ? g_ascii_formatd(bound, sizeof bound, "%g", (double)histogram->bounds_us[i] / 1e6)
+                : "+Inf";
+        within += histogram->buckets[i];
+        metrics_part(text, "_bucket", bounded, (double)within);
+    }
+    metrics_part(text, "_sum", labels, histogram->sum_seconds);
+    metrics_part(text, "_count", labels, (double)total);
 }

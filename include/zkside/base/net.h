@@ -62,3 +62,9 @@ bool net_socket_is(int fd, const char *endpoint, int type);
 bool net_socket_is_unix(int fd, const char *path);
 /* Where a socket listens, for a message. The caller frees it. */
 char *net_socket_describe(int fd);
+
+/* Asks systemd, if there is one, to hold a listening socket and pass it to the next process.
+ * Callers then wait through a restart, and are not refused. */
+void net_keep_across_restarts(int fd);
+/* If this inherited socket is one of those, closes it for good and returns true. */
+bool net_drop_if_kept(int fd);
