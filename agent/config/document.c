@@ -1,6 +1,6 @@
 #include "document.h"
 
-#include <zkside/base/json_literals.h>
+#include <zkside/base/json.h>
 
 static void node_free(void *data)
 {

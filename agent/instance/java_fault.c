@@ -6,7 +6,7 @@
 
 #include <string.h>
 #include <zkside/base/error.h>
-#include <zkside/base/json_literals.h>
+#include <zkside/base/json.h>
 
 #include "formats.h"
 

@@ -3,7 +3,7 @@
 
 #include <string.h>
 #include <zkside/base/error.h>
-#include <zkside/base/json_literals.h>
+#include <zkside/base/json.h>
 #include <zkside/base/net.h>
 
 #include "formats.h"

@@ -1,11 +1,7 @@
 /* Walks from the table of commands to the one that was named, and runs it. */
-#include <zkside/base/transfer.h>
-
-#include "api/cli/client/places.h"
 #include "api/cli/wrap/child.h"
 #include "command.h"
 #include "output.h"
-#include "suggest.h"
 
 #include <errno.h>
 
@@ -246,7 +242,6 @@ int cli_main(int argc, char **argv, AgentRunner run_agent)
     g_autoptr(GString) path = g_string_new(program.name);
     g_autoptr(GError) error = NULL;
     int code = dispatch(argv, path, run_agent, &error);
-    transfer_close();
 
     if (!output_flush() && code == EXIT_SUCCESS) {
         code = EXIT_FAILURE;

@@ -68,10 +68,23 @@ void options_free(GPtrArray *options);
 
 /* The VALUE of a flag's KEY=VALUE, or NULL. `*key` is the caller's to free. */
 const char *options_split_pair(const char *flag, const char *pair, char **key, GError **error);
+/* Adds a filter for each KEY=VALUE of --meta; `pairs` may be NULL. */
+bool target_add_metadata(GString *target, char *const *pairs, GError **error);
 /* `argument`, or if that is NULL all of standard input, which may be bytes of any kind. */
 GString *options_argument_or_input(const char *argument, GError **error);
 /* Fills `error` and returns EXIT_WRONG_CALL. The message is followed by a pointer to --help. */
 int cli_wrong_call(GError **error, const char *format, ...) G_GNUC_PRINTF(2, 3);
+
+/* From suggest.c. */
+
+/* ` Did you mean "X"?`, or "" if no candidate is close. The caller frees it. */
+char *suggest_closest(const char *word, const char *const *candidates);
+
+/* Whether the agent is sure that the registry has no such service. If so it fills `error`, with a
+ * suggestion. Blocks. */
+bool suggest_for_unknown_service(Client *client, const char *name, GError **error);
+/* Warns of each name that the registry lacks while it has one like it. Blocks. */
+void suggest_for_awaited_services(Client *client, char *const *names);
 
 /* From help.c. `path` is what was typed to reach the command, such as "zkside config get".
  * `options` holds const Option. */

@@ -1,6 +1,5 @@
 /* Reads a command's options into their targets. */
 #include "command.h"
-#include "suggest.h"
 
 #include <zkside/api_limits.h>
 #include <zkside/base/duration.h>
@@ -134,6 +133,19 @@ const char *options_split_pair(const char *flag, const char *pair, char **key, G
     }
     *key = g_strndup(pair, (size_t)(equals - pair));
     return equals + 1;
+}
+
+bool target_add_metadata(GString *target, char *const *pairs, GError **error)
+{
+    for (; pairs && *pairs; pairs++) {
+        g_autofree char *key = NULL;
+        const char *value = options_split_pair("--meta", *pairs, &key, error);
+        if (!value)
+            return false;
+        g_autofree char *parameter = g_strconcat("meta.", key, NULL);
+        target_add(target, parameter, value);
+    }
+    return true;
 }
 
 GString *options_argument_or_input(const char *argument, GError **error)

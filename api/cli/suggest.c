@@ -1,13 +1,12 @@
-#include "suggest.h"
-
+/* Help with a misspelt command, option or service. */
+#include "command.h"
 #include "output.h"
 
-#include <zkside/base/error.h>
 #include <zkside/base/text.h>
 
 char *suggest_closest(const char *word, const char *const *candidates)
 {
-    const char *closest = candidates ? text_closest(word, candidates) : NULL;
+    const char *closest = text_closest(word, candidates);
     return closest ? g_strdup_printf(" Did you mean \"%s\"?", closest) : g_strdup("");
 }
 

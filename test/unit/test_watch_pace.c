@@ -1,4 +1,4 @@
-#include "api/cli/watch/pace.h"
+#include "api/cli/watch/rounds.h"
 
 #include <glib.h>
 

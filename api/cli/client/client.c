@@ -72,6 +72,40 @@ const char *client_place(const Client *client)
     return client->place;
 }
 
+GString *target_new(const char *route, const char *name)
+{
+    GString *target = g_string_new(route);
+    return name ? g_string_append_uri_escaped(target, name, "/", false) : target;
+}
+
+GString *target_for_node(const char *route, const char *path)
+{
+    /* The root keeps its slash, so that it is refused as a path and not as a route. */
+    return target_new(route, path[0] == '/' && path[1] ? path + 1 : path);
+}
+
+void target_add(GString *target, const char *parameter, const char *value)
+{
+    if (!value)
+        return;
+    g_string_append_c(target, strchr(target->str, '?') ? '&' : '?');
+    g_string_append_uri_escaped(target, parameter, NULL, false);
+    g_string_append_c(target, '=');
+    g_string_append_uri_escaped(target, value, NULL, false);
+}
+
+void target_add_all(GString *target, const char *parameter, char *const *values)
+{
+    for (; values && *values; values++)
+        target_add(target, parameter, *values);
+}
+
+void target_add_duration(GString *target, const char *parameter, int64_t duration)
+{
+    g_autofree char *text = duration_format(duration);
+    target_add(target, parameter, text);
+}
+
 void answer_free(Answer *answer)
 {
     g_string_free(answer->body, true);
@@ -98,11 +132,6 @@ static size_t receive(char *bytes, size_t size, size_t count, void *data)
     return size * count;
 }
 
-static void add_header(PendingCall *pending, const char *header)
-{
-    pending->headers = curl_slist_append(pending->headers, header);
-}
-
 static void set_request(PendingCall *pending, const Call *call)
 {
     CURL *easy = pending->easy;
@@ -117,14 +146,14 @@ static void set_request(PendingCall *pending, const Call *call)
         size_t length = call->body_length ? call->body_length : strlen(call->body);
         curl_easy_setopt(easy, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)length);
         curl_easy_setopt(easy, CURLOPT_COPYPOSTFIELDS, call->body);
-        add_header(pending, "Content-Type:");
+        pending->headers = curl_slist_append(pending->headers, "Content-Type:");
     }
     if (call->header)
-        add_header(pending, call->header);
+        pending->headers = curl_slist_append(pending->headers, call->header);
     if (by_url && pending->client->places->token) {
         g_autofree char *header =
             g_strconcat("Authorization: Bearer ", pending->client->places->token, NULL);
-        add_header(pending, header);
+        pending->headers = curl_slist_append(pending->headers, header);
     }
     curl_easy_setopt(easy, CURLOPT_HTTPHEADER, pending->headers);
 }

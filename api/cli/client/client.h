@@ -3,7 +3,6 @@
 
 #include <zkside/base/json.h>
 
-#include "call_target.h"
 #include "places.h"
 
 /* How long the agent gets to answer, beyond a call's own `wait`. */
@@ -19,6 +18,16 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Client, client_free)
 
 /* The socket or URL in use; NULL before the first answer. */
 const char *client_place(const Client *client);
+
+/* The start of a call's target: `route`, then `name` (or NULL) escaped but for its slashes. */
+GString *target_new(const char *route, const char *name);
+/* Likewise for a ZooKeeper path, which may be given without its first slash. */
+GString *target_for_node(const char *route, const char *path);
+/* Adds a query parameter, unless `value` is NULL. */
+void target_add(GString *target, const char *parameter, const char *value);
+/* Adds one for each value; `values` may be NULL. */
+void target_add_all(GString *target, const char *parameter, char *const *values);
+void target_add_duration(GString *target, const char *parameter, int64_t duration);
 
 /* All of it is copied when the call starts. */
 typedef struct {

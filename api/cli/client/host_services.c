@@ -1,7 +1,5 @@
 #include "host_services.h"
 
-#include "api/cli/suggest.h"
-
 #include <zkside/api_limits.h>
 #include <zkside/base/duration.h>
 #include <zkside/base/loop.h>

@@ -53,7 +53,7 @@ static int run_elect(const Invocation *invocation, GError **error)
             return code;
         code = lease_owner_run(owner, invocation->child, error);
         lease_owner_release(owner, 0);
-        if (!lease_owner_is_lost(owner) || lease_owner_was_stopped(owner))
+        if (!lease_owner_may_try_again(owner))
             return code;
         output_note("standing again");
     }

@@ -3,7 +3,6 @@
 
 #include "api/cli/command.h"
 #include "api/cli/output.h"
-#include "api/cli/suggest.h"
 
 static struct {
     char **meta, **exclude, **failed;

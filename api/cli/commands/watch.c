@@ -1,8 +1,6 @@
 /* zkside watch */
 #include "api/cli/command.h"
 #include "api/cli/output.h"
-#include "api/cli/suggest.h"
-#include "api/cli/watch/feed.h"
 #include "api/cli/watch/rounds.h"
 #include "api/cli/wrap/child.h"
 
@@ -118,41 +116,20 @@ static void on_signal(int number, void *data)
     finish(flags.once ? child_signal_code(number) : EXIT_SUCCESS, NULL, data);
 }
 
-static const WatchFormat *find_format(GError **error)
-{
-    g_autoptr(GString) choices = g_string_new(NULL);
-    for (const WatchFormat *format = watch_formats; format->name; format++) {
-        if (g_str_equal(format->name, flags.format))
-            return format;
-        g_string_append_printf(choices, "%s%s", choices->len ? " or " : "", format->name);
-    }
-    cli_wrong_call(error, "--format: got \"%s\", expected %s", flags.format, choices->str);
-    return NULL;
-}
-
-static GString *events_target(const Invocation *invocation, GError **error)
-{
-    g_autoptr(GString) target = target_new("/v1/events", NULL);
-    target_add_all(target, "service", invocation->arguments);
-    target_add(target, "zone", flags.zone);
-    return target_add_metadata(target, flags.metadata, error) ? g_steal_pointer(&target) : NULL;
-}
-
 static int run_watch(const Invocation *invocation, GError **error)
 {
     if ((flags.format && !flags.out_dir) || (flags.out_dir && !flags.format))
         return cli_wrong_call(error, "--format and --out-dir go together; give both or neither");
-    g_autoptr(GString) target = events_target(invocation, error);
-    if (!target)
+    g_autoptr(GString) target = target_new("/v1/events", NULL);
+    target_add_all(target, "service", invocation->arguments);
+    target_add(target, "zone", flags.zone);
+    if (!target_add_metadata(target, flags.metadata, error))
         return EXIT_WRONG_CALL;
 
     Watch watch = { .json = invocation->json, .error = error };
     if (flags.format) {
-        const WatchFormat *format = find_format(error);
-        if (!format)
-            return EXIT_WRONG_CALL;
         g_autofree char *identity = invocation->child ? g_strjoinv("\n", invocation->child) : NULL;
-        watch.files = watch_files_new(format, flags.out_dir, identity, error);
+        watch.files = watch_files_new(flags.format, flags.out_dir, identity, error);
         if (!watch.files)
             return EXIT_FAILURE;
     }
@@ -169,13 +146,11 @@ static int run_watch(const Invocation *invocation, GError **error)
     bool waits_for_agent = !flags.once && (watch.files || invocation->child);
     WatchFeed *feed =
         watch_feed_new(invocation->client, target->str, waits_for_agent, &handlers, &watch);
-    SignalWatch *terminate = signal_watch_new(SIGTERM, on_signal, &watch);
-    SignalWatch *interrupt = signal_watch_new(SIGINT, on_signal, &watch);
+    g_autoptr(SignalWatch) terminate = signal_watch_new(SIGTERM, on_signal, &watch);
+    g_autoptr(SignalWatch) interrupt = signal_watch_new(SIGINT, on_signal, &watch);
 
     loop_run();
 
-    signal_watch_free(interrupt);
-    signal_watch_free(terminate);
     watch_rounds_free(watch.rounds);
     watch_files_free(watch.files);
     watch_feed_free(feed);

@@ -2,8 +2,19 @@
  * whole states and real changes. */
 #pragma once
 
+#include <zkside/instance.h>
+
 #include "api/cli/client/client.h"
-#include "service.h"
+
+/* The instances of a service that get traffic. */
+typedef struct {
+    char *name;
+    GPtrArray *instances; /* Instance, sorted by id */
+    bool stale;
+} WatchedService;
+
+/* {"name","instances"}. The caller frees it. */
+char *watched_service_json(const WatchedService *service);
 
 typedef struct {
     /* `before` is NULL the first time. `after` is valid until that service's next change. */

@@ -5,7 +5,26 @@
 #include <errno.h>
 #include <unistd.h>
 #include <zkside/base/error.h>
+#include <zkside/base/resolver.h>
 #include <zkside/base/text.h>
+
+/* Leaves room, within NAME_MAX, for a hash, the extension and a temporary file's suffix. */
+#define LONGEST_STEM 200
+
+typedef struct {
+    GString *text;
+    /* Of the instances that are registered by host name: */
+    size_t named;
+    size_t pending;           /* left out, since the name is still being looked up */
+    size_t unresolved;        /* left out, since it has no address */
+    const char *failing_host; /* one of those left out; borrowed from the service */
+} Rendered;
+
+typedef struct {
+    const char *name, *extension;
+    /* Appends to `rendered->text`. */
+    void (*render)(const WatchedService *service, Rendered *rendered);
+} WatchFormat;
 
 struct WatchFiles {
     const WatchFormat *format;
@@ -24,6 +43,86 @@ typedef struct {
     size_t left_out; /* as last reported */
 } File;
 
+/* IPv4 first, then the lowest: a resolver that shuffles its answers must not cause reloads. */
+static bool is_preferred(const Address *a, const Address *b)
+{
+    if (a->any.sa_family != b->any.sa_family)
+        return a->any.sa_family == AF_INET;
+    if (a->any.sa_family == AF_INET)
+        return ntohl(a->v4.sin_addr.s_addr) < ntohl(b->v4.sin_addr.s_addr);
+    return memcmp(&a->v6.sin6_addr, &b->v6.sin6_addr, sizeof a->v6.sin6_addr) < 0;
+}
+
+static bool locate(const char *host, Rendered *rendered, Address *address)
+{
+    if (address_parse(host, 0, address))
+        return true;
+    rendered->named++;
+    const Resolution *resolution = resolver_peek(host);
+    if (!resolution || resolution->count == 0) {
+        *(resolution ? &rendered->unresolved : &rendered->pending) += 1;
+        rendered->failing_host = host;
+        return false;
+    }
+    *address = resolution->addresses[0];
+    for (size_t i = 1; i < resolution->count; i++)
+        if (is_preferred(&resolution->addresses[i], address))
+            *address = resolution->addresses[i];
+    return true;
+}
+
+/* Only numbers are written, printed from their binary form, so no text from the registry can become
+ * a directive. Host names are resolved here also because one that fails makes nginx refuse its
+ * whole configuration. */
+static void render_nginx(const WatchedService *service, Rendered *rendered)
+{
+    GString *text = rendered->text;
+    g_string_append(text, "# Kept by zkside watch; edits are overwritten.\n");
+    size_t header_length = text->len;
+    for (size_t i = 0; i < service->instances->len; i++) {
+        const Instance *instance = service->instances->pdata[i];
+        Address address;
+        if (instance->weight == 0 || !locate(instance->host, rendered, &address))
+            continue;
+        g_autofree char *host = address_host(&address);
+        g_autofree char *endpoint = net_join(host, instance->port);
+        g_string_append_printf(text, "server %s weight=%u;\n", endpoint, instance->weight);
+    }
+    if (text->len == header_length)
+        g_string_append(text, "server 127.0.0.1:1 down; # no instance; an upstream needs a line\n");
+}
+
+static void render_json(const WatchedService *service, Rendered *rendered)
+{
+    g_autofree char *json = watched_service_json(service);
+    g_string_append_printf(rendered->text, "%s\n", json);
+}
+
+static const WatchFormat formats[] = {
+    { .name = "nginx", .extension = "conf", .render = render_nginx },
+    { .name = "json", .extension = "json", .render = render_json },
+};
+
+static const WatchFormat *find_format(const char *name)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(formats); i++)
+        if (g_str_equal(formats[i].name, name))
+            return &formats[i];
+    return NULL;
+}
+
+/* One path segment that is not hidden, and differs for each service. */
+static char *file_name(const WatchFormat *format, const char *service)
+{
+    g_autofree char *escaped = g_uri_escape_string(service, NULL, false);
+    g_autofree char *stem =
+        escaped[0] == '.' ? g_strconcat("%2E", escaped + 1, NULL) : g_strdup(escaped);
+    if (strlen(stem) <= LONGEST_STEM)
+        return g_strdup_printf("%s.%s", stem, format->extension);
+    Index hash = index_from_bytes(service, strlen(service));
+    return g_strdup_printf("%.*s-%s.%s", LONGEST_STEM, stem, hash.text, format->extension);
+}
+
 static void file_free(void *data)
 {
     File *file = data;
@@ -31,15 +130,19 @@ static void file_free(void *data)
     g_free(file);
 }
 
-WatchFiles *watch_files_new(const WatchFormat *format, const char *dir, const char *identity,
+WatchFiles *watch_files_new(const char *format, const char *dir, const char *identity,
                             GError **error)
 {
+    if (!find_format(format)) {
+        error_set(error, ERROR_INVALID, "--format: got \"%s\", expected nginx or json", format);
+        return NULL;
+    }
     if (g_mkdir_with_parents(dir, 0755) != 0 || access(dir, W_OK | X_OK) != 0) {
         error_set(error, ERROR_FAILED, "cannot write to the folder %s: %s", dir, g_strerror(errno));
         return NULL;
     }
     WatchFiles *files = g_new0(WatchFiles, 1);
-    files->format = format;
+    files->format = find_format(format);
     files->dir = g_strdup(dir);
     files->files = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, file_free);
     if (identity) {
@@ -63,7 +166,7 @@ void watch_files_set(WatchFiles *files, const WatchedService *service)
 {
     File *file = g_hash_table_lookup(files->files, service->name);
     if (!file) {
-        g_autofree char *name = watch_file_name(files->format, service->name);
+        g_autofree char *name = file_name(files->format, service->name);
         file = g_new0(File, 1);
         file->path = g_build_filename(files->dir, name, NULL);
         g_hash_table_insert(files->files, g_strdup(service->name), file);
@@ -75,7 +178,7 @@ void watch_files_set(WatchFiles *files, const WatchedService *service)
 static void render(const WatchFiles *files, const File *file, GString *text, Rendered *rendered)
 {
     *rendered = (Rendered){ .text = g_string_truncate(text, 0) };
-    files->format->render(file->service, resolver_peek, rendered);
+    files->format->render(file->service, rendered);
 }
 
 bool watch_files_are_resolving(WatchFiles *files)

@@ -1,13 +1,13 @@
 /* Keeps one file per service in a folder. */
 #pragma once
 
-#include "format.h"
+#include "feed.h"
 
 typedef struct WatchFiles WatchFiles;
 
 /* Creates the folder. `identity` tells this watch from others that share the folder; with NULL, no
  * record of an owed reload is kept. */
-WatchFiles *watch_files_new(const WatchFormat *format, const char *dir, const char *identity,
+WatchFiles *watch_files_new(const char *format, const char *dir, const char *identity,
                             GError **error);
 void watch_files_free(WatchFiles *files);
 

@@ -1,18 +1,19 @@
 /* A *round* writes the files that have changed, and then runs the command. The command is *owed*
- * from when a file is replaced until it has succeeded. pace.c decides when a round is due. */
+ * from when a file is replaced until it has succeeded. */
 #include "rounds.h"
 
 #include "api/cli/output.h"
 #include "api/cli/wrap/child.h"
-#include "pace.h"
 
 #include <stdlib.h>
 #include <zkside/base/duration.h>
 #include <zkside/base/error.h>
 #include <zkside/base/loop.h>
+#include <zkside/base/resolver.h>
 
 /* After the first round a slow name must not delay a withdrawal; it joins a later round. */
 #define LATER_NAME_WAIT 500
+#define SHORTEST_RETRY_MS 250
 #define NAME_POLL 20
 #define ADDRESS_CHECK_INTERVAL SECONDS(1)
 
@@ -25,6 +26,42 @@ struct WatchRounds {
     bool owes_reload, has_spawned;
     GError *write_error; /* of this round */
 };
+
+void round_pace_note_change(RoundPace *pace, int64_t now)
+{
+    if (!pace->changed)
+        pace->changed_at = now;
+    pace->changed = true;
+}
+
+int64_t round_pace_due(const RoundPace *pace)
+{
+    if (pace->running)
+        return PACE_NEVER;
+    int64_t due = PACE_NEVER;
+    if (pace->failures > 0)
+        due = pace->ended_at + duration_backoff(MAX(pace->interval, SHORTEST_RETRY_MS),
+                                                PACE_LONGEST_RETRY_MS, pace->failures - 1, 1);
+    /* A change does not wait out the back-off: it may be what mends the failure. */
+    if (pace->changed)
+        due = MIN(due, pace->changed_at + (pace->has_run ? PACE_GATHER_MS : 0));
+    return pace->has_run ? MAX(due, pace->ended_at + pace->interval) : due;
+}
+
+void round_pace_begin(RoundPace *pace)
+{
+    pace->running = true;
+    pace->changed = false;
+}
+
+void round_pace_end(RoundPace *pace, RoundResult result, int64_t now)
+{
+    pace->running = false;
+    pace->failures = result == ROUND_FAILED ? pace->failures + 1 : 0;
+    if (result != ROUND_NEEDLESS || !pace->has_run)
+        pace->ended_at = result == ROUND_NEEDLESS ? now - pace->interval : now;
+    pace->has_run = true;
+}
 
 static void schedule(WatchRounds *rounds)
 {

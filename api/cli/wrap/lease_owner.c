@@ -59,9 +59,9 @@ static void on_stop_signal(int number, void *data)
         loop_stop();
 }
 
-static char *lease_target(const LeaseOwner *owner, const char *suffix)
+static GString *lease_target(const LeaseOwner *owner)
 {
-    return g_strconcat("/v1/leases/", answer_text(owner->grant, "lease"), suffix, NULL);
+    return target_new("/v1/leases/", answer_text(owner->grant, "lease"));
 }
 
 /* The validity counts from our own call, so no delay of its reply can stretch it. */
@@ -135,10 +135,10 @@ static bool refresh_grant(LeaseOwner *owner)
 {
     if (loop_now() < time_to_renew(owner))
         return true;
-    g_autofree char *target = lease_target(owner, NULL);
+    g_autoptr(GString) target = lease_target(owner);
     owner->asked_at = loop_now();
     g_autoptr(Answer) answer =
-        client_call(owner->client, &(Call){ .method = "PUT", .target = target }, NULL);
+        client_call(owner->client, &(Call){ .method = "PUT", .target = target->str }, NULL);
     if (answer)
         note_validity(owner, answer->json);
     return loop_now() < time_to_ask(owner);
@@ -177,8 +177,8 @@ static void call_agent(void *data)
     LeaseOwner *owner = data;
     owner->asked_at = loop_now();
     if (owner->grant) {
-        g_autofree char *target = lease_target(owner, NULL);
-        Call call = { .method = "PUT", .target = target };
+        g_autoptr(GString) target = lease_target(owner);
+        Call call = { .method = "PUT", .target = target->str };
         owner->pending = client_start(owner->client, &call, on_renewed, owner);
         return;
     }
@@ -286,22 +286,16 @@ int lease_owner_run(LeaseOwner *owner, char *const *argv, GError **error)
     return owner->lost && owner->status == EXIT_SUCCESS ? EXIT_FAILURE : owner->status;
 }
 
-bool lease_owner_is_lost(const LeaseOwner *owner)
+bool lease_owner_may_try_again(const LeaseOwner *owner)
 {
-    return owner->lost;
-}
-
-bool lease_owner_was_stopped(const LeaseOwner *owner)
-{
-    return owner->stop_signal != 0;
+    return owner->lost && !owner->stop_signal;
 }
 
 void lease_owner_release(LeaseOwner *owner, int64_t at_least)
 {
     if (!owner->grant)
         return;
-    g_autofree char *lease = lease_target(owner, NULL);
-    g_autoptr(GString) target = g_string_new(lease);
+    g_autoptr(GString) target = lease_target(owner);
     int64_t keep = owner->granted_at + at_least - loop_now();
     if (keep > 0)
         target_add_duration(target, "after", keep);
@@ -315,9 +309,9 @@ void lease_owner_release(LeaseOwner *owner, int64_t at_least)
 
 bool lease_owner_acknowledge(LeaseOwner *owner, GError **error)
 {
-    g_autofree char *target = lease_target(owner, "/ack");
+    g_autoptr(GString) target = g_string_append(lease_target(owner), "/ack");
     g_autoptr(Answer) answer =
-        client_call(owner->client, &(Call){ .method = "POST", .target = target }, error);
+        client_call(owner->client, &(Call){ .method = "POST", .target = target->str }, error);
     if (!answer)
         g_prefix_error(error, "the item may be delivered again: ");
     return answer != NULL;

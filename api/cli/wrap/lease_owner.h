@@ -26,8 +26,8 @@ const cJSON *lease_owner_grant(const LeaseOwner *owner);
 
 /* Returns the program's exit code, but never 0 if the lease was lost under it. */
 int lease_owner_run(LeaseOwner *owner, char *const *argv, GError **error);
-bool lease_owner_is_lost(const LeaseOwner *owner);
-bool lease_owner_was_stopped(const LeaseOwner *owner);
+/* Whether the program ended because the lease was lost, and no signal has told us to stop. */
+bool lease_owner_may_try_again(const LeaseOwner *owner);
 
 /* The lock stays taken until `at_least` after its grant. A failure is only warned of, since the
  * lease runs out by itself. */

@@ -23,6 +23,12 @@ bool json_get_bool(const cJSON *object, const char *name);
 /* Reads a whole number or a string of digits; anything else gives `fallback`. */
 int64_t json_get_integer(const cJSON *object, const char *name, int64_t fallback);
 
+/* cJSON keeps a number only as a double, in which version 1.10 is 1.1. This gives each number in
+ * `tree`, which was parsed from `text`, its spelling as `valuestring`. */
+void json_literals_attach(cJSON *tree, const char *text, size_t length);
+/* A string's value, "true", "false", or a number's attached spelling; else NULL. */
+const char *json_literal(const cJSON *item);
+
 /* NULL adds null. Invalid UTF-8 is replaced, so the document stays readable. */
 void json_add_string(cJSON *object, const char *name, const char *text);
 /* As a decimal string: a double cannot hold 64 bits. */

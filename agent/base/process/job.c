@@ -1,4 +1,6 @@
-#include "process_job.h"
+/* Finds and kills the members of a job. Linux lists descendants only through each process's parent
+ * in /proc, so this reads all of /proc. It never calls malloc(), so the watchdog may use it. */
+#include "watchdog.h"
 
 #include <dirent.h>
 #include <fcntl.h>

@@ -1,10 +1,9 @@
-/* Our side of a job; process_watchdog.c has the other. The watchdog's end of the socket closes when
+/* Our side of a job; watchdog.c has the other. The watchdog's end of the socket closes when
  * it exits, which it does only once the job is dead. */
 #include <zkside/base/error.h>
 #include <zkside/base/process.h>
 
-#include "process_job.h"
-#include "process_watchdog.h"
+#include "watchdog.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -16,9 +16,7 @@
  * return at once if it did. It blocks all signals, since those sent to the group are the program's.
  *
  * It is forked from a process with threads, so it takes no lock and never calls malloc(). */
-#include "process_watchdog.h"
-
-#include "process_job.h"
+#include "watchdog.h"
 
 #include <errno.h>
 #include <fcntl.h>
