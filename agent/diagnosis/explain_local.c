@@ -170,6 +170,8 @@ static void explain_node(GPtrArray *steps, const LocalService *service)
 {
     static const char *const fixes[LOCAL_STATE_COUNT] = {
         [LOCAL_STOPPING] = "Start the agent again once it has stopped.",
+        [LOCAL_DISABLED] =
+            "See \"zkside rules\", and run \"zkside enable\" when it should get traffic.",
         [LOCAL_NAME_CLASH] = "Rename one of the two services.",
         [LOCAL_REFUSED] = "See the agent's log. It keeps trying.",
         [LOCAL_DETACHED] = "See whether the \"zkside run\" that registered it still runs.",

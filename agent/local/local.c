@@ -209,6 +209,15 @@ bool local_reload(LocalServices *local, Config *config, GError **error)
     return true;
 }
 
+void local_follow_rules(LocalServices *local, const char *name, WhyDisabled why, void *data)
+{
+    local->context.why_disabled = why;
+    local->context.rules = data;
+    g_autoptr(GList) keys = local_table_keys(local->table, name);
+    for (GList *key = keys; key; key = key->next)
+        registration_refresh(local_table_find(local->table, key->data, NULL));
+}
+
 void local_withdraw_all(LocalServices *local, Callback done, void *data)
 {
     local->context.stopping = true;

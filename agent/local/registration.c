@@ -1,6 +1,6 @@
 /* What a service desires for its node:
  *
- *     ABSENT    it is drained, the agent is stopping, or its checks do not pass
+ *     ABSENT    it is drained or disabled, the agent is stopping, or its checks do not pass
  *     KEEP      it passes, but only on the word of the last process: its verdicts are inherited and
  *               its node has not been read yet, or its caller has not attached again
  *     PRESENT   otherwise
@@ -15,6 +15,7 @@
 #include <string.h>
 #include <zkside/base/countdown.h>
 #include <zkside/base/duration.h>
+#include <zkside/base/text.h>
 
 #define EXPIRY_RECHECK_MS SECONDS(1)
 #define EXPIRY_RETRY_MS SECONDS(5)
@@ -26,6 +27,7 @@ struct Registration {
     ServiceSource source;
     const void *caller; /* of an attached service; NULL while it is away */
     const Drain *drain;
+    char *disabled; /* why a rule keeps it out, or NULL */
 
     Instance *instance; /* NULL while there is no address */
     Health *health;     /* likewise */
@@ -84,6 +86,7 @@ static void update_state(Registration *registration)
         .config = context->config,
         .stopping = context->stopping,
         .drain = registration->drain,
+        .disabled = registration->disabled,
         .health = registration->health,
         .address_reason = host_address_reason(context->host),
         .connection = registrar_connection(context->registrar),
@@ -212,13 +215,19 @@ static void review_inherited_verdicts(Registration *registration)
 
 static Desired desired_by(const Registration *registration)
 {
-    if (registration->context->stopping || registration->drain || !is_passing(registration))
+    if (registration->context->stopping || registration->drain || registration->disabled ||
+        !is_passing(registration))
         return DESIRED_ABSENT;
     return registration->inherited || is_detached(registration) ? DESIRED_KEEP : DESIRED_PRESENT;
 }
 
 void registration_refresh(Registration *registration)
 {
+    const RegistrationContext *context = registration->context;
+    text_replace(&registration->disabled,
+                 context->why_disabled && registration->instance
+                     ? context->why_disabled(registration->instance, context->rules)
+                     : NULL);
     review_inherited_verdicts(registration);
     if (registration->node)
         node_set_desired(registration->node, desired_by(registration), registration->instance);
@@ -436,6 +445,7 @@ static void destroy(Registration *registration)
     stop_expiry(registration);
     service_spec_unref(registration->spec);
     service_state_clear(&registration->state);
+    g_free(registration->disabled);
     g_free(registration->key);
     g_free(registration);
 }

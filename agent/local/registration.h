@@ -21,6 +21,8 @@ typedef struct {
     HostAddress *host;
     Registrar *registrar;
     SessionStore *session_store;
+    WhyDisabled why_disabled; /* or NULL */
+    void *rules;              /* its data */
     bool stopping;
     size_t registered; /* how many are in LOCAL_REGISTERED; they count themselves */
 

@@ -41,6 +41,8 @@ static LocalState classify(const StateFacts *facts)
         return LOCAL_DRAINED;
     if (!facts->health)
         return LOCAL_NO_ADDRESS;
+    if (facts->disabled)
+        return LOCAL_DISABLED;
     switch (health_state(facts->health)) {
     case HEALTH_STARTING:
         return LOCAL_STARTING;
@@ -101,6 +103,8 @@ static char *describe(const StateFacts *facts, LocalState state)
         return describe_drain(facts);
     case LOCAL_NO_ADDRESS:
         return g_strconcat("no address to advertise: ", facts->address_reason, NULL);
+    case LOCAL_DISABLED:
+        return g_strdup(facts->disabled);
     case LOCAL_STARTING:
     case LOCAL_FAILING:
     case LOCAL_FLAPPING:
@@ -152,7 +156,8 @@ static void log_change(ServiceState *state, const StateFacts *facts)
     if (code == LOCAL_REGISTERED)
         log_info("%s: registered as %s", facts->key, facts->node.path);
     else
-        log_write(code == LOCAL_DRAINED ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING,
+        log_write(code == LOCAL_DRAINED || code == LOCAL_DISABLED ? LOG_LEVEL_INFO
+                                                                  : LOG_LEVEL_WARNING,
                   "%s: not registered: %s", facts->key, state->reason);
 }
 

@@ -11,6 +11,7 @@ typedef struct {
     const Config *config;
     bool stopping;
     const Drain *drain;         /* or NULL */
+    const char *disabled;       /* why a rule keeps it out, or NULL */
     const Health *health;       /* NULL while there is no address */
     const char *address_reason; /* why there is none */
     const ZkStatus *connection; /* NULL while none is open */

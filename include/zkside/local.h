@@ -17,6 +17,13 @@ LocalServices *local_new(Config *config, Ensemble *ensemble, Catalog *catalog);
 /* Applies the differences; on failure nothing has changed. */
 bool local_reload(LocalServices *local, Config *config, GError **error);
 
+/* Why a rule takes this instance out of traffic, or NULL. The caller frees it. */
+typedef char *(*WhyDisabled)(const Instance *instance, void *data);
+/* From now on `why` is asked about each of this host's instances, and one that it gives a reason
+ * for is withdrawn. Call it again whenever the answers may have changed for the service `name`, or
+ * with `name` NULL for any. */
+void local_follow_rules(LocalServices *local, const char *name, WhyDisabled why, void *data);
+
 /* For a stopping agent: removes every node and registers no more. `done` is called once, on a
  * later turn, when ZooKeeper has confirmed that or a short wait for it is over. */
 void local_withdraw_all(LocalServices *local, Callback done, void *data);
@@ -30,6 +37,7 @@ void local_free(LocalServices *local);
     X(LOCAL_STOPPING, "stopping")                                                                  \
     X(LOCAL_DRAINED, "drained")                                                                    \
     X(LOCAL_NO_ADDRESS, "no_address")                                                              \
+    X(LOCAL_DISABLED, "disabled") /* by a rule of the fleet */                                     \
     X(LOCAL_STARTING, "starting")                                                                  \
     X(LOCAL_FAILING, "failing")                                                                    \
     X(LOCAL_FLAPPING, "flapping")                                                                  \
