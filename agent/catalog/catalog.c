@@ -1,10 +1,13 @@
 /* Puts the catalog together. The mirror feeds the service table, the table answers callers, and the
  * snapshot store saves the table. On demand, look-ups also decide what the mirror follows. */
 #include "catalog_mirror.h"
-#include "on_demand.h"
 #include "snapshot_store.h"
 
 #include <zkside/base/error.h>
+#include <zkside/mirror_cache.h>
+
+/* So that mistyped names do not use the limit up for long. */
+#define UNKNOWN_NAME_IDLE_DIVISOR 10
 
 struct Catalog {
     Ensemble *ensemble;
@@ -13,10 +16,90 @@ struct Catalog {
     Notifier *notifier;
     ServiceTable *table;
     CatalogMirror *mirror;
-    OnDemand *on_demand; /* NULL when everything is watched */
+    MirrorCache *on_demand; /* of WatchedName; NULL when everything is watched */
+    int64_t idle;
     SnapshotStore *store;
     bool restoring;
 };
+
+/* With `catalog.watch: on-demand`, a service is watched only if it was asked for lately, is waited
+ * on, or has an instance on this host. */
+
+typedef struct {
+    char *name;
+    GHashTable *offered; /* the ids of this host's instances */
+} WatchedName;
+
+/* `add` is one of the cache's two ways to add a subtree. */
+static WatchedName *watch(Catalog *catalog, const char *name,
+                          void (*add)(MirrorCache *cache, const char *path, void *value))
+{
+    WatchedName *watched = g_new(WatchedName, 1);
+    watched->name = g_strdup(name);
+    watched->offered = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    add(catalog->on_demand, name, watched);
+    service_table_watch(catalog->table, name);
+    return watched;
+}
+
+static void watched_name_free(void *data)
+{
+    WatchedName *watched = data;
+    g_hash_table_unref(watched->offered);
+    g_free(watched->name);
+    g_free(watched);
+}
+
+static int64_t keep_for(void *value, void *data)
+{
+    const WatchedName *watched = value;
+    const Catalog *catalog = data;
+    /* What is let go during an outage could not be loaded again. */
+    if (service_table_is_in_gap(catalog->table) || g_hash_table_size(watched->offered) > 0 ||
+        service_table_has_withdrawals(catalog->table, watched->name) ||
+        notifier_is_heard(catalog->notifier, watched->name))
+        return MIRROR_CACHE_IN_USE;
+    bool known = service_table_find(catalog->table, watched->name)->known;
+    return known ? catalog->idle : catalog->idle / UNKNOWN_NAME_IDLE_DIVISOR;
+}
+
+static void on_evicted(void *value, void *data)
+{
+    const WatchedName *watched = value;
+    const Catalog *catalog = data;
+    service_table_unwatch(catalog->table, watched->name);
+}
+
+static void start_on_demand(Catalog *catalog, int64_t idle)
+{
+    MirrorCachePolicy policy = {
+        .limit = CATALOG_MAX_ON_DEMAND,
+        .sweep_interval = MAX(idle / UNKNOWN_NAME_IDLE_DIVISOR, 1),
+        .keep_for = keep_for,
+        .evicted = on_evicted,
+        .free_value = watched_name_free,
+    };
+    Mirror *mirror = catalog_mirror_services(catalog->mirror);
+    catalog->idle = idle;
+    catalog->on_demand = mirror_cache_new(mirror, &policy, catalog);
+    service_table_set_on_demand(catalog->table, mirror);
+}
+
+/* Starts or prolongs the watch on a name for a caller. Fails at the limit. */
+static bool demand(Catalog *catalog, const char *name, GError **error)
+{
+    if (!catalog->on_demand || mirror_cache_use(catalog->on_demand, name))
+        return true;
+    if (!mirror_cache_make_room(catalog->on_demand))
+        return error_set(error, ERROR_LIMIT,
+                         "%d services are watched on demand, which is the limit; lower "
+                         "catalog.idle, or set catalog.watch to all",
+                         CATALOG_MAX_ON_DEMAND);
+    watch(catalog, name, mirror_cache_add);
+    return true;
+}
+
+/* The catalog as a whole */
 
 static void on_freshness_changed(void *data)
 {
@@ -34,10 +117,10 @@ static void on_table_changed(void *data)
 static void restore(Catalog *catalog, const Snapshot *snapshot)
 {
     catalog->restoring = true;
-    for (unsigned i = 0; catalog->on_demand && i < snapshot->services->len; i++) {
+    for (unsigned i = 0; i < snapshot->services->len; i++) {
         const SnapshotService *service = &g_array_index(snapshot->services, SnapshotService, i);
         if (service->instances)
-            on_demand_ask(catalog->on_demand, service->name, NULL);
+            demand(catalog, service->name, NULL);
     }
     service_table_restore(catalog->table, snapshot);
     catalog->restoring = false;
@@ -58,8 +141,7 @@ Catalog *catalog_new(const Config *config, Ensemble *ensemble)
     catalog->mirror = catalog_mirror_new(config, catalog->zk, catalog->freshness, catalog->notifier,
                                          catalog->table);
     if (config->catalog.watch == WATCH_ON_DEMAND)
-        catalog->on_demand = on_demand_new(config, catalog_mirror_services(catalog->mirror),
-                                           catalog->notifier, catalog->table);
+        start_on_demand(catalog, config->catalog.idle);
     g_autoptr(Snapshot) snapshot = snapshot_store_load(catalog->store);
     if (snapshot)
         restore(catalog, snapshot);
@@ -72,7 +154,7 @@ void catalog_free(Catalog *catalog)
         return;
     snapshot_store_free(catalog->store);
     ensemble_close(catalog->ensemble, PURPOSE_WATCHING, ZK_CLOSE_SESSION);
-    g_clear_pointer(&catalog->on_demand, on_demand_free);
+    g_clear_pointer(&catalog->on_demand, mirror_cache_free);
     catalog_mirror_free(catalog->mirror);
     service_table_free(catalog->table);
     freshness_free(catalog->freshness);
@@ -92,7 +174,7 @@ static void explain_not_ready(const Catalog *catalog, const char *what, GError *
 
 const Service *catalog_find(Catalog *catalog, const char *name, GError **error)
 {
-    if (catalog->on_demand && !on_demand_ask(catalog->on_demand, name, error))
+    if (!demand(catalog, name, error))
         return NULL;
     /* A nested name may lie under a persistent instance, whose children are not watched yet. */
     Mirror *mirror = catalog_mirror_services(catalog->mirror);
@@ -145,15 +227,20 @@ Notifier *catalog_changes(Catalog *catalog)
 
 void catalog_withdraw(Catalog *catalog, const char *name, const char *id)
 {
-    if (catalog->on_demand)
-        on_demand_withdraw(catalog->on_demand, name, id);
+    WatchedName *watched = catalog->on_demand ? mirror_cache_find(catalog->on_demand, name) : NULL;
+    if (watched)
+        g_hash_table_remove(watched->offered, id);
     service_table_withdraw(catalog->table, name, id);
 }
 
 void catalog_offer(Catalog *catalog, const char *name, const char *id)
 {
-    if (catalog->on_demand)
-        on_demand_offer(catalog->on_demand, name, id);
+    if (catalog->on_demand) {
+        WatchedName *watched = mirror_cache_use(catalog->on_demand, name);
+        if (!watched)
+            watched = watch(catalog, name, mirror_cache_add_own);
+        g_hash_table_add(watched->offered, g_strdup(id));
+    }
     service_table_offer(catalog->table, name, id);
 }
 
