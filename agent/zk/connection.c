@@ -18,7 +18,6 @@
  *                 the server refuses our credentials                no handle
  */
 #include "agent/zk/client/calls.h"
-#include "agent/zk/client/server_probe.h"
 #include "agent/zk/client/servers.h"
 
 #include <zkside/base/duration.h>
@@ -30,7 +29,6 @@
 #define LONGEST_RETRY_MS SECONDS(3)
 /* Every host loses its server at the same moment, and each will read the whole tree again. */
 #define REREAD_SPREAD_MS SECONDS(1)
-#define PROBE_INTERVAL_MS SECONDS(5)
 /* An eighth of what a server accepts in one packet. */
 #define MAX_OWNER_WATCH_BYTES (128 * 1024)
 
@@ -58,9 +56,6 @@ struct Zk {
     unsigned failures;   /* of the handle's attempts */
     unsigned retries;    /* handles since the last that was ready */
     GPtrArray *missed;   /* MissedWatch: fired between the handshake and being ready */
-
-    ServerProbe *probe; /* while it runs */
-    int64_t next_probe_at;
 
     ZkSession session;
     ZkStatus status;
@@ -127,28 +122,15 @@ static void back_off(Zk *zk)
 static void on_probed(const char *findings, bool any_accepted, void *data)
 {
     Zk *zk = data;
-    g_clear_pointer(&zk->probe, server_probe_free);
-    const char *unresolved = servers_failure(zk->servers);
-    g_autofree char *all = g_strjoin(". Also, ", findings, unresolved, NULL);
     if (any_accepted)
-        set_problem(zk, "%s", all);
+        set_problem(zk, "%s", findings);
     else
-        set_problem(zk, "no server of %s accepts a connection. %s", zk->config.connect, all);
-}
-
-/* For when the cause is known, or gone. */
-static void stop_probing(Zk *zk)
-{
-    g_clear_pointer(&zk->probe, server_probe_free);
-    zk->next_probe_at = 0;
+        set_problem(zk, "no server of %s accepts a connection. %s", zk->config.connect, findings);
 }
 
 static void give_up_on_handle(Zk *zk)
 {
-    if (!zk->probe && loop_now() >= zk->next_probe_at) {
-        zk->next_probe_at = loop_now() + PROBE_INTERVAL_MS;
-        zk->probe = server_probe_new(servers_addresses(zk->servers), on_probed, zk);
-    }
+    servers_probe(zk->servers);
     drop_handle(zk);
     back_off(zk);
 }
@@ -163,7 +145,7 @@ static void on_ready(Zk *zk)
     zk->session = session;
     zk->has_been_ready = true;
     zk->retries = 0;
-    stop_probing(zk);
+    servers_stop_probing(zk->servers);
     timer_stop(zk->timer);
 
     zk->status.connected = true;
@@ -221,7 +203,7 @@ static void on_expired(Zk *zk)
 static void fail_handle(Zk *zk, const char *problem)
 {
     drop_handle(zk);
-    stop_probing(zk);
+    servers_stop_probing(zk->servers);
     set_problem(zk, "%s", problem);
     back_off(zk);
 }
@@ -250,7 +232,7 @@ static void on_state(HandleState state, void *data)
         break;
     case HANDLE_NO_CHROOT:
         timer_stop(zk->timer);
-        stop_probing(zk);
+        servers_stop_probing(zk->servers);
         set_problem(zk, "the chroot %s does not exist; create it, or correct zookeeper.connect",
                     zk->config.chroot);
         break;
@@ -362,7 +344,7 @@ Zk *zk_new(const ZooKeeperConfig *config, const ZkOptions *options)
     };
     zk->listeners = g_array_new(false, false, sizeof(ListenerEntry));
     zk->missed = g_ptr_array_new_with_free_func(g_free);
-    zk->servers = servers_new(config->connect, on_resolved, zk);
+    zk->servers = servers_new(config->connect, on_resolved, on_probed, zk);
     zk->calls = calls_new(&zk->status, zk->config.chroot);
     zk->timer = timer_new(on_timer, zk);
     servers_resolve(zk->servers);
@@ -376,7 +358,6 @@ void zk_free(Zk *zk, ZkCloseMode close_mode)
     calls_free(zk->calls);
     if (zk->handle)
         handle_close(zk->handle, close_mode);
-    stop_probing(zk);
     timer_free(zk->timer);
     servers_free(zk->servers);
     g_ptr_array_unref(zk->missed);

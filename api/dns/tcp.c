@@ -1,7 +1,7 @@
 /* DNS over TCP. A connection takes one message per turn of the loop, and none while a reply is
  * unsent. Pipelined questions thus stay in the kernel's buffer, and a caller that never reads costs
  * no memory. */
-#include "listener.h"
+#include "tcp.h"
 
 #include <errno.h>
 #include <netinet/tcp.h>

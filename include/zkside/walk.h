@@ -5,8 +5,6 @@
 
 #include <zkside/zk.h>
 
-typedef struct Walk Walk;
-
 typedef enum {
     WALK_SKIP,
     WALK_READ,  /* read its data, and pass that to `visit` */
@@ -21,14 +19,12 @@ typedef struct {
     /* Optional: the folder's own children have all been visited, or its ACL hides them. */
     void (*leave)(const char *folder, bool readable, void *data);
     /* Called last, on a later turn, with ZK_OK or the failure that ended the walk (ZK_CLOSED during
-     * zk_free()). The walk frees itself afterwards. */
+     * zk_free()). */
     void (*done)(ZkResult result, void *data);
     /* Whether to let the server catch up with the leader first. */
     bool sync_first;
 } WalkHandlers;
 
 /* Starts at the folder `top`. `handlers` must outlive the walk. */
-Walk *walk_start(Zk *zk, const char *root, const char *top, const WalkHandlers *handlers,
-                 void *data);
-/* No handler is called afterwards. Not from inside a handler. */
-void walk_cancel(Walk *walk);
+void walk_start(Zk *zk, const char *root, const char *top, const WalkHandlers *handlers,
+                void *data);

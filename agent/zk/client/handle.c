@@ -216,19 +216,15 @@ static void deliver_scout(Handle *handle, int code)
     }
 }
 
-static void deliver_reply(Handle *handle, const Message *message, GBytes *storage)
-{
-    ZkReply reply = requests_read_reply(message, storage);
-    handle->listener->reply(&reply, handle->data);
-}
-
 static void deliver(const Message *message, GBytes *storage, void *data)
 {
     Handle *handle = data;
     switch (message->kind) {
-    case MESSAGE_REPLY:
-        deliver_reply(handle, message, storage);
+    case MESSAGE_REPLY: {
+        ZkReply reply = requests_read_reply(message, storage);
+        handle->listener->reply(&reply, handle->data);
         break;
+    }
     case MESSAGE_WATCH:
         deliver_watch(handle, message);
         break;

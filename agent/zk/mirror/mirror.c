@@ -3,8 +3,8 @@
  * so a burst of events costs one call.
  *
  *   The node wants   Because                              The call, and what follows
- *   a read           it is new, changed, or differs       getData; `put`, then a list if it has
- * none a list           its children changed                 getChildren; a read of each new child
+ *   a read           it is new, changed, or differs       getData; `put`, and a first list
+ *   a list           its children changed                 getChildren; a read of each new child
  *   a stat           it is followed and missing           exists; a read once it is there
  *                    the session has reconnected          exists; a list if its children changed
  *   removal          its parent has gone                  none; `removed`

@@ -3,16 +3,16 @@
 /* Small, so that a mirror's reads on the same connection never wait long behind ours. */
 #define MAX_CALLS 64
 
-struct Walk {
+typedef struct {
     Zk *zk;
     char *root;
-    const WalkHandlers *handlers; /* NULL once cancelled */
+    const WalkHandlers *handlers;
     void *data;
     GQueue unlisted; /* WalkFolder: its children have not been asked for */
     GQueue listed;   /* WalkFolder: some of its children have not been read */
     unsigned calls;
     ZkResult result;
-};
+} Walk;
 
 /* Its queue and each call in flight hold a reference. */
 typedef struct {
@@ -21,11 +21,6 @@ typedef struct {
     bool readable;
     GQueue unread; /* names of children */
 } WalkFolder;
-
-static bool is_running(const Walk *walk)
-{
-    return walk->handlers && walk->result == ZK_OK;
-}
 
 /* Takes `name`. */
 static void add_folder(Walk *walk, char *name)
@@ -41,7 +36,7 @@ static void leave_folder(void *data)
 {
     WalkFolder *folder = data;
     const Walk *walk = folder->walk;
-    if (is_running(walk) && walk->handlers->leave)
+    if (walk->result == ZK_OK && walk->handlers->leave)
         walk->handlers->leave(folder->name, folder->readable, walk->data);
     g_queue_clear_full(&folder->unread, g_free);
     g_free(folder->name);
@@ -77,7 +72,7 @@ static bool send_next(Walk *walk)
 
 static void send_calls(Walk *walk)
 {
-    while (is_running(walk) && walk->calls < MAX_CALLS && send_next(walk))
+    while (walk->result == ZK_OK && walk->calls < MAX_CALLS && send_next(walk))
         walk->calls++;
 }
 
@@ -89,8 +84,7 @@ static void end_call(Walk *walk)
         return;
     g_queue_clear_full(&walk->unlisted, folder_unref);
     g_queue_clear_full(&walk->listed, folder_unref);
-    if (walk->handlers)
-        walk->handlers->done(walk->result, walk->data);
+    walk->handlers->done(walk->result, walk->data);
     g_free(walk->root);
     g_free(walk);
 }
@@ -108,7 +102,8 @@ static void on_listed(const ZkReply *reply, void *data)
     Walk *walk = folder->walk;
     note_failure(walk, reply->result);
     folder->readable = reply->result != ZK_NOT_AUTHORISED;
-    for (size_t i = 0; reply->result == ZK_OK && is_running(walk) && i < reply->child_count; i++) {
+    for (size_t i = 0; reply->result == ZK_OK && walk->result == ZK_OK && i < reply->child_count;
+         i++) {
         const char *child = reply->children[i];
         WalkStep step = walk->handlers->choose(folder->name, child, walk->data);
         if (step == WALK_ENTER)
@@ -129,7 +124,7 @@ static void on_read(const ZkReply *reply, void *data)
     Walk *walk = folder->walk;
     note_failure(walk, reply->result);
     const char *child = strrchr(reply->path, '/') + 1;
-    if (is_running(walk) && reply->result != ZK_NO_NODE &&
+    if (walk->result == ZK_OK && reply->result != ZK_NO_NODE &&
         walk->handlers->visit(folder->name, child, reply, walk->data))
         add_folder(walk, g_build_path("/", folder->name, child, NULL));
     folder_unref(folder);
@@ -142,8 +137,7 @@ static void on_synced(const ZkReply *reply, void *walk)
     end_call(walk);
 }
 
-Walk *walk_start(Zk *zk, const char *root, const char *top, const WalkHandlers *handlers,
-                 void *data)
+void walk_start(Zk *zk, const char *root, const char *top, const WalkHandlers *handlers, void *data)
 {
     Walk *walk = g_new(Walk, 1);
     *walk = (Walk){ .zk = zk, .root = g_strdup(root), .handlers = handlers, .data = data };
@@ -154,10 +148,4 @@ Walk *walk_start(Zk *zk, const char *root, const char *top, const WalkHandlers *
     } else {
         send_calls(walk);
     }
-    return walk;
-}
-
-void walk_cancel(Walk *walk)
-{
-    walk->handlers = NULL;
 }
