@@ -1,10 +1,18 @@
-#include "doctor.h"
+/* Walks the registry, or one service, and judges each node as a Java caller would meet it. The
+ * nodes of different services come interleaved. */
+#include <zkside/diagnosis.h>
 
 #include <string.h>
+#include <zkside/base/error.h>
 #include <zkside/base/net.h>
 #include <zkside/base/text.h>
-#include <zkside/instance.h>
+#include <zkside/walk.h>
 
+#define MAX_RUNNING 4
+/* Higher, so that callers with no token cannot keep an operator out. */
+#define MAX_RUNNING_TRUSTED 8
+/* Of each kind; more are only counted. */
+#define MAX_FINDINGS 500
 /* A detail may quote a node's data, which can be large. */
 #define MAX_DETAIL_CHARACTERS 400
 
@@ -74,13 +82,22 @@ typedef struct {
     GPtrArray *foreign;
 } Visit;
 
-struct Doctor {
+struct DoctorJob {
+    Ensemble *ensemble;
+    bool walking;
+    bool whole; /* it reads every service, nested ones included */
+    GError *error;
+    DoctorDone done; /* NULL once the owner has let go */
+    void *data;
+
     DoctorReport report;
     bool shared;        /* hosts share the registry */
     GHashTable *visits; /* by the service's name */
     GPtrArray *findings[FINDING_KIND_COUNT];
     size_t counts[FINDING_KIND_COUNT];
 };
+
+static unsigned running;
 
 static void finding_free(void *data)
 {
@@ -103,34 +120,12 @@ static void visit_free(void *data)
     g_free(visit);
 }
 
-Doctor *doctor_new(const char *root, bool remote)
-{
-    Doctor *doctor = g_new0(Doctor, 1);
-    doctor->report.root = g_strdup(root);
-    doctor->report.findings = g_ptr_array_new();
-    doctor->shared = remote;
-    doctor->visits = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, visit_free);
-    for (size_t kind = 0; kind < FINDING_KIND_COUNT; kind++)
-        doctor->findings[kind] = g_ptr_array_new_with_free_func(finding_free);
-    return doctor;
-}
-
-void doctor_free(Doctor *doctor)
-{
-    for (size_t kind = 0; kind < FINDING_KIND_COUNT; kind++)
-        g_ptr_array_unref(doctor->findings[kind]);
-    g_hash_table_unref(doctor->visits);
-    g_free(doctor->report.root);
-    g_ptr_array_unref(doctor->report.findings);
-    g_free(doctor);
-}
-
 /* `id` is NULL for the service's own node. */
 G_GNUC_PRINTF(5, 6)
-static void find(Doctor *doctor, FindingKind kind, const char *service, const char *id,
+static void find(DoctorJob *job, FindingKind kind, const char *service, const char *id,
                  const char *format, ...)
 {
-    if (doctor->counts[kind]++ >= DOCTOR_MAX_FINDINGS)
+    if (job->counts[kind]++ >= MAX_FINDINGS)
         return;
     va_list arguments;
     va_start(arguments, format);
@@ -144,21 +139,21 @@ static void find(Doctor *doctor, FindingKind kind, const char *service, const ch
     finding->is_note = kinds[kind].is_note;
     finding->breaks_spring = kinds[kind].breaks_spring;
     finding->service = g_strdup(service);
-    finding->path = g_build_path("/", "/", doctor->report.root, service, id, NULL);
+    finding->path = g_build_path("/", "/", job->report.root, service, id, NULL);
     finding->detail =
         g_utf8_substring(detail, 0, MIN(g_utf8_strlen(detail, -1), MAX_DETAIL_CHARACTERS));
-    g_ptr_array_add(doctor->findings[kind], finding);
+    g_ptr_array_add(job->findings[kind], finding);
 }
 
-static Visit *visit_of(Doctor *doctor, const char *service)
+static Visit *visit_of(DoctorJob *job, const char *service)
 {
-    Visit *visit = g_hash_table_lookup(doctor->visits, service);
+    Visit *visit = g_hash_table_lookup(job->visits, service);
     if (!visit) {
         visit = g_new0(Visit, 1);
         visit->endpoints = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
         visit->folders = g_ptr_array_new_with_free_func(g_free);
         visit->foreign = g_ptr_array_new_with_free_func(g_free);
-        g_hash_table_insert(doctor->visits, g_strdup(service), visit);
+        g_hash_table_insert(job->visits, g_strdup(service), visit);
     }
     return visit;
 }
@@ -171,60 +166,65 @@ static bool means_own_host(const char *host)
            (address_parse(host, 0, &address) && address_is_wildcard(&address));
 }
 
-static void examine_endpoint(Doctor *doctor, Visit *visit, const Instance *instance)
+static void examine_endpoint(DoctorJob *job, Visit *visit, const Instance *instance)
 {
     g_autofree char *spelt = instance_endpoint(instance);
     g_autofree char *endpoint = g_ascii_strdown(spelt, -1);
     if (means_own_host(instance->host))
-        find(doctor, FINDING_LOOPBACK, instance->name, instance->id,
+        find(job, FINDING_LOOPBACK, instance->name, instance->id,
              "%s sends each caller to its own host, and hosts share this registry", endpoint);
     else
-        doctor->shared = true;
+        job->shared = true;
 
     const char *twin = g_hash_table_lookup(visit->endpoints, endpoint);
     if (twin)
-        find(doctor, FINDING_DUPLICATE, instance->name, instance->id,
+        find(job, FINDING_DUPLICATE, instance->name, instance->id,
              "%s is also registered as %s, so it gets a double share of calls", endpoint, twin);
     else
         g_hash_table_insert(visit->endpoints, g_steal_pointer(&endpoint), g_strdup(instance->id));
 }
 
-static void find_java_fault(Doctor *doctor, const char *service, const char *id, const char *fault)
+static void find_java_fault(DoctorJob *job, const char *service, const char *id, const char *fault)
 {
-    find(doctor, FINDING_BREAKS_JAVA, service, id, "Spring's look-up of %s throws on this node: %s",
+    find(job, FINDING_BREAKS_JAVA, service, id, "Spring's look-up of %s throws on this node: %s",
          service, fault);
 }
 
-void doctor_examine(Doctor *doctor, const ExaminedNode *node)
+/* It has, or once had, children: it is part of a nested name. */
+static bool is_folder(const ZkReply *node)
 {
-    Visit *visit = visit_of(doctor, node->service);
-    doctor->report.nodes++;
-    if (node->is_folder && node->length == 0) {
-        g_ptr_array_add(visit->folders, g_strdup(node->id));
+    return node->result == ZK_OK && zk_stat_had_children(&node->stat);
+}
+
+static void examine_node(DoctorJob *job, const char *service, const char *id, const ZkReply *node)
+{
+    Visit *visit = visit_of(job, service);
+    job->report.nodes++;
+    if (is_folder(node) && node->length == 0) {
+        g_ptr_array_add(visit->folders, g_strdup(id));
         return;
     }
     visit->leaves++;
-    if (!node->data) {
-        find(doctor, FINDING_FORBIDDEN, node->service, node->id,
+    if (node->result != ZK_OK) {
+        find(job, FINDING_FORBIDDEN, service, id,
              "its ACL forbids reading it, so the look-up throws for callers with our credentials");
         return;
     }
 
     g_autofree char *fault = instance_java_fault(node->data, node->length);
-    g_autoptr(Instance) instance =
-        instance_parse(node->service, node->id, node->data, node->length, NULL);
+    g_autoptr(Instance) instance = instance_parse(service, id, node->data, node->length, NULL);
     InstanceFormat format = instance ? instance->format : INSTANCE_FORMAT_CURATOR;
     if (fault && format == INSTANCE_FORMAT_CURATOR) {
-        find_java_fault(doctor, node->service, node->id, fault);
+        find_java_fault(job, service, id, fault);
     } else if (fault && format != INSTANCE_FORMAT_DUBBO) {
-        g_ptr_array_add(visit->foreign, g_strdup(node->id));
+        g_ptr_array_add(visit->foreign, g_strdup(id));
         g_ptr_array_add(visit->foreign, g_steal_pointer(&fault));
     }
     if (!instance)
         return;
     if (visit->formats[format].count++ == 0)
-        visit->formats[format].first_id = g_strdup(node->id);
-    examine_endpoint(doctor, visit, instance);
+        visit->formats[format].first_id = g_strdup(id);
+    examine_endpoint(job, visit, instance);
 }
 
 /* An instance of any format but Dubbo's, or NULL. */
@@ -251,21 +251,21 @@ static InstanceFormat sole_format(const Visit *visit)
     return present == 1 ? sole : INSTANCE_FORMAT_CURATOR;
 }
 
-static void judge_service(Doctor *doctor, const char *name, const Visit *visit)
+static void judge_service(DoctorJob *job, const char *name, const Visit *visit)
 {
     InstanceFormat format = sole_format(visit);
     if (format != INSTANCE_FORMAT_CURATOR) {
-        find(doctor, FINDING_OTHER_FRAMEWORK, name, NULL,
+        find(job, FINDING_OTHER_FRAMEWORK, name, NULL,
              "its instances are %s, which Spring cannot look up",
              instance_format_description(format));
         return;
     }
     for (unsigned i = 0; i < visit->foreign->len; i += 2)
-        find_java_fault(doctor, name, visit->foreign->pdata[i], visit->foreign->pdata[i + 1]);
+        find_java_fault(job, name, visit->foreign->pdata[i], visit->foreign->pdata[i + 1]);
 
     const char *dubbo = visit->formats[INSTANCE_FORMAT_DUBBO].first_id;
     if (dubbo)
-        find(doctor, FINDING_MIXED, name, NULL,
+        find(job, FINDING_MIXED, name, NULL,
              "it mixes Dubbo's nodes, such as %s, with others, such as %s. Dubbo's consumers throw "
              "on the others, and Spring's on Dubbo's",
              dubbo, find_non_dubbo(visit));
@@ -273,33 +273,34 @@ static void judge_service(Doctor *doctor, const char *name, const Visit *visit)
     /* A nested name has its note already. */
     const char *warning = strchr(name, '/') ? NULL : instance_name_warning(name);
     if (warning && visit->leaves > 0)
-        find(doctor, FINDING_NAME, name, NULL, "%s", warning);
+        find(job, FINDING_NAME, name, NULL, "%s", warning);
 }
 
-void doctor_finish_service(Doctor *doctor, const char *name, bool readable)
+/* `readable` is false if its ACL forbids listing its nodes. */
+static void finish_service(DoctorJob *job, const char *name, bool readable)
 {
-    const Visit *visit = visit_of(doctor, name);
+    const Visit *visit = visit_of(job, name);
     if (!readable)
-        find(doctor, FINDING_FORBIDDEN, name, NULL,
+        find(job, FINDING_FORBIDDEN, name, NULL,
              "its ACL forbids listing it, so the look-up throws for callers with our credentials");
 
-    judge_service(doctor, name, visit);
+    judge_service(job, name, visit);
 
     /* Spring allows nested names. They do harm only where the outer name is a service too. */
     for (unsigned i = 0; i < visit->folders->len; i++) {
         const char *id = visit->folders->pdata[i];
         if (visit->leaves > 0)
-            find(doctor, FINDING_NESTED, name, id,
+            find(job, FINDING_NESTED, name, id,
                  "Spring's look-up of %s throws on this node, the folder of %s/%s", name, name, id);
         else
-            find(doctor, FINDING_NAMESPACE, name, id,
+            find(job, FINDING_NAMESPACE, name, id,
                  "a look-up of %s would throw, but that is only the start of %s/%s. "
                  "RestTemplate and Gateway cannot call a name with a slash",
                  name, name, id);
     }
     if (visit->leaves > 0 || visit->folders->len == 0)
-        doctor->report.services++;
-    g_hash_table_remove(doctor->visits, name);
+        job->report.services++;
+    g_hash_table_remove(job->visits, name);
 }
 
 static int compare_paths(const void *a, const void *b)
@@ -307,20 +308,127 @@ static int compare_paths(const void *a, const void *b)
     return strcmp((*(const Finding *const *)a)->path, (*(const Finding *const *)b)->path);
 }
 
-const DoctorReport *doctor_finish(Doctor *doctor, const EnsembleFault *fault)
+static const DoctorReport *finish_report(DoctorJob *job)
 {
+    const EnsembleFault *fault = ensemble_fault(job->ensemble);
     if (fault) {
-        find(doctor, FINDING_ENSEMBLE, "", NULL, "%s", fault->detail);
-        Finding *finding = doctor->findings[FINDING_ENSEMBLE]->pdata[0];
+        find(job, FINDING_ENSEMBLE, "", NULL, "%s", fault->detail);
+        Finding *finding = job->findings[FINDING_ENSEMBLE]->pdata[0];
         text_replace(&finding->fix, g_strdup(fault->fix));
     }
     for (FindingKind kind = 0; kind < FINDING_KIND_COUNT; kind++) {
-        if (kind == FINDING_LOOPBACK && !doctor->shared)
+        if (kind == FINDING_LOOPBACK && !job->shared)
             continue;
-        g_ptr_array_sort(doctor->findings[kind], compare_paths);
-        g_ptr_array_extend(doctor->report.findings, doctor->findings[kind], NULL, NULL);
+        g_ptr_array_sort(job->findings[kind], compare_paths);
+        g_ptr_array_extend(job->report.findings, job->findings[kind], NULL, NULL);
         if (!kinds[kind].is_note)
-            doctor->report.omitted += doctor->counts[kind] - doctor->findings[kind]->len;
+            job->report.omitted += job->counts[kind] - job->findings[kind]->len;
     }
-    return &doctor->report;
+    return &job->report;
+}
+
+/* ZooKeeper on another host shows that hosts share the registry. */
+static bool has_remote_server(const Zk *zk)
+{
+    const GArray *servers = zk_server_addresses(zk);
+    for (unsigned i = 0; i < servers->len; i++) {
+        if (!address_is_loopback(&g_array_index(servers, Address, i)))
+            return true;
+    }
+    return false;
+}
+
+/* Each child of the root is a service. */
+static WalkStep choose(const char *folder, G_GNUC_UNUSED const char *child, void *data)
+{
+    const DoctorJob *job = data;
+    if (!job->done)
+        return WALK_SKIP;
+    return *folder ? WALK_READ : WALK_ENTER;
+}
+
+static bool read_child(const char *folder, const char *child, const ZkReply *reply, void *data)
+{
+    DoctorJob *job = data;
+    examine_node(job, folder, child, reply);
+    if (!is_folder(reply) || !job->whole)
+        return false;
+    g_auto(GStrv) levels = g_strsplit(folder, "/", -1);
+    return g_strv_length(levels) < SERVICE_NAME_MAX_LEVELS;
+}
+
+static void leave(const char *folder, bool readable, void *data)
+{
+    DoctorJob *job = data;
+    if (*folder)
+        finish_service(job, folder, readable);
+    else if (!readable)
+        error_set(&job->error, ERROR_NOT_AUTHORISED,
+                  "the ACL of %s does not let this agent read it; check zookeeper.digest_file",
+                  job->report.root);
+}
+
+static void on_walked(ZkResult result, void *data)
+{
+    DoctorJob *job = data;
+    job->walking = false;
+    running--;
+    if (!job->done) {
+        doctor_job_free(job);
+        return;
+    }
+    if (result != ZK_OK && !job->error)
+        error_set(&job->error, ERROR_UNAVAILABLE, "reading the registry failed: %s; try again",
+                  zk_result_text(result));
+    job->done(job->error ? NULL : finish_report(job), job->error, job->data);
+}
+
+DoctorJob *doctor_job_new(Agent *agent, const char *name, bool trusted, DoctorDone done, void *data,
+                          GError **error)
+{
+    /* Whoever has just repaired a node, through another server, must see the repair. */
+    static const WalkHandlers handlers = { choose, read_child, leave, on_walked,
+                                           .sync_first = true };
+    Zk *zk = ensemble_session(agent->ensemble, PURPOSE_WATCHING);
+    if (!ensemble_check_answering(agent->ensemble, PURPOSE_WATCHING, error))
+        return NULL;
+    unsigned limit = trusted ? MAX_RUNNING_TRUSTED : MAX_RUNNING;
+    if (running >= limit) {
+        error_set(error, ERROR_LIMIT,
+                  "the registry is being read %u times over, which is the limit; try again later",
+                  limit);
+        return NULL;
+    }
+    running++;
+    const char *root = agent->config->zookeeper.root;
+    DoctorJob *job = g_new(DoctorJob, 1);
+    *job =
+        (DoctorJob){ .ensemble = agent->ensemble,
+                     .report = { .root = g_strdup(root), .findings = g_ptr_array_new() },
+                     .shared = has_remote_server(zk),
+                     .visits = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, visit_free),
+                     .whole = !name,
+                     .walking = true,
+                     .done = done,
+                     .data = data };
+    for (size_t kind = 0; kind < FINDING_KIND_COUNT; kind++)
+        job->findings[kind] = g_ptr_array_new_with_free_func(finding_free);
+    walk_start(zk, root, name ? name : "", &handlers, job);
+    return job;
+}
+
+void doctor_job_free(DoctorJob *job)
+{
+    /* Its reads count towards the limit until they are answered. Otherwise callers who hang up
+     * could queue any number of them for a slow server. */
+    job->done = NULL;
+    if (job->walking)
+        return;
+    for (size_t kind = 0; kind < FINDING_KIND_COUNT; kind++)
+        g_ptr_array_unref(job->findings[kind]);
+    g_hash_table_unref(job->visits);
+    g_ptr_array_unref(job->report.findings);
+    g_clear_error(&job->error);
+    g_free(job->report.root);
+    g_free(job);
 }

@@ -1,48 +1,32 @@
-/* Why a service is or is not listed, as a walk through steps. These are plain functions of facts
- * that explain_job.c has gathered. */
+/* Why a service is or is not listed, as a walk through steps. These functions do no I/O: what takes
+ * a probe or a read has been gathered by explain_job.c. */
 #pragma once
 
-#include "step.h"
+#include <zkside/diagnosis.h>
 
-typedef struct {
-    CheckStatus status;
-    const char *only_on; /* the loopback address to which the checked port is confined, or NULL */
-} CheckFacts;
+/* An empty array that owns its ExplainSteps. */
+GPtrArray *step_list_new(void);
+/* Appends a step and returns it. `name` is a constant, and `fix` may be NULL. */
+ExplainStep *step_add(GPtrArray *steps, const char *name, StepStatus status, const char *fix,
+                      const char *format, ...) G_GNUC_PRINTF(5, 6);
+/* Adds nothing if `fault` is NULL. It fails only if the service `suffers`, and else is a warning.
+ */
+void step_add_ensemble(GPtrArray *steps, const EnsembleFault *fault, bool suffers);
+/* The connection's step, for a status that may be NULL. */
+void step_add_connection(GPtrArray *steps, const ZkStatus *status, const ZooKeeperConfig *config,
+                         StepStatus when_down);
+/* Or NULL. */
+const ExplainStep *step_first_failure(const GPtrArray *steps);
 
-typedef struct {
-    const LocalService *service;
-    const CheckFacts *checks;
-    size_t check_count;
-    HealthState health;
-    const char *health_reason;
-    const char *only_on; /* as for a check, but of the service's own port */
-    LocalStatus local;
-    const EnsembleFault *fault; /* or NULL */
-    const Config *config;
-    int64_t now;
-    bool trusted; /* the caller may see checks' targets and output */
-} LocalFacts;
+/* From this host's configuration to a node in ZooKeeper. `confined` maps each advertised
+ * "host:port" whose program listens on loopback only to that loopback address. Only a `trusted`
+ * caller may see checks' targets and output. */
+GPtrArray *explain_local(Agent *agent, const LocalService *service, GHashTable *confined,
+                         bool trusted);
+/* Whether the check is worth comparing with a connection to loopback. */
+bool explain_was_refused(const CheckStatus *check);
 
-/* From this host's configuration to a node in ZooKeeper. Appends to `steps`. */
-void explain_local(GPtrArray *steps, const LocalFacts *facts);
-
-typedef struct {
-    const char *name;
-    const ZooKeeperConfig *config;
-    const ZkStatus *connection;
-    const EnsembleFault *fault; /* or NULL */
-    int64_t staleness;
-    const Service *service; /* NULL if the catalog gave `error` */
-    const GError *error;
-    bool is_local;            /* this host is set up to register it */
-    size_t offered;           /* how many instances callers get */
-    const GPtrArray *names;   /* of all services, this host's too; NULL unless it may be misspelt */
-    const GPtrArray *avoided; /* a const Instance, and then the reason as text, for each */
-    const GArray *unreadable; /* UnreadableNode */
-    const DoctorReport
-        *java_report; /* the doctor's, on this service; NULL if there is `java_problem` */
-    const char *java_problem;
-} LookupFacts;
-
-/* From ZooKeeper to a caller on this host. Appends to `steps`. */
-void explain_lookup(GPtrArray *steps, const LookupFacts *facts);
+/* From ZooKeeper to a caller on this host: fills in `lookup` and `listed`. `java_report` is the
+ * doctor's on this service, or NULL for the reason `java_problem`. */
+void explain_lookup(Explanation *explanation, Agent *agent, const DoctorReport *java_report,
+                    const char *java_problem);

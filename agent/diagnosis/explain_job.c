@@ -1,14 +1,28 @@
-#include <zkside/base/net.h>
-#include <zkside/diagnosis.h>
-
 #include "explain.h"
-#include "loopback_probe.h"
+
+#include <zkside/base/net.h>
 
 /* How many of this host's services with the name are explained. Those in trouble go first. */
 #define MAX_LOCAL 20
 #define MAX_LOOPBACK_PROBES 32
+#define LOOPBACK_PROBE_TIMEOUT_MS 1000
 
 G_STATIC_ASSERT(LOOPBACK_PROBE_TIMEOUT_MS < EXPLAIN_TIMEOUT_MS);
+
+static const char *const loopbacks[] = { "127.0.0.1", "::1" };
+
+/* One attempt to connect. */
+typedef struct {
+    ExplainJob *job;
+    Probe *probe;
+    ProbeOutcome outcome;
+} Trial;
+
+/* Finds out whether a program listens on loopback only: it refuses a connection to the advertised
+ * address and accepts one to 127.0.0.1 or ::1. */
+typedef struct {
+    Trial advertised, loopback[G_N_ELEMENTS(loopbacks)];
+} LoopbackProbe;
 
 struct ExplainJob {
     Agent *agent;
@@ -62,9 +76,19 @@ static bool runs_here(const ExplainJob *job, const LocalService *service)
                                  g_strcmp0(own, local_status(job->agent->local).address) == 0);
 }
 
-static bool was_refused_at_advertised(const CheckStatus *check)
+static void on_probed(const ProbeResult *result, void *data)
 {
-    return check->outcome == PROBE_REFUSED && check->spec->kind != CHECK_TTL && !check->spec->host;
+    Trial *trial = data;
+    trial->probe = NULL;
+    trial->outcome = result->outcome;
+    settle(trial->job);
+}
+
+static void start_trial(ExplainJob *job, Trial *trial, const char *host, uint16_t port)
+{
+    trial->job = job;
+    trial->probe = probe_connect(host, port, LOOPBACK_PROBE_TIMEOUT_MS, on_probed, trial);
+    job->pending++;
 }
 
 static void start_loopback_probe(ExplainJob *job, const char *host, uint16_t port)
@@ -73,16 +97,33 @@ static void start_loopback_probe(ExplainJob *job, const char *host, uint16_t por
     if (g_hash_table_size(job->loopback_probes) >= MAX_LOOPBACK_PROBES ||
         g_hash_table_contains(job->loopback_probes, endpoint))
         return;
-    g_hash_table_insert(job->loopback_probes, g_steal_pointer(&endpoint),
-                        loopback_probe_new(host, port, settle, job));
-    job->pending++;
+    LoopbackProbe *probe = g_new0(LoopbackProbe, 1);
+    g_hash_table_insert(job->loopback_probes, g_steal_pointer(&endpoint), probe);
+    for (size_t i = 0; i < G_N_ELEMENTS(loopbacks); i++)
+        start_trial(job, &probe->loopback[i], loopbacks[i], port);
+    /* Last, so that a program that starts listening everywhere meanwhile is not misjudged. */
+    start_trial(job, &probe->advertised, host, port);
 }
 
-static const char *only_on(const ExplainJob *job, const LocalService *service, uint16_t port)
+static void loopback_probe_free(void *data)
 {
-    g_autofree char *endpoint = net_join(service->instance->host, port);
-    const LoopbackProbe *probe = g_hash_table_lookup(job->loopback_probes, endpoint);
-    return probe ? loopback_probe_only_on(probe) : NULL;
+    LoopbackProbe *probe = data;
+    g_clear_pointer(&probe->advertised.probe, probe_cancel);
+    for (size_t i = 0; i < G_N_ELEMENTS(loopbacks); i++)
+        g_clear_pointer(&probe->loopback[i].probe, probe_cancel);
+    g_free(probe);
+}
+
+static void add_if_confined(void *endpoint, void *value, void *confined)
+{
+    const LoopbackProbe *probe = value;
+    for (size_t i = 0; i < G_N_ELEMENTS(loopbacks); i++) {
+        if (probe->advertised.outcome == PROBE_REFUSED &&
+            probe->loopback[i].outcome == PROBE_PASSED) {
+            g_hash_table_insert(confined, endpoint, (char *)loopbacks[i]);
+            return;
+        }
+    }
 }
 
 static void start_loopback_probes(ExplainJob *job)
@@ -95,7 +136,7 @@ static void start_loopback_probes(ExplainJob *job)
         start_loopback_probe(job, service->instance->host, service->spec->port);
         for (size_t k = 0; k < health_check_count(service->health); k++) {
             CheckStatus check = health_check(service->health, k);
-            if (was_refused_at_advertised(&check))
+            if (explain_was_refused(&check))
                 start_loopback_probe(job, service->instance->host, check.spec->port);
         }
     }
@@ -141,7 +182,7 @@ ExplainJob *explain_job_new(Agent *agent, const char *subject, bool trusted, Cal
     ExplainJob *job = g_new(ExplainJob, 1);
     *job = (ExplainJob){ .agent = agent, .ready = ready, .data = data };
     job->loopback_probes =
-        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)loopback_probe_free);
+        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, loopback_probe_free);
     resolve_subject(job, subject);
     start_loopback_probes(job);
 
@@ -172,93 +213,6 @@ void explain_job_free(ExplainJob *job)
     g_free(job);
 }
 
-static GPtrArray *local_steps(const ExplainJob *job, const LocalService *service, bool trusted)
-{
-    LocalFacts facts = { .service = service,
-                         .local = local_status(job->agent->local),
-                         .fault = ensemble_fault(job->agent->ensemble),
-                         .config = job->agent->config,
-                         .now = loop_now(),
-                         .trusted = trusted };
-    if (service->health) {
-        facts.check_count = health_check_count(service->health);
-        facts.health = health_state(service->health);
-        facts.health_reason = health_reason(service->health);
-        facts.only_on = only_on(job, service, service->spec->port);
-    }
-    g_autofree CheckFacts *checks = g_new0(CheckFacts, facts.check_count);
-    for (size_t i = 0; i < facts.check_count; i++) {
-        checks[i].status = health_check(service->health, i);
-        if (was_refused_at_advertised(&checks[i].status))
-            checks[i].only_on = only_on(job, service, checks[i].status.spec->port);
-    }
-    facts.checks = checks;
-
-    GPtrArray *steps = step_list_new();
-    explain_local(steps, &facts);
-    return steps;
-}
-
-/* Borrowed names, each once. The caller frees the array. */
-static GPtrArray *known_names(Agent *agent)
-{
-    GPtrArray *names = g_ptr_array_new();
-    g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
-    g_autoptr(GPtrArray) services = catalog_list(agent->catalog, NULL);
-    g_autoptr(GArray) local = local_list(agent->local, NULL);
-    unsigned listed = services ? services->len : 0;
-    for (unsigned i = 0; i < listed + local->len; i++) {
-        char *name = i < listed ? (char *)((const Service *)services->pdata[i])->name
-                                : g_array_index(local, LocalService, i - listed).spec->name;
-        if (g_hash_table_add(seen, name))
-            g_ptr_array_add(names, name);
-    }
-    return names;
-}
-
-/* Returns how many instances callers get. */
-static size_t add_lookup(GPtrArray *steps, const ExplainJob *job, bool is_local)
-{
-    Agent *agent = job->agent;
-    g_autoptr(GError) error = NULL;
-    const Selection *selection =
-        balancer_select(agent->balancer, &(Query){ .name = job->name, .zone = "any" }, &error);
-    const Service *service = selection ? selection->service : NULL;
-    size_t offered = selection ? selection->count : 0;
-
-    g_autoptr(GPtrArray) avoided = g_ptr_array_new();
-    for (size_t i = 0; service && i < service->count; i++) {
-        const char *reason = balancer_why_avoided(agent->balancer, service->instances[i]);
-        if (reason) {
-            g_ptr_array_add(avoided, service->instances[i]);
-            g_ptr_array_add(avoided, (char *)reason);
-        }
-    }
-    bool may_be_misspelt = service && service->count == 0 && !is_local;
-    g_autoptr(GPtrArray) names = may_be_misspelt ? known_names(agent) : NULL;
-    g_autoptr(GArray) unreadable = catalog_unreadable(agent->catalog, job->name);
-
-    LookupFacts facts = {
-        .name = job->name,
-        .config = &agent->config->zookeeper,
-        .connection = ensemble_status(agent->ensemble, PURPOSE_WATCHING),
-        .fault = ensemble_fault(agent->ensemble),
-        .staleness = catalog_staleness(agent->catalog, service),
-        .service = service,
-        .error = error,
-        .is_local = is_local,
-        .offered = offered,
-        .names = names,
-        .avoided = avoided,
-        .unreadable = unreadable,
-        .java_report = job->java_report,
-        .java_problem =
-            job->doctor_error ? job->doctor_error->message : "its nodes were not read in time",
-    };
-    explain_lookup(steps, &facts);
-    return offered;
-}
-
 Explanation *explain_job_report(ExplainJob *job, bool trusted)
 {
     g_autoptr(GArray) services = local_services(job);
@@ -268,11 +222,13 @@ Explanation *explain_job_report(ExplainJob *job, bool trusted)
         .name = job->name,
         .local = g_array_new(false, false, sizeof(LocalExplanation)),
         .local_omitted = services->len - shown,
-        .lookup = step_list_new(),
     };
+    g_autoptr(GHashTable) confined = g_hash_table_new(g_str_hash, g_str_equal);
+    g_hash_table_foreach(job->loopback_probes, add_if_confined, confined);
     for (unsigned i = 0; i < shown; i++) {
         const LocalService *service = &g_array_index(services, LocalService, i);
-        LocalExplanation local = { *service, local_steps(job, service, trusted) };
+        LocalExplanation local = { *service,
+                                   explain_local(job->agent, service, confined, trusted) };
         g_array_append_val(explanation->local, local);
         const ExplainStep *failure = step_first_failure(local.steps);
         if (failure && !explanation->problem) {
@@ -280,7 +236,9 @@ Explanation *explain_job_report(ExplainJob *job, bool trusted)
             explanation->problem_key = service->spec->key;
         }
     }
-    explanation->listed = add_lookup(explanation->lookup, job, shown > 0) > 0;
+    explain_lookup(explanation, job->agent, job->java_report,
+                   job->doctor_error ? job->doctor_error->message
+                                     : "its nodes were not read in time");
     if (!explanation->problem)
         explanation->problem = step_first_failure(explanation->lookup);
     return explanation;

@@ -7,6 +7,26 @@
     "Have the program listen on the advertised address, or on all (0.0.0.0 or ::). Checking "      \
     "localhost instead would list an instance that no other host can reach."
 
+typedef struct {
+    const LocalService *service;
+    LocalStatus local;
+    const Config *config;
+    GHashTable *confined;
+    bool trusted;
+} LocalFacts;
+
+bool explain_was_refused(const CheckStatus *check)
+{
+    return check->outcome == PROBE_REFUSED && check->spec->kind != CHECK_TTL && !check->spec->host;
+}
+
+/* The loopback address to which this port is confined, or NULL. */
+static const char *only_on(const LocalFacts *facts, uint16_t port)
+{
+    g_autofree char *endpoint = net_join(facts->service->instance->host, port);
+    return g_hash_table_lookup(facts->confined, endpoint);
+}
+
 static void explain_configuration(GPtrArray *steps, const LocalFacts *facts)
 {
     const ServiceSpec *spec = facts->service->spec;
@@ -33,19 +53,17 @@ static void explain_address(GPtrArray *steps, const LocalFacts *facts)
         return;
     }
     g_autofree char *endpoint = instance_endpoint(instance);
-    if (facts->only_on)
+    const char *loopback = only_on(facts, instance->port);
+    if (loopback)
         step_add(steps, "address", STEP_FAILED, FIX_LOOPBACK,
-                 "the program listens on loopback only (%s), but the host advertises %s",
-                 facts->only_on, endpoint);
+                 "the program listens on loopback only (%s), but the host advertises %s", loopback,
+                 endpoint);
     else
         step_add(steps, "address", STEP_OK, NULL, "advertises %s (%s)", endpoint, why);
 }
 
-static const char *probe_fix(const CheckFacts *facts)
+static const char *probe_fix(const CheckStatus *check)
 {
-    const CheckStatus *check = &facts->status;
-    if (facts->only_on)
-        return FIX_LOOPBACK;
     if (check->spec->kind == CHECK_TTL || check->outcome == PROBE_FAILED)
         return check->advice;
     switch (check->outcome) {
@@ -62,9 +80,9 @@ static const char *probe_fix(const CheckFacts *facts)
     }
 }
 
-static void explain_probe(GPtrArray *steps, const LocalFacts *facts, const CheckFacts *check_facts)
+static void explain_probe(GPtrArray *steps, const LocalFacts *facts, const CheckStatus *check)
 {
-    const CheckStatus *check = &check_facts->status;
+    const char *loopback = explain_was_refused(check) ? only_on(facts, check->spec->port) : NULL;
     g_autoptr(GString) detail = g_string_new(check->spec->implicit ? "implicit " : "");
     g_string_append_printf(detail, "%s check", check_kind_name(check->spec->kind));
     if (facts->trusted)
@@ -72,34 +90,34 @@ static void explain_probe(GPtrArray *steps, const LocalFacts *facts, const Check
     g_string_append_printf(detail, ": %s", check->summary);
     if (check->probed_at)
         g_string_append_printf(detail, ", %" PRId64 "s ago",
-                               (facts->now - check->probed_at) / 1000);
-    if (check_facts->only_on && !facts->only_on)
+                               (loop_now() - check->probed_at) / 1000);
+    if (loopback && !only_on(facts, facts->service->spec->port))
         g_string_append_printf(detail, "; the checked port listens on loopback only (%s)",
-                               check_facts->only_on);
+                               loopback);
 
     if (check->outcome == PROBE_PASSED) {
         step_add(steps, "probe", STEP_OK, NULL, "%s", detail->str);
         return;
     }
     ExplainStep *step = step_add(steps, "probe", check->up ? STEP_WARNING : STEP_FAILED,
-                                 probe_fix(check_facts), "%s", detail->str);
+                                 loopback ? FIX_LOOPBACK : probe_fix(check), "%s", detail->str);
     if (facts->trusted && *check->output)
         step->output = g_strdup(check->output);
 }
 
-static void explain_passing(GPtrArray *steps, const LocalFacts *facts)
+static void explain_passing(GPtrArray *steps, const Health *health)
 {
-    for (size_t i = 0; i < facts->check_count; i++) {
-        const CheckStatus *check = &facts->checks[i].status;
-        if (check->streak > 0) {
+    for (size_t i = 0; i < health_check_count(health); i++) {
+        CheckStatus check = health_check(health, i);
+        if (check.streak > 0) {
             step_add(steps, "health", STEP_WARNING, NULL,
                      "passing, but the %s check has had %u of the %u failures that withdraw it",
-                     check_kind_name(check->spec->kind), check->streak, check->spec->fall);
+                     check_kind_name(check.spec->kind), check.streak, check.spec->fall);
             return;
         }
     }
     step_add(steps, "health", STEP_OK, NULL, "%s",
-             facts->check_count > 0 ? "passing" : "it has no checks, so it always passes");
+             health_check_count(health) > 0 ? "passing" : "it has no checks, so it always passes");
 }
 
 static void explain_health(GPtrArray *steps, const LocalFacts *facts)
@@ -110,15 +128,18 @@ static void explain_health(GPtrArray *steps, const LocalFacts *facts)
         [HEALTH_FLAPPING] = "Find out why it keeps going down. To let it back in now, drain and "
                             "undrain it.",
     };
-    for (size_t i = 0; i < facts->check_count; i++)
-        explain_probe(steps, facts, &facts->checks[i]);
-
-    if (!facts->service->instance)
+    const Health *health = facts->service->health;
+    for (size_t i = 0; health && i < health_check_count(health); i++) {
+        CheckStatus check = health_check(health, i);
+        explain_probe(steps, facts, &check);
+    }
+    if (!health)
         step_add(steps, "health", STEP_SKIPPED, NULL, "no check runs without an address");
-    else if (facts->health == HEALTH_PASSING)
-        explain_passing(steps, facts);
+    else if (health_state(health) == HEALTH_PASSING)
+        explain_passing(steps, health);
     else
-        step_add(steps, "health", STEP_FAILED, fixes[facts->health], "%s", facts->health_reason);
+        step_add(steps, "health", STEP_FAILED, fixes[health_state(health)], "%s",
+                 health_reason(health));
 }
 
 static void explain_drain(GPtrArray *steps, const LocalService *service)
@@ -192,14 +213,19 @@ static void explain_node(GPtrArray *steps, const LocalService *service)
         step_add(steps, "node", STEP_SKIPPED, NULL, "none is written until the steps above pass");
 }
 
-void explain_local(GPtrArray *steps, const LocalFacts *facts)
+GPtrArray *explain_local(Agent *agent, const LocalService *service, GHashTable *confined,
+                         bool trusted)
 {
-    explain_configuration(steps, facts);
-    explain_address(steps, facts);
-    explain_health(steps, facts);
-    explain_drain(steps, facts->service);
-    step_add_ensemble(steps, facts->fault, !facts->service->registered);
-    step_add_connection(steps, facts->local.connection, &facts->config->zookeeper, STEP_FAILED);
-    explain_acl(steps, facts);
-    explain_node(steps, facts->service);
+    const LocalFacts facts = { service, local_status(agent->local), agent->config, confined,
+                               trusted };
+    GPtrArray *steps = step_list_new();
+    explain_configuration(steps, &facts);
+    explain_address(steps, &facts);
+    explain_health(steps, &facts);
+    explain_drain(steps, service);
+    step_add_ensemble(steps, ensemble_fault(agent->ensemble), !service->registered);
+    step_add_connection(steps, facts.local.connection, &agent->config->zookeeper, STEP_FAILED);
+    explain_acl(steps, &facts);
+    explain_node(steps, service);
+    return steps;
 }

@@ -56,52 +56,59 @@ static bool resembles(const char *name, const char *other)
     return text_is_similar(name, other);
 }
 
-static void explain_similar(GPtrArray *steps, const LookupFacts *facts)
+static void explain_similar(GPtrArray *steps, Agent *agent, const char *name)
 {
     g_auto(Mentions) similar = { 0 };
-    for (unsigned i = 0; i < facts->names->len; i++) {
-        const char *other = facts->names->pdata[i];
-        if (!g_str_equal(other, facts->name) && resembles(facts->name, other))
+    g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
+    g_hash_table_add(seen, (char *)name);
+    g_autoptr(GPtrArray) services = catalog_list(agent->catalog, NULL);
+    g_autoptr(GArray) local = local_list(agent->local, NULL);
+    unsigned listed = services ? services->len : 0;
+    for (unsigned i = 0; i < listed + local->len; i++) {
+        const char *other = i < listed ? ((const Service *)services->pdata[i])->name
+                                       : g_array_index(local, LocalService, i - listed).spec->name;
+        if (g_hash_table_add(seen, (char *)other) && resembles(name, other))
             mention(&similar, other, NULL);
     }
     add_mentions(steps, "similar", STEP_WARNING, "Names are exact, letter case included.",
                  "similar names", &similar);
 }
 
-static void explain_name(GPtrArray *steps, const LookupFacts *facts)
+static void explain_name(GPtrArray *steps, Agent *agent, const char *name, const Service *service,
+                         bool is_local)
 {
     /* Spring itself makes nested names, so they get a remark in place of the warning. */
-    bool nested = strchr(facts->name, '/') != NULL;
-    if (facts->service->known)
-        step_add(steps, "name", STEP_OK, NULL, "the registry knows %s%s", facts->name,
+    bool nested = strchr(name, '/') != NULL;
+    if (service->known)
+        step_add(steps, "name", STEP_OK, NULL, "the registry knows %s%s", name,
                  nested ? " (RestTemplate and Gateway cannot call a name with a slash)" : "");
-    else if (facts->is_local)
+    else if (is_local)
         step_add(steps, "name", STEP_FAILED, "See this host's steps.", "no host has registered %s",
-                 facts->name);
+                 name);
     else
         step_add(steps, "name", STEP_FAILED,
                  "Check the spelling, and that the service uses this ensemble and root. Then run "
                  "\"zkside explain\" on the host that should register it.",
-                 "%s is neither in the registry nor among this host's services", facts->name);
-    const char *warning = nested ? NULL : instance_name_warning(facts->name);
-    if (warning && (facts->service->known || facts->is_local))
+                 "%s is neither in the registry nor among this host's services", name);
+    const char *warning = nested ? NULL : instance_name_warning(name);
+    if (warning && (service->known || is_local))
         step_add(steps, "name", STEP_WARNING,
                  "Rename the service if a Spring application should call it.", "%s", warning);
-    if (facts->names)
-        explain_similar(steps, facts);
+    if (service->count == 0 && !is_local)
+        explain_similar(steps, agent, name);
 }
 
-static void explain_instances(GPtrArray *steps, const LookupFacts *facts)
+static void explain_instances(GPtrArray *steps, const Service *service, size_t offered)
 {
-    size_t count = facts->service->count;
-    if (facts->offered > 0)
-        step_add(steps, "instances", STEP_OK, NULL, "callers on this host get %zu of %zu",
-                 facts->offered, count);
+    size_t count = service->count;
+    if (offered > 0)
+        step_add(steps, "instances", STEP_OK, NULL, "callers on this host get %zu of %zu", offered,
+                 count);
     else if (count > 0)
         step_add(steps, "instances", STEP_FAILED,
                  "Put an instance back into service on its own host.",
                  "%zu registered, but none takes traffic", count);
-    else if (facts->service->known)
+    else if (service->known)
         step_add(steps, "instances", STEP_FAILED,
                  "Run \"zkside explain\", or see the application's log, on a host that should "
                  "register it.",
@@ -124,38 +131,38 @@ static void explain_out_of_service(GPtrArray *steps, const Service *service)
                  "out of service", &out);
 }
 
-static void explain_exceptions(GPtrArray *steps, const LookupFacts *facts)
+static void explain_exceptions(GPtrArray *steps, Agent *agent, const char *name,
+                               const Service *service)
 {
+    g_autoptr(GArray) nodes = catalog_unreadable(agent->catalog, name);
     g_auto(Mentions) unreadable = { 0 };
-    for (unsigned i = 0; i < facts->unreadable->len; i++) {
-        const UnreadableNode *node = &g_array_index(facts->unreadable, UnreadableNode, i);
+    for (unsigned i = 0; i < nodes->len; i++) {
+        const UnreadableNode *node = &g_array_index(nodes, UnreadableNode, i);
         mention(&unreadable, node->id, node->reason);
     }
     add_mentions(steps, "unreadable", STEP_WARNING, "Correct the program that writes these nodes.",
                  "skipped, being no instances", &unreadable);
 
     g_auto(Mentions) avoided = { 0 };
-    for (unsigned i = 0; i < facts->avoided->len; i += 2)
-        mention_instance(&avoided, facts->avoided->pdata[i], facts->avoided->pdata[i + 1]);
+    for (size_t i = 0; i < service->count; i++) {
+        const char *reason = balancer_why_avoided(agent->balancer, service->instances[i]);
+        if (reason)
+            mention_instance(&avoided, service->instances[i], reason);
+    }
     add_mentions(steps, "avoided", STEP_WARNING, "Each returns by itself once it answers again.",
                  "avoided", &avoided);
 
     g_auto(Mentions) retained = { 0 };
-    for (size_t i = 0; i < facts->service->retained_count; i++)
-        mention_instance(&retained, facts->service->retained[i], NULL);
+    for (size_t i = 0; i < service->retained_count; i++)
+        mention_instance(&retained, service->retained[i], NULL);
     add_mentions(steps, "held", STEP_WARNING,
                  "Each goes when catalog.grace has passed, unless it registers again.",
                  "missing from ZooKeeper since an outage, and still listed", &retained);
 }
 
-static void explain_java(GPtrArray *steps, const LookupFacts *facts)
+static void explain_java(GPtrArray *steps, const Service *service, const GPtrArray *findings)
 {
-    if (!facts->java_report) {
-        step_add(steps, "java", STEP_SKIPPED, NULL, "%s", facts->java_problem);
-        return;
-    }
     g_auto(Mentions) nodes = { 0 };
-    const GPtrArray *findings = facts->java_report->findings;
     for (unsigned i = 0; i < findings->len; i++) {
         const Finding *finding = findings->pdata[i];
         if (finding->breaks_spring && finding->is_note) {
@@ -167,32 +174,46 @@ static void explain_java(GPtrArray *steps, const LookupFacts *facts)
     }
     add_mentions(steps, "java", STEP_WARNING, "\"zkside doctor\" says what is wrong with each.",
                  "Spring callers see no instance at all, because their look-up throws on", &nodes);
-    if (nodes.count == 0 && facts->service->count > 0)
+    if (nodes.count == 0 && service->count > 0)
         step_add(steps, "java", STEP_OK, NULL, "Spring can read every node");
 }
 
-void explain_lookup(GPtrArray *steps, const LookupFacts *facts)
+void explain_lookup(Explanation *explanation, Agent *agent, const DoctorReport *java_report,
+                    const char *java_problem)
 {
-    const ZooKeeperConfig *config = facts->config;
+    const char *name = explanation->name;
+    g_autoptr(GError) error = NULL;
+    const Selection *selection =
+        balancer_select(agent->balancer, &(Query){ .name = name, .zone = "any" }, &error);
+    const Service *service = selection ? selection->service : NULL;
+    size_t offered = selection ? selection->count : 0;
+    explanation->listed = offered > 0;
+
+    GPtrArray *steps = explanation->lookup = step_list_new();
+    const ZooKeeperConfig *config = &agent->config->zookeeper;
     step_add(steps, "registry", STEP_OK, NULL, "ensemble %s%s, root %s", config->connect,
              config->chroot, config->root);
-    step_add_ensemble(steps, facts->fault, facts->offered == 0);
-    step_add_connection(steps, facts->connection, config,
-                        facts->service ? STEP_WARNING : STEP_FAILED);
-    if (!facts->service) {
-        bool forbidden = error_code(facts->error) == ERROR_NOT_AUTHORISED;
+    step_add_ensemble(steps, ensemble_fault(agent->ensemble), offered == 0);
+    step_add_connection(steps, ensemble_status(agent->ensemble, PURPOSE_WATCHING), config,
+                        service ? STEP_WARNING : STEP_FAILED);
+    if (!service) {
+        bool forbidden = error_code(error) == ERROR_NOT_AUTHORISED;
         step_add(steps, "catalog", STEP_FAILED,
                  forbidden ? "Put credentials that may read it in zookeeper.digest_file."
                            : "See \"zkside status\", and ask again.",
-                 "%s", facts->error->message);
+                 "%s", error->message);
         return;
     }
-    if (facts->staleness >= 0)
+    int64_t staleness = catalog_staleness(agent->catalog, service);
+    if (staleness >= 0)
         step_add(steps, "catalog", STEP_WARNING, NULL,
-                 "what follows was last confirmed by ZooKeeper %" PRId64 "s ago", facts->staleness);
-    explain_name(steps, facts);
-    explain_instances(steps, facts);
-    explain_out_of_service(steps, facts->service);
-    explain_exceptions(steps, facts);
-    explain_java(steps, facts);
+                 "what follows was last confirmed by ZooKeeper %" PRId64 "s ago", staleness);
+    explain_name(steps, agent, name, service, explanation->local->len > 0);
+    explain_instances(steps, service, offered);
+    explain_out_of_service(steps, service);
+    explain_exceptions(steps, agent, name, service);
+    if (java_report)
+        explain_java(steps, service, java_report->findings);
+    else
+        step_add(steps, "java", STEP_SKIPPED, NULL, "%s", java_problem);
 }

@@ -1,4 +1,4 @@
-#include "step.h"
+#include "explain.h"
 
 static void step_free(void *data)
 {

@@ -1,4 +1,4 @@
-#include "attempt.h"
+#include "probe.h"
 
 #include <errno.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* The command check: passes when the program exits with 0. It is killed with all its descendants
  * when it times out or the agent dies. */
-#include "attempt.h"
+#include "probe.h"
 
 #include <errno.h>
 #include <fcntl.h>

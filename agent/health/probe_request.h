@@ -2,7 +2,7 @@
  * If no answer comes, the request finishes the attempt itself. */
 #pragma once
 
-#include "attempt.h"
+#include "probe.h"
 
 #include <zkside/base/transfer.h>
 

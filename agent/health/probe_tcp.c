@@ -1,5 +1,5 @@
 /* The tcp check: passes when a connection is accepted. Nothing is sent. */
-#include "attempt.h"
+#include "probe.h"
 
 #include <errno.h>
 #include <string.h>

@@ -13,22 +13,6 @@
 
 typedef struct Changes Changes;
 
-typedef enum {
-    CHANGE_REGISTER,
-    CHANGE_DEREGISTER,
-    CHANGE_DRAIN,
-    CHANGE_UNDRAIN,
-    CHANGE_EXPIRE,    /* deregisters the service, if it is still overdue when its turn comes */
-    CHANGE_RECONCILE, /* makes the key's stored registration agree with the table */
-} ChangeKind;
-
-typedef struct {
-    ChangeKind kind;
-    const char *key;
-    ServiceSpec *spec;  /* to register */
-    const char *reason; /* of a drain, or NULL */
-} ChangeRequest;
-
 Changes *changes_new(const RegistrationContext *context, LocalTable *table, Store *store);
 /* Those that have not finished fail. */
 void changes_free(Changes *changes);

@@ -284,29 +284,10 @@ GPtrArray *local_unused_drains(const LocalServices *local)
     return local_table_unused_drains(local->table);
 }
 
-LocalChange *local_register(LocalServices *local, ServiceSpec *spec, LocalDone done, void *data)
+LocalChange *local_change(LocalServices *local, const ChangeRequest *request, LocalDone done,
+                          void *data)
 {
-    const ChangeRequest request = { .kind = CHANGE_REGISTER, .key = spec->key, .spec = spec };
-    return changes_submit(local->changes, &request, done, data);
-}
-
-LocalChange *local_deregister(LocalServices *local, const char *key, LocalDone done, void *data)
-{
-    const ChangeRequest request = { .kind = CHANGE_DEREGISTER, .key = key };
-    return changes_submit(local->changes, &request, done, data);
-}
-
-LocalChange *local_drain(LocalServices *local, const char *key, const char *reason, LocalDone done,
-                         void *data)
-{
-    const ChangeRequest request = { .kind = CHANGE_DRAIN, .key = key, .reason = reason };
-    return changes_submit(local->changes, &request, done, data);
-}
-
-LocalChange *local_undrain(LocalServices *local, const char *key, LocalDone done, void *data)
-{
-    const ChangeRequest request = { .kind = CHANGE_UNDRAIN, .key = key };
-    return changes_submit(local->changes, &request, done, data);
+    return changes_submit(local->changes, request, done, data);
 }
 
 bool local_heartbeat(LocalServices *local, const char *key, bool passed, const char *note,

@@ -107,12 +107,25 @@ GPtrArray *local_unused_drains(const LocalServices *local);
 typedef struct LocalChange LocalChange;
 typedef void (*LocalDone)(const GError *error, void *data);
 
-LocalChange *local_register(LocalServices *local, ServiceSpec *spec, LocalDone done, void *data);
-LocalChange *local_deregister(LocalServices *local, const char *key, LocalDone done, void *data);
-/* `reason` may be NULL, which keeps that of an earlier drain. */
-LocalChange *local_drain(LocalServices *local, const char *key, const char *reason, LocalDone done,
-                         void *data);
-LocalChange *local_undrain(LocalServices *local, const char *key, LocalDone done, void *data);
+typedef enum {
+    CHANGE_REGISTER,
+    CHANGE_DEREGISTER,
+    CHANGE_DRAIN,
+    CHANGE_UNDRAIN,
+    /* The agent itself asks for these. */
+    CHANGE_EXPIRE,    /* deregisters the service, if it is still overdue when its turn comes */
+    CHANGE_RECONCILE, /* makes the key's stored registration agree with the table */
+} ChangeKind;
+
+typedef struct {
+    ChangeKind kind;
+    const char *key;
+    ServiceSpec *spec;  /* to register */
+    const char *reason; /* of a drain; NULL keeps that of an earlier one */
+} ChangeRequest;
+
+LocalChange *local_change(LocalServices *local, const ChangeRequest *request, LocalDone done,
+                          void *data);
 /* The change goes ahead, but `done` is not called. */
 void local_change_abandon(LocalChange *change);
 

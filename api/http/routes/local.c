@@ -201,6 +201,15 @@ static void on_stored(const GError *error, void *pending)
         request_run_handler(request);
 }
 
+/* Makes the change to the request's key, and then runs `once_stored`. */
+static void submit(Request *request, Agent *agent, ChangeRequest change, RouteHandler once_stored)
+{
+    change.key = request_subject(request);
+    Pending *pending = begin_change(request, once_stored);
+    if (pending)
+        pending_set_work(pending, local_change(agent->local, &change, on_stored, pending));
+}
+
 static void feed_heartbeat(Request *request, void *context)
 {
     Agent *agent = context;
@@ -303,32 +312,22 @@ static void register_service(Request *request, void *context)
         reply_problem(request, ERROR_INVALID, "%s", error->message);
         return;
     }
-    if (attach) {
+    if (attach)
         attach_service(request, agent->local, spec);
-        return;
-    }
-    Pending *pending = begin_change(request, await_registered);
-    if (pending)
-        pending_set_work(pending, local_register(agent->local, spec, on_stored, pending));
+    else
+        submit(request, agent, (ChangeRequest){ .kind = CHANGE_REGISTER, .spec = spec },
+               await_registered);
 }
 
-static void deregister_service(Request *request, void *context)
+static void deregister_service(Request *request, void *agent)
 {
-    Agent *agent = context;
-    Pending *pending = begin_change(request, await_withdrawn);
-    if (pending)
-        pending_set_work(
-            pending, local_deregister(agent->local, request_subject(request), on_stored, pending));
+    submit(request, agent, (ChangeRequest){ .kind = CHANGE_DEREGISTER }, await_withdrawn);
 }
 
-static void drain_service(Request *request, void *context)
+static void drain_service(Request *request, void *agent)
 {
-    Agent *agent = context;
-    Pending *pending = begin_change(request, await_withdrawn);
-    if (pending)
-        pending_set_work(pending,
-                         local_drain(agent->local, request_subject(request),
-                                     request_parameter(request, "reason"), on_stored, pending));
+    ChangeRequest change = { .kind = CHANGE_DRAIN, .reason = request_parameter(request, "reason") };
+    submit(request, agent, change, await_withdrawn);
 }
 
 static void undrain_service(Request *request, void *context)
@@ -336,10 +335,8 @@ static void undrain_service(Request *request, void *context)
     Agent *agent = context;
     LocalService service;
     bool exists = local_find(agent->local, request_subject(request), &service, NULL);
-    Pending *pending = begin_change(request, exists ? await_registered : await_undrained);
-    if (pending)
-        pending_set_work(pending,
-                         local_undrain(agent->local, request_subject(request), on_stored, pending));
+    submit(request, agent, (ChangeRequest){ .kind = CHANGE_UNDRAIN },
+           exists ? await_registered : await_undrained);
 }
 
 const Route routes_local[] = {
