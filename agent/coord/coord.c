@@ -1,7 +1,7 @@
 /* Wires the recipes to their two sessions, and checks each call before it passes it on. */
-#include "agent/coord/config/config_values.h"
+#include "agent/coord/config/config_tree.h"
 #include "agent/coord/lease/elections.h"
-#include "agent/coord/lease/recipes.h"
+#include "agent/coord/lease/recipe_path.h"
 #include "ids.h"
 
 #include <zkside/base/path.h>
@@ -146,17 +146,12 @@ static Lease *find_held(const Coord *coord, const char *id, Caller *caller)
     return lease_check_held(lease, caller) ? lease : NULL;
 }
 
-void coord_reenter(Coord *coord, const char *id, const LeaseAsk *ask, CoordDone done, void *data)
+void coord_renew(Coord *coord, const char *id, const LeaseAsk *ask, CoordDone done, void *data)
 {
     Caller caller = { done, data };
     Lease *lease = find_held(coord, id, &caller);
     if (lease)
         lease_renew(lease, ask, caller);
-}
-
-void coord_renew(Coord *coord, const char *id, CoordDone done, void *data)
-{
-    coord_reenter(coord, id, NULL, done, data);
 }
 
 void coord_release(Coord *coord, const char *id, int64_t keep, CoordDone done, void *data)
@@ -215,23 +210,10 @@ Notifier *coord_config_changes(Coord *coord)
     return config_tree_changes(coord->config_tree);
 }
 
-void coord_get_value(Coord *coord, const char *path, CoordDone done, void *data)
-{
-    config_value_get(coord->config_tree, path, (Caller){ done, data });
-}
-
-void coord_set_value(Coord *coord, const char *path, const void *bytes, size_t length,
-                     int32_t expected, CoordDone done, void *data)
+void coord_call_value(Coord *coord, const ValueAsk *ask, CoordDone done, void *data)
 {
     Caller caller = { done, data };
-    if (admit_write(coord, &caller))
-        config_value_set(coord->config_tree, path, bytes, length, expected, caller);
-}
-
-void coord_delete_value(Coord *coord, const char *path, int32_t expected, CoordDone done,
-                        void *data)
-{
-    Caller caller = { done, data };
-    if (admit_write(coord, &caller))
-        config_value_delete(coord->config_tree, path, expected, caller);
+    if (ask->action == VALUE_GET || admit_write(coord, &caller))
+        config_value_call(coord->config_tree, coord->observer, coord->config->zookeeper.config_root,
+                          ask, caller);
 }

@@ -7,9 +7,9 @@
  * - Only a committed write shows that the session lives, because a server that is cut off from the
  *   leader goes on answering reads. The deadline is at most half a timeout after such a write.
  * - A write does not prolong the session. The leader hears of a session at its handshake, and then
- *   from its server, which reports every half tick. So once a write commits, the leader has heard
- * of every ping that was answered half a tick before it. The deadline is at most a timeout after
- * the latest of those pings. */
+ *   from its server, which reports every half tick. So once a write commits, the leader has
+ *   heard of every ping that was answered half a tick before it. The deadline is at most a timeout
+ *   after the latest of those pings. */
 #pragma once
 
 #include <stdbool.h>

@@ -75,10 +75,8 @@ typedef struct {
 LeaseId coord_acquire(Coord *coord, const LeaseAsk *ask, CoordDone done, void *data);
 /* Gives up waiting. Does nothing to a lease that has been granted. */
 void coord_withdraw(Coord *coord, const char *lease);
-/* Renews a lease that covers `ask`, which then takes one more release to free. */
-void coord_reenter(Coord *coord, const char *lease, const LeaseAsk *ask, CoordDone done,
-                   void *data);
-void coord_renew(Coord *coord, const char *lease, CoordDone done, void *data);
+/* With an `ask`, which the lease must cover, the lease then takes one more release to free. */
+void coord_renew(Coord *coord, const char *lease, const LeaseAsk *ask, CoordDone done, void *data);
 /* The lock stays taken for `keep` more, with no renewals, whatever becomes of the lease's other
  * entries. `done` may be NULL. */
 void coord_release(Coord *coord, const char *lease, int64_t keep, CoordDone done, void *data);

@@ -51,9 +51,16 @@ Notifier *coord_config_changes(Coord *coord);
 #define VALUE_PRESENT (-2)
 #define VALUE_ABSENT (-3)
 
-/* `path` is relative to the configuration root. An unmet `expected` is ERROR_VERSION_MISMATCH. */
-void coord_get_value(Coord *coord, const char *path, CoordDone done, void *data);
-void coord_set_value(Coord *coord, const char *path, const void *bytes, size_t length,
-                     int32_t expected, CoordDone done, void *data);
-void coord_delete_value(Coord *coord, const char *path, int32_t expected, CoordDone done,
-                        void *data);
+typedef struct {
+    enum {
+        VALUE_GET,
+        VALUE_SET,
+        VALUE_DELETE
+    } action;
+    const char *path; /* relative to the configuration root */
+    const void *bytes;
+    size_t length;
+    int32_t expected; /* if that is not met, the call fails with ERROR_VERSION_MISMATCH */
+} ValueAsk;
+
+void coord_call_value(Coord *coord, const ValueAsk *ask, CoordDone done, void *data);

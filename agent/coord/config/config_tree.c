@@ -201,16 +201,6 @@ void config_tree_free(ConfigTree *tree)
     g_free(tree);
 }
 
-Session *config_tree_session(const ConfigTree *tree)
-{
-    return tree->session;
-}
-
-const char *config_tree_root(const ConfigTree *tree)
-{
-    return tree->root;
-}
-
 Notifier *config_tree_changes(const ConfigTree *tree)
 {
     return tree->changes;

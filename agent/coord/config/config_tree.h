@@ -17,8 +17,6 @@ ConfigTree *config_tree_new(Session *session, const char *root);
 /* Close the session first. */
 void config_tree_free(ConfigTree *tree);
 
-Session *config_tree_session(const ConfigTree *tree);
-const char *config_tree_root(const ConfigTree *tree);
 Notifier *config_tree_changes(const ConfigTree *tree);
 
 /* As coord_properties(). */
@@ -27,3 +25,7 @@ const Properties *config_tree_properties(ConfigTree *tree, const PropertiesQuery
 /* Whether the mirror shows a write to `path`, which is relative to the root: the write of `zxid` or
  * a later one, or with 0 the node's deletion. True also for a path that is not mirrored. */
 bool config_tree_shows(const ConfigTree *tree, const char *path, int64_t zxid);
+
+/* In config_values.c: as coord_call_value(). `session` and `root` are the tree's. */
+void config_value_call(ConfigTree *tree, Session *session, const char *root, const ValueAsk *ask,
+                       Caller caller);

@@ -1,4 +1,5 @@
-#include "config_values.h"
+/* Reading, writing and deleting one node of the configuration tree, straight in ZooKeeper. */
+#include "config_tree.h"
 
 #include <zkside/base/path.h>
 
@@ -206,45 +207,30 @@ static void start_delete(ValueCall *call)
     zk_delete(zk_of(call), call->path, version_of(call), on_deleted, call);
 }
 
-/* Copies `wanted`, and takes its content. */
-static void open_call(const ValueCall *wanted, const char *path)
+void config_value_call(ConfigTree *tree, Session *session, const char *root, const ValueAsk *ask,
+                       Caller caller)
 {
-    ValueCall *call = g_memdup2(wanted, sizeof *wanted);
-    call->session = config_tree_session(call->tree);
-    call->path = g_strconcat(config_tree_root(call->tree), "/", path, NULL);
-    call->relative = strlen(call->path) - strlen(path);
-
+    static void (*const starts[])(ValueCall * call) = {
+        [VALUE_GET] = start_read, [VALUE_SET] = start_write, [VALUE_DELETE] = start_delete
+    };
+    ValueCall *call = g_new(ValueCall, 1);
+    *call = (ValueCall){
+        .tree = tree,
+        .session = session,
+        .caller = caller,
+        .start = starts[ask->action],
+        .path = g_strconcat(root, "/", ask->path, NULL),
+        .relative = strlen(root) + 1,
+        .content = ask->action == VALUE_SET ? g_bytes_new(ask->bytes, ask->length) : NULL,
+        .expected = ask->expected,
+    };
     g_autoptr(GError) error = NULL;
-    if (strlen(path) > MAX_PATH_BYTES)
+    if (strlen(ask->path) > MAX_PATH_BYTES)
         error_set(&error, ERROR_INVALID, "a value's path has at most %d bytes", MAX_PATH_BYTES);
     if (error || !zk_check_path(call->path, &error)) {
         on_ready(error, call);
         return;
     }
-    call->deadline = session_give_up_at(call->session);
+    call->deadline = session_give_up_at(session);
     begin(call);
-}
-
-void config_value_get(ConfigTree *tree, const char *path, Caller caller)
-{
-    ValueCall call = {
-        .tree = tree, .caller = caller, .start = start_read, .expected = VALUE_WHATEVER
-    };
-    open_call(&call, path);
-}
-
-void config_value_set(ConfigTree *tree, const char *path, const void *bytes, size_t length,
-                      int32_t expected, Caller caller)
-{
-    ValueCall call = { .tree = tree, .caller = caller, .start = start_write, .expected = expected };
-    call.content = g_bytes_new(bytes, length);
-    open_call(&call, path);
-}
-
-void config_value_delete(ConfigTree *tree, const char *path, int32_t expected, Caller caller)
-{
-    ValueCall call = {
-        .tree = tree, .caller = caller, .start = start_delete, .expected = expected
-    };
-    open_call(&call, path);
 }

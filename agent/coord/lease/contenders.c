@@ -129,7 +129,7 @@ bool contenders_are_election(const Contenders *contenders)
     return true;
 }
 
-static Contender *find(const Contenders *contenders, const char *name)
+Contender *contenders_find(const Contenders *contenders, const char *name)
 {
     Contender key;
     if (!contender_parse(name, &key, NULL))
@@ -137,14 +137,9 @@ static Contender *find(const Contenders *contenders, const char *name)
     return bsearch(&key, contenders->all, contenders->count, sizeof key, contender_compare);
 }
 
-const Contender *contenders_find(const Contenders *contenders, const char *name)
-{
-    return find(contenders, name);
-}
-
 void contenders_mark_gone(Contenders *contenders, const char *name)
 {
-    Contender *contender = find(contenders, name);
+    Contender *contender = contenders_find(contenders, name);
     if (contender)
         contender->gone = true;
     while (contenders->front < contenders->count && contenders->all[contenders->front].gone)

@@ -57,7 +57,7 @@ bool contenders_admit(const Contenders *contenders, const ContenderKind *kind, G
 /* Whether all are named exactly as LeaderLatch or LeaderSelector names its nodes. */
 bool contenders_are_election(const Contenders *contenders);
 
-const Contender *contenders_find(const Contenders *contenders, const char *name);
+Contender *contenders_find(const Contenders *contenders, const char *name);
 /* Does nothing for a name that is not among them. */
 void contenders_mark_gone(Contenders *contenders, const char *name);
 const Contender *contenders_blocker(const Contenders *contenders, const Contender *contender);

@@ -10,12 +10,12 @@
  * A look is usually a listing, which costs as much as there are contenders. Two things keep the
  * cost of a grant level on a *crowded* path, where this agent has many waiters:
  *
- * - Only the first few waiters watch. Whoever is behind a blocked waiter is blocked too, so the
- * rest, and those who join later, need no attention until they move up.
+ * - Only the first few waiters watch. Whoever is behind a blocked waiter is blocked too, so
+ *   the rest, and those who join later, need no attention until they move up.
  * - Nobody can join ahead of a waiter, so an old listing stays right about who precedes it. A look
  *   is then a *probe*: it asks which of the contenders up to the first waiter still exist. */
 #include "contenders.h"
-#include "recipes.h"
+#include "recipe_path.h"
 
 #define WATCHING_WAITERS 16
 /* Asking for one node costs about as much as listing this many. */

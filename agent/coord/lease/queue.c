@@ -7,7 +7,7 @@
  * Neither name is unique: when the path is deleted and made again, the numbers start again. So an
  * acknowledgement goes by the nodes' zxids, never by their names alone. */
 #include "contenders.h"
-#include "recipes.h"
+#include "recipe_path.h"
 
 #define ITEM_PREFIX "qn-"
 #define CLAIM_PREFIX "taken-"

@@ -67,3 +67,13 @@ bool recipe_path_is_listing(const RecipePath *path);
 /* Keeps the path, and calls `refresh` in half a second. */
 void recipe_path_refresh_soon(RecipePath *path);
 void recipe_path_sweep(RecipePath *path);
+
+/* The recipes: locks and elections in lock.c, and queues in queue.c. */
+
+extern const RecipeKind lock_recipe, queue_recipe;
+
+/* Copies `bytes`. */
+void queue_add(RecipePaths *paths, const char *path, const void *bytes, size_t length,
+               Caller caller);
+/* For a claim that is held: deletes its item and ends it. */
+void queue_acknowledge(Lease *claim, Caller caller);

@@ -114,7 +114,8 @@ static bool read_condition(Request *request, bool may_create, int32_t *expected)
 {
     const char *match = request_header(request, "If-Match");
     const char *none_match = request_header(request, "If-None-Match");
-    *expected = none_match ? VALUE_ABSENT : VALUE_WHATEVER;
+    if (none_match)
+        *expected = VALUE_ABSENT;
     if (none_match ? may_create && !match && g_str_equal(none_match, "*")
                    : !match || parse_tag(match, expected))
         return true;
@@ -124,38 +125,32 @@ static bool read_condition(Request *request, bool may_create, int32_t *expected)
     return false;
 }
 
-static void handle_get_value(Request *request, void *context)
+static void call_value(Request *request, Agent *agent, ValueAsk ask, CoordDone done)
 {
-    Agent *agent = context;
-    Pending *pending = coord_call_begin(request, false);
+    bool is_write = ask.action != VALUE_GET;
+    ask.path = request_subject(request);
+    ask.bytes = request_body(request, &ask.length);
+    ask.expected = VALUE_WHATEVER;
+    if (is_write && !read_condition(request, ask.action == VALUE_SET, &ask.expected))
+        return;
+    Pending *pending = coord_call_begin(request, is_write);
     if (pending)
-        coord_get_value(agent->coord, request_subject(request), on_value, pending);
+        coord_call_value(agent->coord, &ask, done, pending);
 }
 
-static void handle_put_value(Request *request, void *context)
+static void handle_get_value(Request *request, void *agent)
 {
-    Agent *agent = context;
-    int32_t expected;
-    if (!read_condition(request, true, &expected))
-        return;
-    size_t length;
-    const char *body = request_body(request, &length);
-    Pending *pending = coord_call_begin(request, true);
-    if (pending)
-        coord_set_value(agent->coord, request_subject(request), body, length, expected, on_written,
-                        pending);
+    call_value(request, agent, (ValueAsk){ .action = VALUE_GET }, on_value);
 }
 
-static void handle_delete_value(Request *request, void *context)
+static void handle_put_value(Request *request, void *agent)
 {
-    Agent *agent = context;
-    int32_t expected;
-    if (!read_condition(request, false, &expected))
-        return;
-    Pending *pending = coord_call_begin(request, true);
-    if (pending)
-        coord_delete_value(agent->coord, request_subject(request), expected, coord_call_reply_empty,
-                           pending);
+    call_value(request, agent, (ValueAsk){ .action = VALUE_SET }, on_written);
+}
+
+static void handle_delete_value(Request *request, void *agent)
+{
+    call_value(request, agent, (ValueAsk){ .action = VALUE_DELETE }, coord_call_reply_empty);
 }
 
 const Route routes_config[] = {

@@ -143,7 +143,7 @@ static void await_lease(Request *request, Coord *coord, const LeaseAsk *ask)
     CoordDone done = ask->recipe == RECIPE_CLAIM ? on_claimed : on_acquired;
     const char *lease = request_parameter(request, "lease");
     if (lease)
-        coord_reenter(coord, lease, ask, done, pending_ref(pending));
+        coord_renew(coord, lease, ask, done, pending_ref(pending));
     else
         acquisition->lease = coord_acquire(coord, ask, done, pending_ref(pending));
 }
@@ -223,7 +223,7 @@ static void handle_renew(Request *request, void *context)
     Agent *agent = context;
     Pending *pending = coord_call_begin(request, true);
     if (pending)
-        coord_renew(agent->coord, request_subject(request), on_lease, pending);
+        coord_renew(agent->coord, request_subject(request), NULL, on_lease, pending);
 }
 
 static void handle_release(Request *request, void *context)
