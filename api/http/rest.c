@@ -105,7 +105,7 @@ static bool listen_on(HttpServer *server, Router *router, char **endpoints, bool
 
 /* The busiest come first. */
 static const Route *const route_tables[] = {
-    routes_lookup,     routes_agent, routes_local,  routes_events, routes_explain,
+    routes_lookup,     routes_agent, routes_local,  routes_events, routes_explain, routes_metrics,
     routes_prometheus, routes_coord, routes_config, routes_files,  NULL,
 };
 

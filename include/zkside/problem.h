@@ -13,7 +13,5 @@ const char *problem_title(ErrorCode code);
 
 /* `detail` names the cause and the fix. The caller may add members, and frees it. */
 cJSON *problem_new(ErrorCode code, const char *detail);
-/* Appends that document as one line of text, with its newline. */
-void problem_append(GString *out, ErrorCode code, const char *detail);
-/* The same, as an ErrorFormat. */
+/* An ErrorFormat: that document as one line of text, with its newline. */
 ErrorHead problem_format(GString *body, ErrorCode code, const char *detail);

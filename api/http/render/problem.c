@@ -80,15 +80,10 @@ cJSON *problem_new(ErrorCode code, const char *detail)
     return problem;
 }
 
-void problem_append(GString *out, ErrorCode code, const char *detail)
+ErrorHead problem_format(GString *body, ErrorCode code, const char *detail)
 {
     g_autoptr(cJSON) problem = problem_new(code, detail);
     g_autofree char *text = json_print(problem);
-    g_string_append_printf(out, "%s\n", text);
-}
-
-ErrorHead problem_format(GString *body, ErrorCode code, const char *detail)
-{
-    problem_append(body, code, detail);
+    g_string_append_printf(body, "%s\n", text);
     return (ErrorHead){ problem_status(code), MEDIA_PROBLEM };
 }

@@ -99,9 +99,10 @@ static void get_status(Request *request, void *context)
     describe_zookeeper(cJSON_AddObjectToObject(status, "zookeeper"), agent);
     describe_catalog(cJSON_AddObjectToObject(status, "catalog"), agent);
     describe_local(cJSON_AddObjectToObject(status, "local"), &local, agent->local);
+    ConnectionCounts counts = connection_set_counts(connection_set_of(request_connection(request)));
     cJSON *api = cJSON_AddObjectToObject(status, "api");
-    json_add_count(api, "connections", request_traffic(request).counts.connections);
-    json_add_count(api, "waiting", request_traffic(request).counts.waiting);
+    json_add_count(api, "connections", counts.connections);
+    json_add_count(api, "waiting", counts.waiting);
     reply_json(request, 200, status);
 }
 

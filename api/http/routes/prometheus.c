@@ -1,14 +1,6 @@
-/* /metrics and /v1/sd/prometheus. Prometheus keeps its targets when discovery fails and drops those
+/* /v1/sd/prometheus. Prometheus keeps its targets when discovery fails and drops those
  * that an answer leaves out, so a list that might be short is an error instead. */
-#include "api/http/render/metrics.h"
-#include "api/http/render/metrics_text.h"
 #include "routes.h"
-
-static void get_metrics(Request *request, void *agent)
-{
-    Traffic traffic = request_traffic(request);
-    reply_string(request, 200, MEDIA_METRICS, metrics_render(agent, &traffic));
-}
 
 #define LABEL_PREFIX "__meta_zkside_"
 
@@ -230,7 +222,6 @@ static void get_targets(Request *request, void *context)
 }
 
 const Route routes_prometheus[] = {
-    { "GET", "/metrics", ACCESS_MONITOR, NULL, get_metrics },
     { "GET", "/v1/sd/prometheus", ACCESS_MONITOR, "service+ meta.* local", get_targets },
     { 0 },
 };

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "api/http/server/chunked.h"
-#include "api/http/server/parameters.h"
 #include "api/http/server/pending.h"
 #include "api/http/server/reply.h"
 
@@ -16,6 +15,7 @@ extern const Route routes_events[];
 extern const Route routes_agent[];
 extern const Route routes_local[];
 extern const Route routes_explain[];
+extern const Route routes_metrics[];
 extern const Route routes_prometheus[];
 extern const Route routes_coord[];
 extern const Route routes_config[];

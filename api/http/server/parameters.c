@@ -1,5 +1,3 @@
-#include "parameters.h"
-
 #include "reply.h"
 
 #include <zkside/base/duration.h>

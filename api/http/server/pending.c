@@ -2,7 +2,6 @@
  * one way to compute an answer, and no change can slip between a comparison and a wait. */
 #include "pending.h"
 
-#include "parameters.h"
 #include "reply.h"
 
 #include <zkside/api_limits.h>

@@ -101,13 +101,6 @@ bool request_is_stopping(const Request *request)
     return connection_set_is_stopping(connection_set_of(request->connection));
 }
 
-Traffic request_traffic(const Request *request)
-{
-    Traffic traffic = { .counts = connection_set_counts(connection_set_of(request->connection)) };
-    traffic.routes = router_traffic(connection_router(request->connection), &traffic.route_count);
-    return traffic;
-}
-
 Connection *request_connection(const Request *request)
 {
     return request->connection;

@@ -1,4 +1,4 @@
-/* One HTTP request. Its handler reads it here and in parameters.h, and then either replies
+/* One HTTP request. Its handler reads it here, and then either replies
  * (reply.h, chunked.h) or leaves it pending (pending.h). */
 #pragma once
 
@@ -34,15 +34,26 @@ void request_set_handler(Request *request, RouteHandler handler);
 /* Runs the handler again, unless the caller has lost its access, which is then the answer. */
 void request_run_handler(Request *request);
 
-typedef struct {
-    const RouteTraffic *routes; /* of the request's API */
-    size_t route_count;
-    ConnectionCounts counts; /* of the whole server */
-} Traffic;
+/* The query (parameters.c). */
 
-Traffic request_traffic(const Request *request);
+/* Parameters have been checked against the route's list, and are valid UTF-8 without NUL. NULL if
+ * absent. */
+const char *request_parameter(const Request *request, const char *name);
+/* Every value of a parameter that may repeat, ending with NULL; NULL if there is none. */
+const char *const *request_parameters(Request *request, const char *name);
+/* The meta.KEY=VALUE parameters as key, value, key, value, NULL; NULL if there is none. */
+const char *const *request_metadata(Request *request);
 
-/* The rest is for the server's own files. */
+/* These leave `*value` alone when the parameter is absent. On a bad one they reply with a 400 and
+ * return false. */
+bool request_flag(Request *request, const char *name, bool *value);
+bool request_duration(Request *request, const char *name, int64_t longest, int64_t *value);
+bool request_integer(Request *request, const char *name, int64_t low, int64_t high, int64_t *value);
+/* `*value` becomes the position in `choices`, which ends with NULL. */
+bool request_choice(Request *request, const char *name, const char *const *choices,
+                    unsigned *value);
+
+/* The rest is for the server's own files, and for the routes that report on it. */
 
 /* Takes `connection`. */
 Request *request_new(Connection *connection);

@@ -1,6 +1,7 @@
-#include "metrics.h"
-
-#include "metrics_text.h"
+/* /metrics. The number of series is bounded: it depends on the routes, on this host's own services,
+ * and on a limited number of those that it calls through the proxy. */
+#include "api/http/render/metrics_text.h"
+#include "routes.h"
 
 #include <zkside/mirror.h>
 
@@ -165,23 +166,26 @@ static void write_latency(MetricsText *text, const RouteTraffic *traffic)
 }
 
 /* Routes show up with their first request. */
-static void write_http(MetricsText *text, const Traffic *traffic)
+static void write_http(MetricsText *text, const Connection *connection)
 {
+    ConnectionCounts counts = connection_set_counts(connection_set_of(connection));
+    size_t route_count;
+    const RouteTraffic *routes = router_traffic(connection_router(connection), &route_count);
     metrics_single(text, "zkside_http_connections", "gauge", "Open connections.",
-                   (double)traffic->counts.connections);
+                   (double)counts.connections);
     metrics_single(text, "zkside_http_waiting_callers", "gauge",
                    "Long polls, event streams and other requests that wait.",
-                   (double)traffic->counts.waiting);
+                   (double)counts.waiting);
     metrics_single(text, "zkside_http_unsent_bytes", "gauge",
                    "Memory taken by replies that callers have yet to read.",
-                   (double)traffic->counts.unsent_bytes);
+                   (double)counts.unsent_bytes);
     metrics_single(text, "zkside_http_slow_readers_closed_total", "counter",
                    "Connections closed to keep unsent replies within their budget.",
-                   (double)traffic->counts.slow_readers_closed);
+                   (double)counts.slow_readers_closed);
 
     metrics_family(text, "zkside_http_requests_total", "counter", "Requests answered.");
-    for (size_t i = 0; i < traffic->route_count; i++) {
-        const RouteTraffic *route = &traffic->routes[i];
+    for (size_t i = 0; i < route_count; i++) {
+        const RouteTraffic *route = &routes[i];
         for (size_t digit = 1; digit < G_N_ELEMENTS(route->by_class); digit++) {
             const char code[] = { (char)('0' + digit), 'x', 'x', '\0' };
             if (route->by_class[digit] > 0)
@@ -193,8 +197,8 @@ static void write_http(MetricsText *text, const Traffic *traffic)
     }
     metrics_family(text, "zkside_http_request_duration_seconds", "histogram",
                    "Time to answer, without time spent waiting for a change.");
-    for (size_t i = 0; i < traffic->route_count; i++)
-        write_latency(text, &traffic->routes[i]);
+    for (size_t i = 0; i < route_count; i++)
+        write_latency(text, &routes[i]);
 }
 
 static void write_dns(MetricsText *text, const DnsTraffic *traffic)
@@ -249,17 +253,23 @@ static void write_proxy(MetricsText *text, const ProxyTraffic *traffic)
     }
 }
 
-GString *metrics_render(Agent *agent, const Traffic *traffic)
+static void get_metrics(Request *request, void *context)
 {
+    Agent *agent = context;
     MetricsText text = { .out = g_string_sized_new(8192) };
     write_process(&text, agent);
     write_connections(&text, agent);
     write_catalog(&text, agent);
     write_local_services(&text, agent);
-    write_http(&text, traffic);
+    write_http(&text, request_connection(request));
     if (agent->config->dns_listen[0])
         write_dns(&text, &agent->dns_traffic);
     if (agent->proxy_traffic)
         write_proxy(&text, agent->proxy_traffic);
-    return text.out;
+    reply_string(request, 200, MEDIA_METRICS, text.out);
 }
+
+const Route routes_metrics[] = {
+    { "GET", "/metrics", ACCESS_MONITOR, NULL, get_metrics },
+    { 0 },
+};
