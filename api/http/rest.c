@@ -36,14 +36,21 @@ static bool check_local_caller(const Request *request, GError **error)
     return true;
 }
 
-/* Takes as long whichever byte differs. */
-static bool presents_token(const char *authorization, const char *token)
+static const char *bearer_token(const Request *request)
 {
     static const char scheme[] = "Bearer ";
-    if (!token || !authorization || g_ascii_strncasecmp(authorization, scheme, strlen(scheme)) != 0)
+    const char *authorization = request_header(request, "Authorization");
+    if (!authorization || g_ascii_strncasecmp(authorization, scheme, strlen(scheme)) != 0)
+        return NULL;
+    const char *token = authorization + strlen(scheme);
+    return token + strspn(token, " ");
+}
+
+/* Takes as long whichever byte differs. */
+static bool is_token(const char *given, const char *token)
+{
+    if (!given || !token)
         return false;
-    const char *given = authorization + strlen(scheme);
-    given += strspn(given, " ");
     size_t length = strlen(token);
     if (strlen(given) != length)
         return false;
@@ -53,7 +60,8 @@ static bool presents_token(const char *authorization, const char *token)
     return difference == 0;
 }
 
-static bool check_access(const Request *request, Access needed, bool *trusted, GError **error)
+bool rest_check_access(const Request *request, const Config *config, const char *token,
+                       Access needed, bool *trusted, GError **error)
 {
     ListenerKind listener = request_listener(request);
     *trusted = listener.is_socket;
@@ -64,11 +72,9 @@ static bool check_access(const Request *request, Access needed, bool *trusted, G
     if (listener.is_monitor)
         return true;
 
-    const Agent *agent = request_context(request);
-    const Config *config = agent->config;
-    const char *authorization = request_header(request, "Authorization");
-    *trusted = presents_token(authorization, config->api.token);
-    bool may_read = presents_token(authorization, config->api.read_token);
+    const char *given = token ? token : bearer_token(request);
+    *trusted = is_token(given, config->api.token);
+    bool may_read = is_token(given, config->api.read_token);
     if (*trusted || (needed != ACCESS_TRUSTED && (may_read || listener.is_loopback)))
         return true;
 
@@ -82,13 +88,19 @@ static bool check_access(const Request *request, Access needed, bool *trusted, G
             "this route needs the Unix socket (curl --unix-socket %s), or a token once "
             "api.token_file is set",
             config->api.socket);
-    if (authorization)
+    if (token || request_header(request, "Authorization"))
         return error_set(
             error, ERROR_UNAUTHENTICATED,
             "the token is wrong; send \"Authorization: Bearer\" with the one in api.token_file");
     return error_set(
         error, ERROR_UNAUTHENTICATED,
         "this needs the Unix socket, or \"Authorization: Bearer\" with the agent's token");
+}
+
+static bool check_access(const Request *request, Access needed, bool *trusted, GError **error)
+{
+    const Agent *agent = request_context(request);
+    return rest_check_access(request, agent->config, NULL, needed, trusted, error);
 }
 
 static bool listen_on(HttpServer *server, Router *router, char **endpoints, bool is_monitor,

@@ -1,4 +1,4 @@
-/* zkside's own REST API. */
+/* zkside's own REST API, and what another API on the same server shares with it. */
 #pragma once
 
 #include <zkside/agent.h>
@@ -6,3 +6,14 @@
 
 /* Opens the listeners that the agent's configuration names. */
 bool rest_api_serve(HttpServer *server, Agent *agent, GError **error);
+
+/* The access rules, as for HttpApi.check_access. `token` is one that came by some other way than
+ * the Authorization header, or NULL. */
+bool rest_check_access(const Request *request, const Config *config, const char *token,
+                       Access needed, bool *trusted, GError **error);
+
+/* Spring accepts "/a/b" for the service "a/b". Replies with a 400 and returns NULL for a name that
+ * no service can have. */
+const char *lookup_name(Request *request, const char *text);
+/* NULL if the request has been dealt with: refused, or pending until the service is loaded. */
+Selection *lookup_select(Request *request, Agent *agent, const Query *query);

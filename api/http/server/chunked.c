@@ -3,8 +3,8 @@
  * request_wake_stream(), and otherwise when the silence has lasted too long. */
 #include "chunked.h"
 
-#include "pending.h"
-#include "reply.h"
+#include <zkside/http/pending.h>
+#include <zkside/http/reply.h>
 
 #include <string.h>
 

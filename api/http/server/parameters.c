@@ -1,6 +1,7 @@
-#include "reply.h"
+#include "request.h"
 
 #include <zkside/base/duration.h>
+#include <zkside/http/reply.h>
 
 #include <inttypes.h>
 #include <string.h>

@@ -1,10 +1,11 @@
 /* A long poll is its route's handler, run again whenever the answer may have changed. So there is
  * one way to compute an answer, and no change can slip between a comparison and a wait. */
-#include "pending.h"
+#include <zkside/http/pending.h>
 
-#include "reply.h"
+#include "request.h"
 
 #include <zkside/api_limits.h>
+#include <zkside/http/reply.h>
 
 #define DEFAULT_WAIT SECONDS(30)
 /* How soon to look again while the budget has no room for a reply. */

@@ -1,4 +1,6 @@
-#include "reply.h"
+#include <zkside/http/reply.h>
+
+#include "request.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -104,6 +106,19 @@ void reply_rotated(Request *request, const GString *head, GBytes *shared, size_t
         .response =
             MHD_create_response_from_iovec(parts, G_N_ELEMENTS(parts), scattered_free, scattered),
         .own_bytes = head->len,
+        .shared_bytes = shared,
+    };
+    request_answer(request, reply);
+}
+
+void reply_shared(Request *request, GBytes *shared)
+{
+    Reply reply = {
+        .status = MHD_HTTP_OK,
+        .media_type = MEDIA_JSON,
+        .response = MHD_create_response_from_buffer_with_free_callback_cls(
+            g_bytes_get_size(shared), (void *)g_bytes_get_data(shared, NULL),
+            (MHD_ContentReaderFreeCallback)g_bytes_unref, g_bytes_ref(shared)),
         .shared_bytes = shared,
     };
     request_answer(request, reply);

@@ -1,9 +1,8 @@
 /* Answers to a request. The first one counts; any later one is ignored. */
 #pragma once
 
-#include "request.h"
-
 #include <zkside/base/json.h>
+#include <zkside/http/request.h>
 
 #define MEDIA_JSON "application/json"
 #define MEDIA_TEXT "text/plain; charset=utf-8"
@@ -28,6 +27,8 @@ void reply_string(Request *request, unsigned status, const char *media_type, GSt
  * referenced, not copied. */
 void reply_rotated(Request *request, const GString *head, GBytes *shared, size_t offset,
                    const char *tail);
+/* A 200 of JSON that other replies may be sending too. It is referenced, not copied. */
+void reply_shared(Request *request, GBytes *shared);
 void reply_empty(Request *request, unsigned status);
 
 /* An error, in the format of the request's API. The detail names the cause and the fix. */

@@ -1,9 +1,9 @@
 /* Requests that are answered later. Each counts as a waiting caller. */
 #pragma once
 
-#include "request.h"
-
+#include <zkside/base/loop.h>
 #include <zkside/base/notifier.h>
+#include <zkside/http/request.h>
 
 /* Runs the request's handler again at each notice of `topic` (NULL: any), and a last time after
  * `timeout`, which counts from the first call. True: the request is dealt with, so return. False:
