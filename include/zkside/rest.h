@@ -17,3 +17,10 @@ bool rest_check_access(const Request *request, const Config *config, const char 
 const char *lookup_name(Request *request, const char *text);
 /* NULL if the request has been dealt with: refused, or pending until the service is loaded. */
 Selection *lookup_select(Request *request, Agent *agent, const Query *query);
+
+/* These answer the request if the change fails. Once it is on disk, `once_stored` is run as the
+ * request's handler. */
+void rest_change_local(Request *request, LocalServices *local, const ChangeRequest *change,
+                       RouteHandler once_stored);
+void rest_heartbeat(Request *request, LocalServices *local, const char *key, bool passed,
+                    const char *note, RouteHandler once_stored);

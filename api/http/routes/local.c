@@ -201,13 +201,36 @@ static void on_stored(const GError *error, void *pending)
         request_run_handler(request);
 }
 
-/* Makes the change to the request's key, and then runs `once_stored`. */
+void rest_change_local(Request *request, LocalServices *local, const ChangeRequest *change,
+                       RouteHandler once_stored)
+{
+    Pending *pending = begin_change(request, once_stored);
+    if (pending)
+        pending_set_work(pending, local_change(local, change, on_stored, pending));
+}
+
+/* Makes the change to the request's key. */
 static void submit(Request *request, Agent *agent, ChangeRequest change, RouteHandler once_stored)
 {
     change.key = request_subject(request);
-    Pending *pending = begin_change(request, once_stored);
-    if (pending)
-        pending_set_work(pending, local_change(agent->local, &change, on_stored, pending));
+    rest_change_local(request, agent->local, &change, once_stored);
+}
+
+void rest_heartbeat(Request *request, LocalServices *local, const char *key, bool passed,
+                    const char *note, RouteHandler once_stored)
+{
+    g_autoptr(GError) error = NULL;
+    bool unsaved;
+    if (!local_heartbeat(local, key, passed, note, &unsaved, &error)) {
+        reply_error(request, error);
+    } else if (unsaved) {
+        Pending *pending = begin_change(request, once_stored);
+        if (pending)
+            pending_set_work(pending, local_save_heartbeat(local, passed, on_stored, pending));
+    } else {
+        request_set_handler(request, once_stored);
+        once_stored(request, request_context(request));
+    }
 }
 
 static void feed_heartbeat(Request *request, void *context)
@@ -215,21 +238,9 @@ static void feed_heartbeat(Request *request, void *context)
     Agent *agent = context;
     static const char *const statuses[] = { "pass", "fail", NULL };
     unsigned status = 0;
-    if (!request_choice(request, "status", statuses, &status))
-        return;
-    g_autoptr(GError) error = NULL;
-    bool passed = status == 0, unsaved;
-    if (!local_heartbeat(agent->local, request_subject(request), passed,
-                         request_parameter(request, "note"), &unsaved, &error)) {
-        reply_error(request, error);
-    } else if (unsaved) {
-        Pending *pending = begin_change(request, await_nothing);
-        if (pending)
-            pending_set_work(pending,
-                             local_save_heartbeat(agent->local, passed, on_stored, pending));
-    } else {
-        await_nothing(request, agent);
-    }
+    if (request_choice(request, "status", statuses, &status))
+        rest_heartbeat(request, agent->local, request_subject(request), status == 0,
+                       request_parameter(request, "note"), await_nothing);
 }
 
 /* A caller whose service lasts as long as its connection. */
