@@ -16,6 +16,7 @@
 #define INSTANCE_WINDOW (128 * 1024)
 #define CONNECTION_WINDOW (16 * 1024 * 1024)
 #define FULL_BYTES (64 * 1024)
+#define SLICE_BYTES (16 * 1024)
 #define FRAME_HEADER_BYTES 9
 #define PSEUDO_FIELDS 4
 /* A server announces that it will close, so a long rest carries no risk. */
@@ -457,7 +458,11 @@ static void on_slow_head(void *data)
 static size_t on_received(const char *bytes, size_t length, void *data)
 {
     Http2 *http = data;
-    ssize_t result = nghttp2_session_mem_recv(http->session, (const uint8_t *)bytes, length);
+    size_t slice = MIN(length, SLICE_BYTES);
+    ssize_t result = nghttp2_session_mem_recv(http->session, (const uint8_t *)bytes, slice);
+    /* nghttp2 turns a flood of resets away only once it has had the chance to say so. */
+    if (result >= 0 && slice < length)
+        result = nghttp2_session_send(http->session);
     if (result < 0) {
         close_now(http, nghttp2_strerror((int)result));
         return length;
@@ -467,7 +472,7 @@ static size_t on_received(const char *bytes, size_t length, void *data)
         timer_ensure(http->slow_head, HEAD_TIMEOUT_MS);
     }
     stream_wake(http->stream);
-    return length;
+    return slice;
 }
 
 static void on_writable(void *data)

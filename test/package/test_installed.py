@@ -119,6 +119,12 @@ def test_a_restart_disturbs_nobody(machine, zk):
         machine.sh("systemctl restart zkside")
 
 
+def test_systemd_holds_the_proxys_socket_through_a_restart(machine):
+    with steady_callers([7180] * 2, "/billing/") as outcomes:
+        machine.sh("systemctl restart zkside; zkside wait billing")
+    assert list(outcomes) == [200], outcomes
+
+
 def test_an_upgrade_disturbs_nobody_and_keeps_the_settings(machine, zk):
     settings = machine.path(SETTINGS).read_text()
     with undisturbed(machine, zk):

@@ -10,7 +10,7 @@ import os
 import socket
 import sys
 from pathlib import Path
-from threading import Thread
+from threading import Lock, Thread
 
 _FIRST_PASSED = 3
 
@@ -22,14 +22,17 @@ class Manager:
         folder.mkdir()
         self._cleanup = contextlib.ExitStack()
         self._passed: list[socket.socket] = []
+        self._stored: dict[str, socket.socket] = {}
         self._messages: list[str] = []
+        self._reading = Lock()
         self._journal_text = b""
         self._journal: socket.socket | None = None
         self._journal_input: socket.socket | None = None
         self._notify = self._bound(folder / "notify", socket.SOCK_DGRAM)
-        self._door = self._bound(folder / "door", socket.SOCK_STREAM)
+        self._notify.setblocking(False)
+        self._handover = self._bound(folder / "handover", socket.SOCK_STREAM)
         self.env = {"NOTIFY_SOCKET": str(folder / "notify")}
-        self.wrapper = [sys.executable, "-I", __file__, str(folder / "door")]
+        self.wrapper = [sys.executable, "-I", __file__, str(folder / "handover")]
         self._thread = Thread(target=self._hand_over, daemon=True)
         self._thread.start()
 
@@ -55,14 +58,24 @@ class Manager:
     @property
     def messages(self) -> list[str]:
         """Every assignment notified so far, such as "READY=1"."""
-        for datagram in _pending(self._notify):
-            self._messages += datagram.decode().split("\n")
+        self._read_notifications()
         return self._messages
 
     def close(self) -> None:
-        self._door.shutdown(socket.SHUT_RDWR)
+        self._handover.shutdown(socket.SHUT_RDWR)
         self._thread.join()
         self._cleanup.close()
+
+    def _read_notifications(self) -> None:
+        with self._reading, contextlib.suppress(BlockingIOError):
+            while True:
+                datagram, ends, _, _ = socket.recv_fds(self._notify, 65536, 1)
+                self._messages += (lines := datagram.decode().split("\n"))
+                name = lines[-1].removeprefix("FDNAME=")
+                if "FDSTORE=1" in lines:
+                    self._stored[name] = self._cleanup.enter_context(socket.socket(fileno=ends[0]))
+                if "FDSTOREREMOVE=1" in lines:
+                    self._stored.pop(name).close()
 
     def _bound(self, where: Path | int, kind: int) -> socket.socket:
         is_path = isinstance(where, Path)
@@ -75,10 +88,13 @@ class Manager:
     def _hand_over(self) -> None:
         with contextlib.suppress(OSError):
             while True:
-                with self._door.accept()[0] as child:
+                with self._handover.accept()[0] as child:
                     journal = [self._journal_input] if self._journal_input else []
-                    ends = [end.fileno() for end in journal + self._passed]
-                    socket.send_fds(child, [b"j" if journal else b"-"], ends)
+                    self._read_notifications()
+                    passed = [*self._passed, *self._stored.values()]
+                    names = ":".join(["unit"] * len(self._passed) + list(self._stored))
+                    kind = (b"j" if journal else b"-") + names.encode()
+                    socket.send_fds(child, [kind], [end.fileno() for end in journal + passed])
 
 
 def _pending(end: socket.socket) -> list[bytes]:
@@ -89,20 +105,24 @@ def _pending(end: socket.socket) -> list[bytes]:
     return pieces
 
 
-def _become(door: str, command: list[str]) -> None:
+def _become(handover: str, command: list[str]) -> None:
     with socket.socket(socket.AF_UNIX) as test:
-        test.connect(door)
-        kind, received, _, _ = socket.recv_fds(test, 1, 16)
+        test.connect(handover)
+        kind, received, _, _ = socket.recv_fds(test, 4096, 16)
     # Out of the way first, since they have arrived on the very numbers that are wanted.
     ends = [fcntl.fcntl(end, fcntl.F_DUPFD_CLOEXEC, 100) for end in received]
     for end in received:
         os.close(end)
-    if kind == b"j":
+    if kind.startswith(b"j"):
         os.dup2(ends.pop(0), sys.stderr.fileno())
     for number, end in enumerate(ends, _FIRST_PASSED):
         os.dup2(end, number)
-    passed = {"LISTEN_PID": str(os.getpid()), "LISTEN_FDS": str(len(ends))} if ends else {}
-    os.execve(command[0], command, {**os.environ, **passed})
+    passed = {
+        "LISTEN_PID": str(os.getpid()),
+        "LISTEN_FDS": str(len(ends)),
+        "LISTEN_FDNAMES": kind[1:].decode(),
+    }
+    os.execve(command[0], command, {**os.environ, **(passed if ends else {})})
 
 
 if __name__ == "__main__":
