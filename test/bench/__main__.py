@@ -6,23 +6,27 @@ import fnmatch
 import math
 import platform
 import re
+import shutil
 import sys
 import tempfile
 import time
 import traceback
 from pathlib import Path
 
-from . import churn, connections, doors, fleet, locks, lookups, memory
-from . import propagation, rest, scaling, starts
+from . import churn, connections, fleet, interfaces, locks, lookups, memory
+from . import propagation, proxying, rest, scaling, sickness, starts
 from .lab import Lab, Missing, Settings
 from .model import Sample, Scenario, Study, Trial
 from .report import OURS, Results, print_results
 
+OTHER_BUILD = "other build"
 SCENARIOS: list[Scenario | Study] = [
     *lookups.SCENARIOS,
     *connections.SCENARIOS,
     *churn.SCENARIOS,
-    *doors.SCENARIOS,
+    *interfaces.SCENARIOS,
+    *proxying.SCENARIOS,
+    *sickness.SCENARIOS,
     *propagation.SCENARIOS,
     *starts.SCENARIOS,
     *memory.SCENARIOS,
@@ -36,12 +40,15 @@ SCENARIOS: list[Scenario | Study] = [
 def measure(lab: Lab, scenario: Scenario) -> Results:
     trials: dict[str, Trial] = {OURS: scenario.ours(lab)}
     results: dict[str, list[Sample]] = {OURS: []}
-    for name, contender in scenario.peers.items():
+    for name, contender in ({} if lab.settings.no_peers else scenario.peers).items():
         try:
             trials[name] = contender(lab)
             results[name] = []
         except Missing as missing:
             print(f"  {name} is skipped: {missing}")
+    if lab.settings.beside:
+        trials[OTHER_BUILD] = scenario.ours(lab.with_binary(lab.settings.beside, OTHER_BUILD))
+        results[OTHER_BUILD] = []
     rounds = lab.settings.rounds
     for number in range(math.ceil(rounds / 2) if scenario.long else rounds):
         # The order flips, so that a drift in the machine's speed favours nobody.
@@ -60,6 +67,12 @@ def factor(text: str) -> float:
     if not 0 < float(text) < 2:  # From there, some sizes pass the agent's limits.
         raise ValueError(text)
     return float(text)
+
+
+def executable(text: str) -> Path:
+    if not (path := shutil.which(text)):
+        raise ValueError(text)
+    return Path(path).resolve()
 
 
 def run(lab: Lab, scenario: Scenario | Study) -> bool:
@@ -82,8 +95,8 @@ def run(lab: Lab, scenario: Scenario | Study) -> bool:
 def parse_arguments() -> tuple[list[Scenario | Study], Settings]:
     parser = argparse.ArgumentParser(
         prog="./dev bench",
-        description="Measures zkside beside nginx, Curator and (if it is on the PATH) Consul.",
-        epilog="scenarios:\n" + "\n".join(f"  {s.name:16}{s.title}" for s in SCENARIOS),
+        description="Measures zkside beside nginx, HAProxy, Traefik, Caddy, Consul and Curator.",
+        epilog="scenarios:\n" + "\n".join(f"  {s.name:24}{s.title}" for s in SCENARIOS),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("names", nargs="*", metavar="SCENARIO", help="such as pick or 'list-*'")
@@ -92,6 +105,8 @@ def parse_arguments() -> tuple[list[Scenario | Study], Settings]:
     parser.add_argument("--connections", type=positive, default=16, help="kept busy (16)")
     parser.add_argument("--seed", type=int, default=1, help="for names and payloads (1)")
     parser.add_argument("--scale", type=factor, default=1, help="multiplies sizes; below 2 (1)")
+    parser.add_argument("--beside", type=executable, metavar="ZKSIDE", help="another build")
+    parser.add_argument("--no-peers", action="store_true", help="measure only zkside")
     options = vars(parser.parse_args())
     known = {scenario.name: scenario for scenario in SCENARIOS}
     chosen: dict[str, Scenario | Study] = {}

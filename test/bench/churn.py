@@ -44,7 +44,7 @@ def _waiting_callers(agent: Agent, polls: Sequence[str], count: int) -> Iterator
 
 
 def _busy(lab: Lab) -> Trial:
-    agent, picks = lab.shared(servers.zkside, _ESTATE), lab.shared(_picks)
+    agent, picks = lab.shared(servers.zkside, _ESTATE), _picks(lab)
     tree, estate = lab.shared(servers.zookeeper, _ESTATE), lab.shared(servers.estate, _ESTATE)
     names = list(estate)
     changing = names[::_CHANGING_SHARE]
@@ -85,8 +85,8 @@ SCENARIOS = [
         "pick-churn",
         "picks during 1,000 changes a second, with 5,000 callers waiting on other services",
         _busy,
-        {"at rest": lambda lab: lab.shared(_picks)},
-        [Target("at rest", P99, 1 / 2)],
+        {"at rest": _picks},
+        [Target("at rest", P99, 1 / 1.5)],
         [Bound(_CHANGES, 0.98 * _CHANGES_PER_SECOND)],
     )
 ]

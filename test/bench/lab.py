@@ -1,6 +1,7 @@
 """The bench's surroundings: cores, scratch files, and the programs that are running."""
 
 import contextlib
+import copy
 import itertools
 import os
 import resource
@@ -10,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Callable, Protocol, Sequence, TypeVar, cast
 
+from harness import programs
+from harness.agent import BINARY, Agent
 from harness.process import Process
 
 
@@ -33,6 +36,8 @@ class Settings:
     connections: int
     seed: int
     scale: float
+    beside: Path | None
+    no_peers: bool
 
 
 class Lab:
@@ -40,6 +45,7 @@ class Lab:
 
     def __init__(self, folder: Path, settings: Settings) -> None:
         self.settings = settings
+        self.binary, self.binary_name = BINARY, "zkside"
         self.versions: dict[str, str] = {}
         self._folder = folder
         self._numbers = itertools.count(1)
@@ -51,6 +57,15 @@ class Lab:
         os.sched_setaffinity(0, others or [last])
         self.pinned = ["taskset", "--cpu-list", str(last)]  # Goes before a measured command.
         self.layout = f"measured on core {last}, loaded from {others or 'the same core'}"
+
+    def with_binary(self, binary: Path, name: str) -> "Lab":
+        """A view whose agents are another build. It shares the other servers that are running."""
+        other = copy.copy(self)
+        other.binary, other.binary_name = binary, name
+        other._shared = {
+            key: thing for key, thing in self._shared.items() if not isinstance(thing, Agent)
+        }
+        return other
 
     def sized(self, usual: int) -> int:
         """A count, at this run's scale."""
@@ -83,6 +98,12 @@ class Lab:
             done = subprocess.run([path, version_flag], capture_output=True, text=True)
             self.versions[name] = (done.stdout + done.stderr).splitlines()[0]
         return path
+
+    def require_from_conda(self, name: str) -> str:
+        """The same for a peer that Debian lacks. One on the PATH is preferred."""
+        command = name.lower()
+        must_install = not shutil.which(command) and shutil.which("micromamba")
+        return self.require(name, programs.program(command) if must_install else command, "version")
 
     def note_package(self, name: str, package: str) -> None:
         """Put the version of one of Debian's packages into the report."""

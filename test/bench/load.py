@@ -28,15 +28,24 @@ def _measure(server: Process, command: Sequence[str]) -> Sample:
     }
 
 
-def http_trial(lab: Lab, server: Process, port: int, paths: Sequence[str]) -> Trial:
+def http_trial(
+    lab: Lab,
+    server: Process,
+    port: int,
+    paths: Sequence[str],
+    headers: Sequence[str] = (),
+    connections: int = 0,
+) -> Trial:
     """Warms the server up, and returns the trial that requests `paths` in turn."""
     wrk = lab.require("wrk", "wrk", "--version")
+    connections = connections or lab.settings.connections
 
     def load(seconds: int) -> Sample:
         command = [
             wrk,
             "--threads=1",
-            f"--connections={lab.settings.connections}",
+            f"--connections={connections}",
+            *(f"--header={header}" for header in headers),
             f"--duration={seconds}s",
             "--timeout=30s",
             f"--script={Path(__file__).with_name('wrk.lua')}",
@@ -47,7 +56,8 @@ def http_trial(lab: Lab, server: Process, port: int, paths: Sequence[str]) -> Tr
         return _measure(server, command)
 
     load(_WARM_UP_SECONDS)
-    return lambda: load(lab.settings.seconds)
+    # Each round opens its connections afresh, and ends with a request under way on each.
+    return lambda: load(lab.settings.seconds * (3 if connections >= 1000 else 1))
 
 
 def one_caller_trial(

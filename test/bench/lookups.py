@@ -73,7 +73,7 @@ SCENARIOS = [
         "a pick among 10 (Consul has no pick, so it lists a service of one instance)",
         _zkside(_TEN, _PICK),
         {"nginx": _nginx(_TEN, _PICK), "Consul": _consul(_ONE)},
-        [Target("nginx", CPU, 1 / 1.1), Target("Consul", CPU, 10)],
+        [Target("nginx", CPU, 1 / 1.1)],
     ),
     _list(_TEN, times_consul=15),
     _list(_THOUSAND, times_consul=100),

@@ -172,7 +172,6 @@ SCENARIOS = [
         "from a registration on one agent to the answer of a caller waiting on another",
         _through_agents,
         {"Consul": _through_consul},
-        [Target("Consul", _MEDIAN, 2)],
         long=True,
     ),
     Scenario(

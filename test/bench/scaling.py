@@ -7,7 +7,6 @@ import time
 from typing import Callable, NamedTuple, Sequence
 
 from harness import spring_instance, wait_for_value
-from harness.agent import BINARY
 
 from . import servers
 from .estate import Shape, generate
@@ -86,7 +85,7 @@ class _Site:
     def command(self, call: Call, unix: bool) -> None:
         target = str(self.agent.socket) if unix else self.agent.url
         done = subprocess.run(
-            [BINARY, *call.text.format_map(self._words).split()],
+            [self.agent.program.binary, *call.text.format_map(self._words).split()],
             env=self.agent.program.environment
             | {"ZKSIDE_AGENT": target, "ZKSIDE_TOKEN": _TOKEN, "G_SLICE": ""},
             cwd=self.agent.folder,
@@ -119,9 +118,9 @@ def _costs(site: _Site, make: _Make, cycle: Sequence[Call], unix: bool) -> list[
     ]
 
 
-def _row(call: Call, door: str, small: _Cost, large: _Cost, factor: float) -> list[str]:
+def _row(call: Call, interface: str, small: _Cost, large: _Cost, factor: float) -> list[str]:
     work = factor if call.grows else 1
-    cells, flagged = [call.text, door, f"{work:.0f}x"], False
+    cells, flagged = [call.text, interface, f"{work:.0f}x"], False
     for before, after in zip(small, large):
         if before < 0.001:  # The agent took no part.
             cells += ["", ""]
@@ -142,9 +141,10 @@ def _run(lab: Lab) -> None:
     rows = []
     for make, cycles in ((_Site.request, ROUTES), (_Site.command, COMMANDS)):
         for cycle in cycles:
-            for door in ("TCP", "socket"):
-                small, large = (_costs(site, make, cycle, door == "socket") for site in sites)
-                rows += [_row(c, door, s, g, factor) for c, s, g in zip(cycle, small, large)]
+            for interface in ("TCP", "socket"):
+                unix = interface == "socket"
+                small, large = (_costs(site, make, cycle, unix) for site in sites)
+                rows += [_row(c, interface, s, g, factor) for c, s, g in zip(cycle, small, large)]
     print_table([["", "by", "work", "ms/call", "growth", "agent's CPU ms", "growth", ""], *rows])
     flagged = any(row[-1] for row in rows)
     print_verdict(f"that no cost grows over {_TOLERANCE} times as much as its work", not flagged)

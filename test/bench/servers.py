@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Sequence
 
 from harness import free_port, spring_instance, wait_until, web
-from harness.agent import BINARY, Agent
+from harness.agent import Agent
 from harness.java import java_command
 from harness.ports import is_listening
 from harness.process import Process
@@ -59,12 +59,13 @@ def zookeeper(lab: Lab, shape: Shape, config: Sequence[str] = ()) -> Tree:
 
 def new_agent(lab: Lab, connect: str, **config: Any) -> Agent:
     """An agent that is not yet started."""
-    lab.require("zkside", BINARY, "--version")
+    lab.require(lab.binary_name, lab.binary, "--version")
     config["zookeeper"] = {"connect": connect}
     resolver = Resolver(lab.path("resolver"))
     # The tests turn off GLib's allocator for the sanitizers' sake; users do not.
     env = {"G_SLICE": None}
     agent = lab.own(Agent(lab.path("agent"), resolver, config, env=env, wrapper=lab.pinned))
+    agent.program.binary = lab.binary
     agent.checks_replies = False
     return agent
 
@@ -79,32 +80,53 @@ def zkside(lab: Lab, shape: Shape, **config: Any) -> Agent:
     return agent
 
 
-def nginx(lab: Lab, size: int, socket: Path | None = None) -> Server:
-    """Answers / with `size` bytes: from its configuration if they fit, else by sendfile."""
+def listening(process: Process, port: int) -> Server:
+    wait_until(lambda: is_listening(port) or not process.running)
+    assert process.running, process
+    return Server(process, port)
+
+
+def answering(process: Process, port: int, path: str) -> Server:
+    """For a server that listens before it has read its routes."""
+    server = listening(process, port)
+    wait_until(lambda: web.request(port, "GET", path).status == 200)
+    return server
+
+
+def nginx_with(lab: Lab, site: str, port: int, measured: bool = True) -> Server:
+    """One process with no log. `site` is the rest of its `http` block, and listens on `port`."""
     program = lab.require("nginx", "nginx", "-v")
-    folder, port, body = lab.path("nginx"), free_port(), "x" * size
+    folder = lab.path("nginx")
     folder.mkdir()
-    (folder / "body").write_text(body)
-    answer = f"return 200 {body}" if size <= _NGINX_LONGEST_STRING else "try_files /body =404"
-    listen = f"listen 127.0.0.1:{port};" + (f" listen unix:{socket};" if socket else "")
     kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     (folder / "nginx.conf").write_text(f"""
         daemon off; master_process off; pid nginx.pid;
-        events {{ worker_connections 4096; }}
+        events {{ worker_connections 12000; }}
         http {{
             {" ".join(f"{kind}_temp_path {kind};" for kind in kinds)}
             access_log off; keepalive_requests 1000000000; default_type application/json;
             sendfile on; tcp_nopush on; open_file_cache max=10;
-            server {{ {listen} root {folder}; location / {{ {answer}; }} }}
+            {site}
         }}""")
-    process = lab.spawn([*lab.pinned, program, "-p", folder, "-e", "stderr", "-c", "nginx.conf"])
-    wait_until(lambda: is_listening(port) or not process.running)
-    assert process.running and len(web.request(port, "GET", "/").expect(200).body) == size, process
-    return Server(process, port)
+    command = [program, "-p", folder, "-e", "stderr", "-c", "nginx.conf"]
+    return listening(lab.spawn([*(lab.pinned if measured else []), *command]), port)
+
+
+def nginx(lab: Lab, size: int, socket: Path | None = None) -> Server:
+    """Answers / with `size` bytes: from its configuration if they fit, else by sendfile."""
+    folder, port, body = lab.path("site"), free_port(), "x" * size
+    folder.mkdir()
+    (folder / "body").write_text(body)
+    answer = f"return 200 {body}" if size <= _NGINX_LONGEST_STRING else "try_files /body =404"
+    listen = f"listen 127.0.0.1:{port};" + (f" listen unix:{socket};" if socket else "")
+    site = f"server {{ {listen} root {folder}; location / {{ {answer}; }} }}"
+    server = nginx_with(lab, site, port)
+    assert len(web.request(port, "GET", "/").expect(200).body) == size, server.process
+    return server
 
 
 def _consul_agent(lab: Lab, gossip_port: int, measured: bool, **settings: Any) -> Server:
-    program = lab.require("Consul", "consul", "version")
+    program = lab.require_from_conda("Consul")
     folder, port = lab.path("consul"), free_port()
     folder.mkdir()
     ports = {"http": port, "server": free_port(), "serf_lan": gossip_port}

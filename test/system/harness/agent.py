@@ -54,6 +54,7 @@ class Program:
         assert BINARY.exists(), f"{BINARY} is missing: run ./dev build, or set ZKSIDE_BINARY"
         folder.mkdir(parents=True)
         self.folder = folder
+        self.binary = BINARY
         self.environment = {**_ENVIRONMENT, **resolver.environment, "HOME": str(folder)}
         self.processes: list[Process] = []
         self._numbers = itertools.count(1)
@@ -63,7 +64,7 @@ class Program:
     ) -> Process:
         """Start `zkside ARGUMENTS`. `wrapper` is a command that execs it, such as prlimit."""
         files = self.folder / f"zkside-{next(self._numbers)}"
-        command = [*wrapper, BINARY, *arguments]
+        command = [*wrapper, self.binary, *arguments]
         process = Process(command, files, merged(self.environment, env), self.folder)
         self.processes.append(process)
         return process
