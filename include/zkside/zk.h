@@ -152,7 +152,8 @@ void zk_delete_pair(Zk *zk, const char *path, int32_t version, const char *other
 void zk_get_acl(Zk *zk, const char *path, ZkDone done, void *data);
 /* Drops the watches on a path, for all of the connection's users. */
 void zk_unwatch(Zk *zk, const char *path);
-/* Whether a watch on the path has been set and has not fired. */
+/* Whether a watch on the path has been set and has not fired. Only for a session that keeps to
+ * zk_can_watch(). */
 bool zk_is_watching(const Zk *zk, const char *path);
 /* For a session that owns nodes, and so cannot be replaced to shed its watches: whether one more
  * leaves them well within the one packet that they are sent in on a reconnect. */

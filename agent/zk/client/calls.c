@@ -41,7 +41,7 @@ typedef enum {
     WATCH_CHILDREN
 } WatchKind;
 
-/* A hash in place of the path, of which a large registry would need megabytes of copies. */
+/* A hash in place of the path saves a copy of each. */
 static void *watch_key(WatchKind kind, const char *path)
 {
     return GSIZE_TO_POINTER(text_hash(path, strlen(path), kind));
@@ -54,8 +54,14 @@ static size_t watch_size(const Calls *calls, const char *path)
 
 static void add_watch(Calls *calls, WatchKind kind, const char *path)
 {
+    if (calls->watch_bytes > ZK_MAX_REQUEST_BYTES)
+        return;
     if (g_hash_table_add(calls->watches, watch_key(kind, path)))
         calls->watch_bytes += watch_size(calls, path);
+    /* From here on the handle is not reconnected but replaced, however many more there are. So the
+     * count stays as it is, and a large registry pays nothing for the set. */
+    if (calls->watch_bytes > ZK_MAX_REQUEST_BYTES)
+        g_hash_table_remove_all(calls->watches);
 }
 
 static void remove_watch(Calls *calls, WatchKind kind, const char *path)

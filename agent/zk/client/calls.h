@@ -25,5 +25,6 @@ void calls_abandon(Calls *calls);
 
 void calls_note_fired_watch(Calls *calls, ZkEvent event, const char *path);
 bool calls_is_watching(const Calls *calls, const char *path);
-/* The size of the one packet that the library sends all watches in on a reconnect. */
+/* The size of the one packet that the library sends all watches in on a reconnect. Once it is over
+ * ZK_MAX_REQUEST_BYTES it stays so for this handle, whose watches are then not tracked. */
 size_t calls_watch_bytes(const Calls *calls);
