@@ -40,12 +40,24 @@ Dispatch *dispatch_new(const Dispatcher *dispatcher, const Destination *destinat
     return dispatch;
 }
 
+static void end_attempt(Dispatch *dispatch, AttemptOutcome outcome, bool failed)
+{
+    if (!dispatch->attempt.called)
+        return;
+    Agent *agent = dispatch->dispatcher->agent;
+    balancer_end_attempt(agent->balancer, dispatch->instance, &dispatch->attempt, outcome);
+    proxy_traffic_add_try(agent->proxy_traffic, dispatch->instance, failed);
+    dispatch->attempt.called = NULL;
+}
+
 void dispatch_report(Dispatch *dispatch, AttemptOutcome outcome)
 {
-    if (dispatch->attempt.called)
-        balancer_end_attempt(dispatch->dispatcher->agent->balancer, dispatch->instance,
-                             &dispatch->attempt, outcome);
-    dispatch->attempt.called = NULL;
+    end_attempt(dispatch, outcome, outcome == ATTEMPT_RESET || outcome == ATTEMPT_UNREACHABLE);
+}
+
+void dispatch_report_answer(Dispatch *dispatch, AttemptOutcome outcome, unsigned status)
+{
+    end_attempt(dispatch, outcome, outcome == ATTEMPT_UNAVAILABLE || status >= 500);
 }
 
 static void stop_waiting(Dispatch *dispatch)

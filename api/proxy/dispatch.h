@@ -32,6 +32,8 @@ void dispatch_free(Dispatch *dispatch);
 void dispatch_start(Dispatch *dispatch);
 /* Says how the attempt on the present instance went. Only the first call for each counts. */
 void dispatch_report(Dispatch *dispatch, AttemptOutcome outcome);
+/* Likewise for a try that the instance has answered. */
+void dispatch_report_answer(Dispatch *dispatch, AttemptOutcome outcome, unsigned status);
 
 typedef enum {
     RETRY_UNREACHED,      /* the instance did not get the request */

@@ -246,7 +246,7 @@ static void on_response_head(Head *head, void *data)
     }
     if (response->status >= 200 || response->status == 101) {
         AttemptOutcome outcome = judge(response);
-        dispatch_report(exchange->dispatch, outcome);
+        dispatch_report_answer(exchange->dispatch, outcome, response->status);
         if (outcome == ATTEMPT_UNAVAILABLE && exchange->repeatable && retry(exchange, RETRY_FAILED))
             return;
         exchange->status = response->status;
