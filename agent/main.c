@@ -1,3 +1,4 @@
+#include <zkside/base/process.h>
 #include <zkside/base/resolver.h>
 #include <zkside/base/stream.h>
 #include <zkside/base/transfer.h>
@@ -67,6 +68,7 @@ static int run_agent(const ConfigSources *sources)
 
 int main(int argc, char **argv)
 {
+    process_run_if_launcher(argv);
     (void)signal(SIGPIPE, SIG_IGN);
     log_configure(LOG_LEVEL_INFO, LOG_FORMAT_TEXT);
     loop_open();

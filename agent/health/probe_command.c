@@ -60,6 +60,16 @@ static void on_exited(int status, void *data)
                    "exit status %d", status);
 }
 
+static void on_failed(const GError *error, void *data)
+{
+    Attempt *attempt = ((CommandProbe *)data)->attempt;
+    if (g_error_matches(error, ERROR_DOMAIN, ERROR_LIMIT))
+        attempt_finish(attempt, ATTEMPT_NOT_RUN,
+                       "the agent could not probe: it is out of descriptors, processes or memory");
+    else
+        attempt_finish_unprepared(attempt, "the command cannot be started", error->message);
+}
+
 static void *start(Attempt *attempt)
 {
     int ends[2];
@@ -77,12 +87,9 @@ static void *start(Attempt *attempt)
                                .envp = environment,
                                .output_fd = ends[1] };
     g_autoptr(GError) error = NULL;
-    command->process = process_spawn(&options, on_exited, command, &error);
-    if (g_error_matches(error, ERROR_DOMAIN, ERROR_LIMIT))
-        attempt_finish(attempt, ATTEMPT_NOT_RUN,
-                       "the agent could not probe: it is out of descriptors, processes or memory");
-    else if (error)
-        attempt_finish_unprepared(attempt, "the command cannot be started", error->message);
+    command->process = process_launch(&options, on_failed, on_exited, command, &error);
+    if (error)
+        on_failed(error, command);
     close(ends[1]);
     return command;
 }

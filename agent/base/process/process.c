@@ -1,12 +1,10 @@
 /* Our side of a job; watchdog.c has the other. The watchdog's end of the socket closes when
  * it exits, which it does only once the job is dead. */
-#include <zkside/base/error.h>
 #include <zkside/base/process.h>
 
 #include "watchdog.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/prctl.h>
@@ -18,14 +16,17 @@
 #define STATUS_OF_SIGNAL(number) (128 + (number))
 
 struct Process {
-    ProcessJob job; /* `watchdog` is 0 once the job is dead */
+    ProcessJob job; /* `watchdog` is 0 until it is known, and once the job is dead */
     int socket;
-    Poller *poller;
+    Poller *poller;             /* NULL once the job is dead */
     SignalWatch *child_changes; /* or NULL */
     bool only_job, spares_none;
     bool program_runs;
     int status;
-    bool abandoned; /* freed by its owner, and waiting for the watchdog to exit */
+    bool abandoned;       /* freed by its owner, and waiting for the watchdog to exit */
+    const char *launched; /* the program, if the watchdog is the launcher's child and not ours */
+    int start_failure;    /* an errno value, or 0 */
+    ProcessFailed failed;
     void (*stopped)(int number, void *data);
     Callback interrupted;
     ProcessExited exited;
@@ -43,7 +44,8 @@ static void on_child_change(G_GNUC_UNUSED int number, void *data)
 static void end_job(const Process *process)
 {
     shutdown(process->socket, SHUT_WR);
-    kill(process->job.watchdog, SIGCONT);
+    if (process->job.watchdog)
+        kill(process->job.watchdog, SIGCONT);
 }
 
 static void reap_watchdog(Process *process)
@@ -51,11 +53,13 @@ static void reap_watchdog(Process *process)
     g_clear_pointer(&process->poller, poller_free);
     g_clear_pointer(&process->child_changes, signal_watch_free);
     close(process->socket);
-    siginfo_t info = { 0 };
-    TEMP_FAILURE_RETRY(waitid(P_PID, (id_t)process->job.watchdog, &info, WEXITED | WNOWAIT));
-    if (process->only_job && info.si_code != CLD_EXITED)
-        job_kill(&process->job, PROCESS_JOB);
-    waitpid(process->job.watchdog, NULL, WNOHANG);
+    if (!process->launched) {
+        siginfo_t info = { 0 };
+        TEMP_FAILURE_RETRY(waitid(P_PID, (id_t)process->job.watchdog, &info, WEXITED | WNOWAIT));
+        if (process->only_job && info.si_code != CLD_EXITED)
+            job_kill(&process->job, PROCESS_JOB);
+        waitpid(process->job.watchdog, NULL, WNOHANG);
+    }
     process->job.watchdog = 0;
     process->program_runs = false;
 }
@@ -74,6 +78,26 @@ static void on_program_exit(Process *process, int status)
     end_job(process);
 }
 
+static void on_started(Process *process, int64_t result)
+{
+    process->program_runs = result > 0;
+    if (result > 0)
+        process->job.program = (pid_t)result;
+    else
+        process->start_failure = (int)-result;
+}
+
+static void report_end(const Process *process)
+{
+    g_autoptr(GError) error = NULL;
+    if (process->start_failure) {
+        process_error(&error, process->launched, process->start_failure);
+        process->failed(error, process->data);
+    } else if (process->exited) {
+        process->exited(process->status, process->data);
+    }
+}
+
 static void on_message(G_GNUC_UNUSED unsigned events, void *data)
 {
     Process *process = data;
@@ -86,10 +110,16 @@ static void on_message(G_GNUC_UNUSED unsigned events, void *data)
         reap_watchdog(process);
         if (process->abandoned)
             g_free(process);
-        else if (process->exited)
-            process->exited(process->status, process->data);
+        else
+            report_end(process);
     } else if (process->abandoned) {
         return;
+    } else if (message.kind == WATCHDOG_FORKED) {
+        process->job.watchdog = process->job.group = (pid_t)message.value;
+        process->start_failure = 0;
+        watchdog_send(process->socket, WATCHDOG_START, 0);
+    } else if (message.kind == WATCHDOG_STARTED) {
+        on_started(process, message.value);
     } else if (message.kind == WATCHDOG_EXITED) {
         on_program_exit(process, (int)message.value);
     } else if (message.kind == WATCHDOG_STOPPED && process->stopped) {
@@ -99,24 +129,6 @@ static void on_message(G_GNUC_UNUSED unsigned events, void *data)
     }
 }
 
-static void arrange_descriptors(posix_spawn_file_actions_t *actions, const ProcessOptions *options)
-{
-    posix_spawn_file_actions_init(actions);
-    if (options->output_fd > 0) {
-        posix_spawn_file_actions_addopen(actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-        posix_spawn_file_actions_adddup2(actions, options->output_fd, STDOUT_FILENO);
-        posix_spawn_file_actions_adddup2(actions, options->output_fd, STDERR_FILENO);
-    }
-    /* ZooKeeper's client and libcurl open their descriptors without close-on-exec. */
-    const GArray *kept = options->descriptors;
-    int fd = STDERR_FILENO + 1;
-    for (unsigned i = 0; kept && i < kept->len; i++, fd++) {
-        for (; fd < g_array_index(kept, int, i); fd++)
-            posix_spawn_file_actions_addclose(actions, fd);
-    }
-    posix_spawn_file_actions_addclosefrom_np(actions, fd);
-}
-
 /* These two return an errno value, or 0. */
 static int fork_watchdog(Process *process, const ProcessOptions *options)
 {
@@ -124,7 +136,7 @@ static int fork_watchdog(Process *process, const ProcessOptions *options)
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
         return errno;
     posix_spawn_file_actions_t actions;
-    arrange_descriptors(&actions, options);
+    watchdog_arrange_descriptors(&actions, options);
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
@@ -162,12 +174,9 @@ static int start_program(Process *process, const ProcessOptions *options)
     while (poll(&(struct pollfd){ .fd = process->socket, .events = POLLIN }, 1, WAKE_MS) <= 0)
         kill(process->job.watchdog, SIGCONT);
     recv(process->socket, &started, sizeof started, 0);
-    if (started.value < 0)
-        return (int)-started.value;
-    process->job.program = (pid_t)started.value;
-    process->program_runs = started.value > 0;
+    on_started(process, started.value);
     process->poller = poller_new(process->socket, POLLER_READ, on_message, process);
-    return 0;
+    return process->start_failure;
 }
 
 Process *process_spawn(const ProcessOptions *options, ProcessExited exited, void *data,
@@ -189,10 +198,36 @@ Process *process_spawn(const ProcessOptions *options, ProcessExited exited, void
         return process;
 
     process_free_and_wait(process);
-    bool exhausted = cause == EMFILE || cause == ENFILE || cause == EAGAIN || cause == ENOMEM;
-    ErrorCode code = cause == ENOENT ? ERROR_NOT_FOUND : exhausted ? ERROR_LIMIT : ERROR_FAILED;
-    error_set(error, code, "cannot run %s: %s", options->argv[0], g_strerror(cause));
+    process_error(error, options->argv[0], cause);
     return NULL;
+}
+
+Process *process_launch(const ProcessOptions *options, ProcessFailed failed, ProcessExited exited,
+                        void *data, GError **error)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0) {
+        process_error(error, options->argv[0], errno);
+        return NULL;
+    }
+    bool asked = launcher_ask(ends[1], options, error);
+    close(ends[1]);
+    if (!asked) {
+        close(ends[0]);
+        return NULL;
+    }
+    Process *process = g_new(Process, 1);
+    *process = (Process){
+        .socket = ends[0],
+        .poller = poller_new(ends[0], POLLER_READ, on_message, process),
+        .status = STATUS_OF_SIGNAL(SIGKILL),
+        .launched = options->argv[0],
+        .start_failure = EAGAIN,
+        .failed = failed,
+        .exited = exited,
+        .data = data,
+    };
+    return process;
 }
 
 pid_t process_group(const Process *process)
@@ -239,7 +274,7 @@ void process_set_deadline(Process *process, int64_t deadline)
 
 void process_free(Process *process)
 {
-    if (process && process->job.watchdog) {
+    if (process && process->poller) {
         end_job(process);
         process->abandoned = true;
     } else {

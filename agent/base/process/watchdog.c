@@ -15,8 +15,10 @@
  * It leads the program's process group, so that the program does not: setsid(1) would fork and
  * return at once if it did. It blocks all signals, since those sent to the group are the program's.
  *
- * It is forked from a process with threads, so it takes no lock and never calls malloc(). */
+ * It may be forked from a process with threads, so it takes no lock and never calls malloc(). */
 #include "watchdog.h"
+
+#include <zkside/base/error.h>
 
 #include <errno.h>
 #include <fcntl.h>
@@ -47,6 +49,32 @@ void watchdog_send(int socket, WatchdogMessageKind kind, int64_t value)
 {
     WatchdogMessage message = { kind, value };
     send(socket, &message, sizeof message, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+void watchdog_arrange_descriptors(posix_spawn_file_actions_t *actions,
+                                  const ProcessOptions *options)
+{
+    posix_spawn_file_actions_init(actions);
+    if (options->output_fd > 0) {
+        posix_spawn_file_actions_addopen(actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+        posix_spawn_file_actions_adddup2(actions, options->output_fd, STDOUT_FILENO);
+        posix_spawn_file_actions_adddup2(actions, options->output_fd, STDERR_FILENO);
+    }
+    /* ZooKeeper's client and libcurl open their descriptors without close-on-exec. */
+    const GArray *kept = options->descriptors;
+    int fd = STDERR_FILENO + 1;
+    for (unsigned i = 0; kept && i < kept->len; i++, fd++) {
+        for (; fd < g_array_index(kept, int, i); fd++)
+            posix_spawn_file_actions_addclose(actions, fd);
+    }
+    posix_spawn_file_actions_addclosefrom_np(actions, fd);
+}
+
+bool process_error(GError **error, const char *program, int cause)
+{
+    bool exhausted = cause == EMFILE || cause == ENFILE || cause == EAGAIN || cause == ENOMEM;
+    ErrorCode code = cause == ENOENT ? ERROR_NOT_FOUND : exhausted ? ERROR_LIMIT : ERROR_FAILED;
+    return error_set(error, code, "cannot run %s: %s", program, g_strerror(cause));
 }
 
 /* Has the kernel kill `target`, a process or minus a group, when we die. An end of a pipe in

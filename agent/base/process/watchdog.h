@@ -11,6 +11,7 @@ typedef enum {
     WATCHDOG_DEADLINE,      /* 0: none */
     WATCHDOG_SPARE_DAEMONS, /* and end */
     /* From the watchdog. */
+    WATCHDOG_FORKED,  /* its own id; only from one that the launcher has forked */
     WATCHDOG_STARTED, /* the program's id, or minus an errno value */
     WATCHDOG_STOPPED, /* the signal */
     WATCHDOG_INTERRUPTED,
@@ -51,3 +52,14 @@ void watchdog_send(int socket, WatchdogMessageKind kind, int64_t value);
 /* Becomes the watchdog. Call it in a fresh fork, with every signal blocked. */
 G_GNUC_NORETURN void watchdog_main(int socket, const ProcessOptions *options,
                                    const posix_spawn_file_actions_t *actions);
+/* The `actions` for watchdog_main(). It allocates, so a process with threads calls it before the
+ * fork. */
+void watchdog_arrange_descriptors(posix_spawn_file_actions_t *actions,
+                                  const ProcessOptions *options);
+/* Says that `program` cannot be run because of an errno value, and returns false. */
+bool process_error(GError **error, const char *program, int cause);
+
+/* From launcher.c. */
+
+/* Asks for a watchdog at the other end of `socket`, which is borrowed. Never blocks. */
+bool launcher_ask(int socket, const ProcessOptions *options, GError **error);

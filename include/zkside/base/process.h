@@ -16,6 +16,8 @@ typedef struct Process Process;
  * 128 plus the signal. */
 typedef void (*ProcessExited)(int status, void *data);
 
+typedef void (*ProcessFailed)(const GError *error, void *data);
+
 typedef struct {
     char *const *argv; /* argv[0] is looked up in PATH */
     char *const *envp; /* NULL: ours */
@@ -41,10 +43,19 @@ typedef enum {
     PROCESS_JOB,
 } ProcessScope;
 
-/* A program that is missing is ERROR_NOT_FOUND; a want of descriptors or memory is ERROR_LIMIT.
+/* Forks, and blocks until the program has started.
+ * A program that is missing is ERROR_NOT_FOUND; a want of descriptors or memory is ERROR_LIMIT.
  * `exited` may be NULL. */
 Process *process_spawn(const ProcessOptions *options, ProcessExited exited, void *data,
                        GError **error);
+/* Likewise for a process that is large or must not block: another process does the fork. It takes
+ * only `argv`, which must outlive the job, `envp` and `output_fd`, which is required. If the
+ * program turns out not to start, `failed` is called in place of `exited`. */
+Process *process_launch(const ProcessOptions *options, ProcessFailed failed, ProcessExited exited,
+                        void *data, GError **error);
+/* Call it first in main(). It does not return in the process that forks for process_launch(). */
+void process_run_if_launcher(char **argv);
+
 /* The group that the program is in at present. */
 pid_t process_group(const Process *process);
 /* Not for SIGKILL, which a deadline sends. */

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import select
 from pathlib import Path
 from signal import SIGCONT, SIGKILL, SIGSTOP, SIGTERM
 
@@ -137,13 +138,45 @@ def test_the_timeout_of_watch_kills_the_whole_job(agent):
     assert not is_alive(agent)
 
 
-@pytest.mark.parametrize("ending", ["timeout", "agent killed"])
+def launcher_of(agent):
+    """The agent's only child."""
+    pid = agent.process.pid
+    (child,) = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    assert Path(f"/proc/{child}/cmdline").read_text() == "watchdog-launcher\0"
+    return int(child)
+
+
+@pytest.mark.parametrize("number", [SIGKILL, SIGSTOP])
+def test_command_checks_outlast_their_launcher_which_ends_with_the_agent(make_agent, number):
+    check = {"command": ["sh", "-c", "cut -d' ' -f4 /proc/$PPID/stat"], "interval": "100ms"}
+    agent = make_agent(services=[{"name": "orders", "port": 1, "checks": [check]}])
+
+    def latest():
+        return agent.get("/v1/local/orders-1", unix=True).json["checks"][0]
+
+    # The watchdog is no fork of the agent, which would cost more the larger the agent is.
+    wait_until(lambda: latest()["passes"])
+    assert int(latest()["output"]) == launcher_of(agent)
+    os.kill(launcher_of(agent), number)
+    passes = latest()["passes"]
+    wait_until(lambda: latest()["passes"] > passes + 2)
+    assert latest()["failures"] == 0
+
+    launcher = os.pidfd_open(launcher_of(agent))
+    agent.kill()
+    wait_until(lambda: select.select([launcher], [], [], 0)[0])
+    os.close(launcher)
+
+
+@pytest.mark.parametrize("ending", ["timeout", "agent killed", "launcher and agent killed"])
 def test_nothing_is_left_of_a_command_check(make_agent, ending):
     script = f"{MARK}timeout 60 {WORK} & setsid {WORK} & sleep 0.2; touch escaped; wait"
     timeout = "2s" if ending == "timeout" else "1m"
     check = {"command": ["sh", "-c", "[ ! -e escaped ] || exit; " + script], "timeout": timeout}
     agent = make_agent(services=[{"name": "orders", "port": 1, "checks": [check]}])
     wait_until((agent.folder / "escaped").exists)
-    if ending == "agent killed":
+    if "launcher" in ending:
+        os.kill(launcher_of(agent), SIGKILL)
+    if "killed" in ending:
         agent.kill()
     wait_until(lambda: not is_alive(agent))
