@@ -55,7 +55,7 @@ static void publish(CalledInstance *called)
 
 static void readmit(CalledInstance *called)
 {
-    outlier_readmit(&called->outlier, g_get_monotonic_time());
+    outlier_readmit(&called->outlier, loop_now_us());
     called->outliers->ejected_count--;
     timer_start(called->timer, FORGET_AFTER);
     publish(called);
@@ -84,7 +84,7 @@ Attempt outliers_begin(Outliers *outliers, const Instance *instance)
         timer_start(called->timer, FORGET_AFTER);
         g_hash_table_insert(outliers->by_instance, called->instance, called);
     }
-    Attempt attempt = { called, g_get_monotonic_time() };
+    Attempt attempt = { called, loop_now_us() };
     outlier_begin(&called->outlier, attempt.began_at_us);
     return attempt;
 }
@@ -137,7 +137,7 @@ static const char *describe(AttemptOutcome outcome)
 void outliers_end(Outliers *outliers, const Attempt *attempt, AttemptOutcome outcome)
 {
     CalledInstance *called = attempt->called;
-    int64_t now = g_get_monotonic_time();
+    int64_t now = loop_now_us();
     if (!outlier_end(&called->outlier, outcome, attempt->began_at_us, now))
         return;
     if (outcome == ATTEMPT_UNAVAILABLE) {
@@ -181,7 +181,7 @@ bool outliers_pass_over(Outliers *outliers, const Instance *picked, const Select
     if (!called || selection->count < 2)
         return false;
     Outlier *outlier = &called->outlier;
-    int64_t now = g_get_monotonic_time();
+    int64_t now = loop_now_us();
     if (sticky && !outlier_is_frozen(outlier, now))
         return false;
     return !outlier_takes_turn(outlier, now) ||

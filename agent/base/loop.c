@@ -132,9 +132,16 @@ void loop_close(void)
     uv_loop_close(&loop);
 }
 
+int64_t loop_now_us(void)
+{
+    struct timespec now;
+    clock_gettime(LOOP_CLOCK, &now);
+    return (int64_t)now.tv_sec * 1000000 + now.tv_nsec / 1000;
+}
+
 int64_t loop_now(void)
 {
-    return g_get_monotonic_time() / 1000;
+    return loop_now_us() / 1000;
 }
 
 int64_t loop_epoch_now(void)
@@ -144,12 +151,12 @@ int64_t loop_epoch_now(void)
 
 int64_t loop_slice_end(void)
 {
-    return g_get_monotonic_time() + SLICE_US;
+    return loop_now_us() + SLICE_US;
 }
 
 bool loop_slice_is_over(int64_t end)
 {
-    return g_get_monotonic_time() >= end;
+    return loop_now_us() >= end;
 }
 
 void loop_post(Callback callback, void *data)

@@ -343,7 +343,7 @@ static void destroy(Stream *stream)
 static void run_turn(G_GNUC_UNUSED void *data)
 {
     in_turn = true;
-    int64_t end = g_get_monotonic_time() + TURN_US;
+    int64_t end = loop_now_us() + TURN_US;
     for (unsigned runs = 1; runnable.head; runs++) {
         running = runnable.head->data;
         g_queue_pop_head_link(&runnable)->data = NULL;
@@ -351,7 +351,7 @@ static void run_turn(G_GNUC_UNUSED void *data)
         if (running->freed)
             destroy(running);
         running = NULL;
-        if (runs % RUNS_PER_CLOCK_READING == 0 && g_get_monotonic_time() >= end)
+        if (runs % RUNS_PER_CLOCK_READING == 0 && loop_now_us() >= end)
             break;
     }
     in_turn = false;
@@ -391,6 +391,11 @@ void streams_open(void)
     poller = poller_new(epoll_fd, POLLER_READ, on_events, NULL);
     runner = timer_new(run_turn, NULL);
     by_fd = g_ptr_array_new();
+}
+
+size_t streams_count(void)
+{
+    return stream_count;
 }
 
 void streams_close(void)

@@ -6,6 +6,7 @@
 
 /* Longer than a look-up waits, since an unchanged program will not ask again. */
 #define LOAD_WAIT SECONDS(5)
+#define MAX_UNDER_WAY 16384
 
 struct Dispatch {
     const Dispatcher *dispatcher;
@@ -189,10 +190,10 @@ static bool choose_first(Dispatch *dispatch, Refusal *refusal)
 {
     Agent *agent = dispatch->dispatcher->agent;
     const Destination *destination = dispatch->destination;
-    if (agent->proxy_traffic->under_way > dispatch->dispatcher->max_under_way)
+    if (agent->proxy_traffic->under_way > MAX_UNDER_WAY ||
+        streams_count() >= dispatch->dispatcher->max_streams)
         return refusal_set(refusal, REFUSAL_AT_LIMIT,
-                           "the proxy is at its limit of %zu requests under way; try again",
-                           dispatch->dispatcher->max_under_way);
+                           "the proxy is at its limit of requests under way; try again");
     if (!destination->is_service) {
         aim_at(dispatch, NULL);
         return true;

@@ -13,7 +13,7 @@ typedef struct Dispatch Dispatch;
 typedef struct {
     Agent *agent;
     Pool *pool;
-    size_t max_under_way;
+    size_t max_streams; /* at which no request is taken */
 } Dispatcher;
 
 typedef struct {

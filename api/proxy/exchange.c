@@ -98,7 +98,7 @@ static void log_access(const Exchange *exchange)
              request->method.length ? head_text(request, request->method) : "-",
              (int)MIN(strcspn(target, "?"), 1000), target, exchange->status, endpoint ?: "-",
              exchange->dispatch ? dispatch_retries(exchange->dispatch) : 0,
-             (double)(g_get_monotonic_time() - exchange->began_at_us) / 1000,
+             (double)(loop_now_us() - exchange->began_at_us) / 1000,
              exchange->broken_off ? " broken_off" : "");
 }
 
@@ -253,8 +253,7 @@ static void on_response_head(Head *head, void *data)
         if (outcome == ATTEMPT_UNAVAILABLE && response->status < 500)
             traffic_of(exchange)->errors++;
         drop_body(exchange);
-        service_traffic_add_latency(traffic_of(exchange),
-                                    g_get_monotonic_time() - exchange->began_at_us);
+        service_traffic_add_latency(traffic_of(exchange), loop_now_us() - exchange->began_at_us);
         destination_rewrite_location(&exchange->destination, exchange->request, response);
         name_instance(exchange, response);
     }
@@ -460,7 +459,7 @@ void exchange_start(const Dispatcher *dispatcher, const Arrival *arrival, Channe
         .repeatable = head_method_is(request, "GET") || head_method_is(request, "HEAD") ||
                       head_method_is(request, "OPTIONS"),
         .grpc = head_is_grpc(request),
-        .began_at_us = g_get_monotonic_time(),
+        .began_at_us = loop_now_us(),
     };
     caller->events = &caller_events;
     caller->data = exchange;

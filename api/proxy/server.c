@@ -14,7 +14,12 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#define MAX_CALLERS 16384
+/* Shares of the limit on descriptors. New callers are refused first, so that those who are
+ * connected can still reach their instances, and the last eighth is left to the checks and the API.
+ */
+#define EIGHTHS_FOR_CALLERS 5
+#define EIGHTHS_FOR_REQUESTS 7
+#define MOST_DESCRIPTORS 65536
 #define MAX_IDLE_UPSTREAMS 4096
 #define SHED_SEARCH_LENGTH 64
 
@@ -43,8 +48,8 @@ typedef struct {
 struct ProxyServer {
     Dispatcher dispatcher;
     GPtrArray *listeners;
-    GQueue callers; /* Admitted */
-    size_t max_callers;
+    GQueue callers;     /* Admitted */
+    size_t max_streams; /* at which no caller is admitted */
     LogLimit log_limit;
 
     unsigned stage;
@@ -109,10 +114,10 @@ static bool admit(ProxyServer *server, const Address *peer, Refusal *refusal)
         g_autofree char *host = address_host(peer);
         return refusal_set(refusal, REFUSAL_DENIED, "%s is not in proxy.allow_from", host);
     }
-    return server->callers.length < server->max_callers || shed_one(server) ||
+    return streams_count() < server->max_streams || shed_one(server) ||
            refusal_set(refusal, REFUSAL_AT_LIMIT,
                        "the proxy is at its limit of %zu connections; try again",
-                       server->max_callers);
+                       server->max_streams);
 }
 
 static void on_accepted(int fd, const Address *peer, void *data)
@@ -251,15 +256,6 @@ void proxy_server_finish(ProxyServer *server)
     loop_run();
 }
 
-/* Callers and their instances' connections take about half of the descriptors at most, and leave
- * the rest to the checks and the API. */
-static size_t count_max_callers(void)
-{
-    struct rlimit descriptors = { .rlim_cur = 1024 };
-    getrlimit(RLIMIT_NOFILE, &descriptors);
-    return MIN(descriptors.rlim_cur / 4, MAX_CALLERS);
-}
-
 ProxyServer *proxy_server_new(Agent *agent, GError **error)
 {
     const ProxyConfig *config = &agent->config->proxy;
@@ -268,15 +264,17 @@ ProxyServer *proxy_server_new(Agent *agent, GError **error)
         return g_steal_pointer(&server);
 
     agent->proxy_traffic = proxy_traffic_new();
-    server->max_callers = count_max_callers();
+    struct rlimit descriptors = { 0 };
+    getrlimit(RLIMIT_NOFILE, &descriptors);
+    size_t eighth = MIN(descriptors.rlim_cur, MOST_DESCRIPTORS) / 8;
+    server->max_streams = EIGHTHS_FOR_CALLERS * eighth;
     server->listeners = g_ptr_array_new_with_free_func(listener_free);
     server->stop_timer = timer_new(continue_stop, server);
     const TlsFiles files = { config->ca_file, config->cert_file, config->key_file };
     server->dispatcher = (Dispatcher){
         .agent = agent,
-        .pool = pool_new(&files, MIN(server->max_callers / 2, MAX_IDLE_UPSTREAMS), is_own_address,
-                         server),
-        .max_under_way = server->max_callers,
+        .pool = pool_new(&files, MIN(eighth, MAX_IDLE_UPSTREAMS), is_own_address, server),
+        .max_streams = EIGHTHS_FOR_REQUESTS * eighth,
     };
     for (char **endpoint = config->listen; *endpoint; endpoint++) {
         if (!listen_on(server, *endpoint, NULL, error))

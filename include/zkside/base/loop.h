@@ -5,6 +5,7 @@
 #include <glib.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <time.h>
 
 typedef void (*Callback)(void *data);
 
@@ -20,8 +21,11 @@ void loop_stop(void);
 /* Finishes outstanding loop_work() and posts. Free timers and pollers first. */
 void loop_close(void);
 
+/* It counts on while the host is suspended, as ZooKeeper does with our sessions and leases. */
+#define LOOP_CLOCK CLOCK_BOOTTIME
 /* Monotonic milliseconds; every time and delay in zkside is in this unit unless named otherwise. */
 int64_t loop_now(void);
+int64_t loop_now_us(void);
 /* Milliseconds since the epoch, for what is shown or stored. It can jump. */
 int64_t loop_epoch_now(void);
 

@@ -23,6 +23,8 @@ typedef struct {
 /* Once each: after loop_open(), and when every stream has been freed. */
 void streams_open(void);
 void streams_close(void);
+/* How many are open, and so how many descriptors they take. */
+size_t streams_count(void);
 
 /* Takes the socket of a caller. If it breaks, that is reported at once. */
 Stream *stream_new_accepted(int fd);

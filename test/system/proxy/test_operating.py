@@ -77,7 +77,8 @@ def test_at_the_limit_an_idle_caller_makes_way_and_then_callers_are_refused(
     instance.answer = lambda *_: None
     with contextlib.ExitStack() as stack:
         idle = stack.enter_context(proxy.connect())
-        for count in range(1, 51):
+        # Callers are admitted below 125 connections, and each of these makes two.
+        for count in range(1, 64):
             stack.enter_context(proxy.connect()).send(GET)
             wait_for_value(lambda: len(instance.requests), count)
         assert idle.input.read() == b""
