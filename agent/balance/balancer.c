@@ -14,6 +14,7 @@
 
 struct Balancer {
     Catalog *catalog;
+    const Rules *rules;
     Directory *directory;
     Suspects *suspects;
     Outliers *outliers;
@@ -24,10 +25,11 @@ struct Balancer {
     GString *key;
 };
 
-Balancer *balancer_new(Catalog *catalog, const Config *config)
+Balancer *balancer_new(Catalog *catalog, const Rules *rules, const Config *config)
 {
     Balancer *balancer = g_new0(Balancer, 1);
     balancer->catalog = catalog;
+    balancer->rules = rules;
     balancer->directory = directory_new(catalog, config->catalog.watch);
     balancer->suspects = suspects_new(catalog);
     balancer->outliers = outliers_new(catalog);
@@ -178,10 +180,12 @@ static bool is_avoided(const Instance *instance, const void *balancer)
     return balancer_why_avoided(balancer, instance) != NULL;
 }
 
-/* Both counts only rise, so their sum changes whenever either does. */
-static uint64_t avoidance_version(const Balancer *balancer)
+/* Of all that decides a selection besides the service. Each count only rises, so their sum changes
+ * whenever one does. */
+static uint64_t policy_version(const Balancer *balancer)
 {
-    return suspects_version(balancer->suspects) + outliers_version(balancer->outliers);
+    return suspects_version(balancer->suspects) + outliers_version(balancer->outliers) +
+           rules_version(balancer->rules);
 }
 
 Selection *balancer_select(Balancer *balancer, const Query *query, GError **error)
@@ -196,12 +200,18 @@ Selection *balancer_select(Balancer *balancer, const Query *query, GError **erro
     Suspects *suspects = balancer->suspects;
     View *view = find_view(balancer, service, &resolved);
     if (!view->loaded || view->service_version != service->version ||
-        view->avoidance_version != avoidance_version(balancer)) {
+        view->policy_version != policy_version(balancer)) {
+        if (rules_are_loading(balancer->rules)) {
+            error_set(error, ERROR_NOT_READY,
+                      "the traffic rules have not been loaded from ZooKeeper yet; try again");
+            return NULL;
+        }
         outliers_keep_half(balancer->outliers, service);
         bool avoids_any =
             suspects_avoided_count(suspects) > 0 || outliers_eject_any(balancer->outliers);
-        view_load(view, service, &resolved, avoids_any ? is_avoided : NULL, balancer);
-        view->avoidance_version = avoidance_version(balancer);
+        view_load(view, service, rules_find(balancer->rules, service->name), &resolved,
+                  avoids_any ? is_avoided : NULL, balancer);
+        view->policy_version = policy_version(balancer);
         suspects_watch_retained(suspects, service);
     }
     view->selection.service = service;
@@ -237,13 +247,31 @@ bool balancer_has_host_ending(const Balancer *balancer, const char *ending)
     return directory_has_ending(balancer->directory, ending);
 }
 
+/* A retry may leave the canary, by the same odds as any request. It never moves to the canary while
+ * the stable side has another instance, which would take the canary past its share. */
+static SplitSide side_for_request(const Balancer *balancer, const Query *query, View *view,
+                                  const char *key)
+{
+    if (view->is_split && query->excluded && *query->excluded) {
+        const Instance *first =
+            catalog_find_instance(balancer->catalog, query->name, *query->excluded);
+        const SplitRule *split = rules_find(balancer->rules, query->name)->split;
+        if (first && !instance_has_metadata(first, (const char *const *)split->metadata))
+            return SIDE_STABLE;
+    }
+    return view_choose_side(view, key);
+}
+
 const Instance *balancer_pick_for_request(Balancer *balancer, const Query *query,
                                           Selection *selection, const char *key)
 {
-    const Instance *picked = selection_pick(selection, key);
+    View *view = (View *)selection;
+    SplitSide side = side_for_request(balancer, query, view, key);
+    const Instance *picked = view_pick(view, side, key);
     g_autoptr(GPtrArray) excluded = NULL;
-    for (int passed = 0; passed < MAX_PASSED_OVER &&
-                         outliers_pass_over(balancer->outliers, picked, selection, key != NULL);
+    for (int passed = 0;
+         passed < MAX_PASSED_OVER &&
+         outliers_pass_over(balancer->outliers, picked, view_side(view, side), key != NULL);
          passed++) {
         if (!excluded) {
             excluded = g_ptr_array_new_null_terminated(MAX_PASSED_OVER, NULL, true);
@@ -256,7 +284,8 @@ const Instance *balancer_pick_for_request(Balancer *balancer, const Query *query
         selection = balancer_select(balancer, &narrower, NULL);
         if (!selection || selection->count == 0)
             break;
-        picked = selection_pick(selection, key);
+        view = (View *)selection;
+        picked = view_pick(view, side, key);
     }
     return picked;
 }

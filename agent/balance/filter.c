@@ -15,9 +15,7 @@ Mention mention_parse(const char *text)
 
 bool mention_matches(const Mention *mention, const Instance *instance)
 {
-    return (mention->host &&
-            (mention->port == instance->port || mention->port == instance_http_port(instance)) &&
-            g_ascii_strcasecmp(mention->host, instance->host) == 0) ||
+    return (mention->host && instance_is_at(instance, mention->host, mention->port)) ||
            strcmp(mention->id, instance->id) == 0;
 }
 
@@ -31,9 +29,9 @@ static bool is_mentioned(const Instance *instance, const void *mention)
     return mention_matches(mention, instance);
 }
 
-bool instance_takes_traffic(const Instance *instance)
+static bool is_disabled(const Instance *instance, const void *rules)
 {
-    return instance->healthy && instance->weight > 0;
+    return service_rules_disabling(rules, instance) != NULL;
 }
 
 static bool takes_traffic(const Instance *instance, G_GNUC_UNUSED const void *data)
@@ -48,16 +46,12 @@ static bool speaks_http(const Instance *instance, G_GNUC_UNUSED const void *data
 
 bool query_metadata_matches(const char *const *metadata, const Instance *instance)
 {
-    for (const char *const *pair = metadata; pair && *pair; pair += 2) {
-        if (g_strcmp0(instance_metadata(instance, pair[0]), pair[1]) != 0)
-            return false;
-    }
-    return true;
+    return instance_has_metadata(instance, metadata);
 }
 
 static bool has_metadata(const Instance *instance, const void *metadata)
 {
-    return query_metadata_matches(metadata, instance);
+    return instance_has_metadata(instance, metadata);
 }
 
 /* Spring compares zones without regard to case. */
@@ -86,8 +80,8 @@ static size_t prefer(Instance **instances, size_t count, Test test, const void *
     return kept > 0 ? kept : count;
 }
 
-size_t filter_apply(const Service *service, const Query *query, Avoided avoided, const void *data,
-                    Instance **kept, const char **why_empty)
+size_t filter_apply(const Service *service, const ServiceRules *rules, const Query *query,
+                    Avoided avoided, const void *data, Instance **kept, const char **why_empty)
 {
     size_t count = service->count;
     if (count > 0)
@@ -96,6 +90,11 @@ size_t filter_apply(const Service *service, const Query *query, Avoided avoided,
     *why_empty = service->known ? "none_healthy" : "unknown_name";
     if (!query->all)
         count = keep(kept, count, takes_traffic, NULL, true);
+    /* Also with none left, since a disabled instance is soon withdrawn or out of service. */
+    if (!query->all && rules && rules->disabled->len > 0) {
+        *why_empty = "disabled";
+        count = keep(kept, count, is_disabled, rules, false);
+    }
     if (query->needs_http && count > 0) {
         *why_empty = "no_http";
         count = keep(kept, count, speaks_http, NULL, true);
@@ -111,16 +110,18 @@ size_t filter_apply(const Service *service, const Query *query, Avoided avoided,
     }
     if (count > 0)
         *why_empty = NULL;
-    if (query->all)
-        return count;
+    return avoided && !query->all ? prefer(kept, count, avoided, data, false) : count;
+}
 
-    if (avoided)
-        count = prefer(kept, count, avoided, data, false);
-    if (query->zone) {
-        g_autofree char *folded = g_utf8_casefold(query->zone, -1);
-        count = prefer(kept, count, is_in_zone, folded, true);
-    }
-    return count;
+size_t filter_prefer_zone(Instance **kept, size_t count, const char *zone)
+{
+    g_autofree char *folded = zone ? g_utf8_casefold(zone, -1) : NULL;
+    return zone ? prefer(kept, count, is_in_zone, folded, true) : count;
+}
+
+size_t filter_side(Instance **kept, size_t count, const SplitRule *split, bool canary)
+{
+    return keep(kept, count, has_metadata, split->metadata, canary);
 }
 
 const char *selection_explain_empty(const char *why_empty)
@@ -130,6 +131,7 @@ const char *selection_explain_empty(const char *why_empty)
     } explanations[] = {
         { "unknown_name", "is not in the registry; /v1/services lists the names that are" },
         { "none_healthy", "has no instance that takes traffic; `zkside explain` says why" },
+        { "disabled", "has no healthy instance that is not disabled; see `zkside rules`" },
         { "no_http",
           "has no healthy instance that speaks HTTP; a proxy.forward port can reach it" },
         { "filtered", "has no healthy instance with this metadata" },

@@ -6,6 +6,7 @@
 #include <sys/un.h>
 #include <zkside/base/duration.h>
 #include <zkside/base/net.h>
+#include <zkside/base/path.h>
 
 #include "agent_readers.h"
 #include "places.h"
@@ -21,6 +22,7 @@
 /* The rows that are referred to below. */
 enum {
     KEY_CONNECT,
+    KEY_RULES_ROOT,
     KEY_READ_ONLY,
     KEY_STATE_DIR,
     KEY_API_LISTEN,
@@ -39,6 +41,7 @@ static const char *const watch_modes[] = { "all", "on-demand", NULL };
 
 static const Key keys[] = {
     [KEY_CONNECT] = { "zookeeper.connect", read_connect, MEMBER(zookeeper.connect) },
+    [KEY_RULES_ROOT] = { "zookeeper.rules_root", read_znode, MEMBER(zookeeper.rules_root) },
     [KEY_READ_ONLY] = { "read_only", read_bool, MEMBER(read_only) },
     [KEY_STATE_DIR] = { "state_dir", read_path, MEMBER(state_dir) },
     [KEY_API_LISTEN] = { "api.listen", read_listen, MEMBER(api.listen),
@@ -224,6 +227,24 @@ static bool settle_zookeeper(ZooKeeperConfig *zookeeper, const Value *connect, G
     return true;
 }
 
+/* Spring would read the rules as services if they lay in the registry. Where even the default does,
+ * as with the root /zkside, the agent runs without rules. */
+static bool settle_rules_root(ZooKeeperConfig *zookeeper, const Value *value, GError **error)
+{
+    if (!zookeeper->rules_root) {
+        g_autofree char *fallback = g_strconcat("/zkside", zookeeper->root, NULL);
+        if (!path_is_under(fallback, zookeeper->root))
+            zookeeper->rules_root = g_steal_pointer(&fallback);
+        return true;
+    }
+    return (!path_is_under(zookeeper->rules_root, zookeeper->root) &&
+            !path_is_under(zookeeper->root, zookeeper->rules_root)) ||
+           value_fail(value, error,
+                      "overlaps zookeeper.root, where Spring would read rules as services; choose "
+                      "a path beside it, such as /zkside%s",
+                      zookeeper->root);
+}
+
 static bool settle_places(Config *config, const Settings *settings, GError **error)
 {
     const size_t max_bytes = sizeof((struct sockaddr_un){ 0 }.sun_path) - 1;
@@ -332,6 +353,7 @@ Config *config_load(const ConfigSources *sources, GError **error)
     settle_address(config, sources->dev);
     if (!read_services(config, &settings, error) ||
         !settle_zookeeper(&config->zookeeper, &settings.values[KEY_CONNECT], error) ||
+        !settle_rules_root(&config->zookeeper, &settings.values[KEY_RULES_ROOT], error) ||
         !settle_places(config, &settings, error) || !check_access(config, settings.values, error) ||
         !check_proxy(config, settings.values, error))
         return NULL;

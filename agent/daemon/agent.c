@@ -15,6 +15,8 @@ typedef struct {
     Agent agent; /* first, so that an Agent leads back here */
     const ConfigSources *sources;
     int state_lock;
+    Subscription *rule_changes;
+    uint64_t rules_version; /* that this host's services last followed */
     /* One reload runs at a time, or an older reading could be applied after a newer one. */
     Reload *reload;
     GArray *callers; /* for the next reload */
@@ -27,6 +29,24 @@ struct Reload {
     Config *config;
     GError *error;
 };
+
+static char *why_disabled(const Instance *instance, void *rules)
+{
+    const DisableRule *rule = rules_disabling(rules, instance);
+    if (rule)
+        return disable_rule_describe(rule);
+    return rules_are_known(rules) ? NULL : g_strdup("");
+}
+
+static void follow_rules(G_GNUC_UNUSED const char *topic, void *data)
+{
+    Daemon *daemon = data;
+    Rules *rules = daemon->agent.rules;
+    if (daemon->rules_version == rules_version(rules))
+        return;
+    daemon->rules_version = rules_version(rules);
+    local_follow_rules(daemon->agent.local, NULL, why_disabled, rules);
+}
 
 Agent *agent_new(const ConfigSources *sources, Config *config, GError **error)
 {
@@ -44,8 +64,14 @@ Agent *agent_new(const ConfigSources *sources, Config *config, GError **error)
     g_autoptr(Agent) agent = &daemon->agent;
     agent->ensemble = ensemble_new(config);
     agent->catalog = catalog_new(config, agent->ensemble);
+    agent->rules = rules_new(config, agent->ensemble, agent->catalog);
+    agent->marker =
+        config->read_only ? NULL : status_marker_new(config, agent->rules, agent->catalog);
     agent->local = local_new(config, agent->ensemble, agent->catalog);
-    agent->balancer = balancer_new(agent->catalog, config);
+    local_follow_rules(agent->local, NULL, why_disabled, agent->rules);
+    daemon->rule_changes =
+        notifier_subscribe(catalog_changes(agent->catalog), NULL, follow_rules, daemon);
+    agent->balancer = balancer_new(agent->catalog, agent->rules, config);
     agent->coord = coord_new(config, agent->ensemble);
     return g_steal_pointer(&agent);
 }
@@ -74,10 +100,13 @@ void agent_free(Agent *agent)
     answer(daemon->callers, stopping, NULL);
     g_array_unref(daemon->callers);
 
+    subscription_free(daemon->rule_changes);
     g_clear_pointer(&agent->coord, coord_free);
     g_clear_pointer(&agent->balancer, balancer_free);
     g_clear_pointer(&agent->local, local_free);
     catalog_free(agent->catalog);
+    status_marker_free(agent->marker);
+    rules_free(agent->rules);
     ensemble_free(agent->ensemble);
     config_unref(agent->config);
     close(daemon->state_lock);

@@ -7,7 +7,6 @@
 
 /* Names that Spring Cloud Zookeeper gives to things in a node's data. */
 #define SPRING_PAYLOAD_CLASS "org.springframework.cloud.zookeeper.discovery.ZookeeperInstance"
-#define SPRING_STATUS_KEY "instance_status"
 #define SPRING_STATUS_UP "UP"
 
 /* `node` is the node's JSON, and `fields` is what all formats have in common. A format's URI is

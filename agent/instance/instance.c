@@ -175,6 +175,26 @@ const char *instance_metadata(const Instance *instance, const char *key)
     return NULL;
 }
 
+bool instance_has_metadata(const Instance *instance, const char *const *metadata)
+{
+    for (const char *const *pair = metadata; pair && *pair; pair += 2) {
+        if (g_strcmp0(instance_metadata(instance, pair[0]), pair[1]) != 0)
+            return false;
+    }
+    return true;
+}
+
+bool instance_takes_traffic(const Instance *instance)
+{
+    return instance->healthy && instance->weight > 0;
+}
+
+bool instance_is_at(const Instance *instance, const char *host, uint16_t port)
+{
+    return (port == instance->port || port == instance_http_port(instance)) &&
+           g_ascii_strcasecmp(host, instance->host) == 0;
+}
+
 char *instance_endpoint(const Instance *instance)
 {
     return net_join(instance->host, instance->port);

@@ -94,6 +94,23 @@ void zk_set(Zk *zk, const char *path, const void *bytes, size_t length, int32_t 
     calls_add(zk_calls(zk), &request, done, data);
 }
 
+void zk_set_all(Zk *zk, const ZkSet *sets, size_t count, ZkDone done, void *data)
+{
+    g_assert(count > 0 && count <= ZK_MAX_SETS);
+    GVariantBuilder builder;
+    g_variant_builder_init(&builder, SETS_TYPE);
+    for (size_t i = 0; i < count; i++)
+        g_variant_builder_add(&builder, "(si^ay)", sets[i].path, sets[i].version, sets[i].text);
+    g_autoptr(GVariant) packed = g_variant_ref_sink(g_variant_builder_end(&builder));
+    ZkRequest request = {
+        .kind = REQUEST_SET_ALL,
+        .path = sets[0].path,
+        .bytes = g_variant_get_data(packed),
+        .length = g_variant_get_size(packed),
+    };
+    calls_add(zk_calls(zk), &request, done, data);
+}
+
 void zk_delete(Zk *zk, const char *path, int32_t version, ZkDone done, void *data)
 {
     ZkRequest request = { .kind = REQUEST_DELETE, .path = path, .version = version };

@@ -11,6 +11,8 @@ typedef struct {
     Config *config; /* replaced by a reload */
     Ensemble *ensemble;
     Catalog *catalog;
+    Rules *rules;
+    StatusMarker *marker; /* NULL in a read-only agent */
     LocalServices *local;
     Balancer *balancer;
     Coord *coord;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include <zkside/base/text.h>
-#include <zkside/catalog.h>
+#include <zkside/rules.h>
 
 #define BALANCER_SETTLE_MS 100
 
@@ -30,14 +30,15 @@ typedef struct {
     Instance *const *instances; /* sorted by id */
     size_t count;
     Index index; /* follows the content alone */
-    /* With no instance: "unknown_name", "none_healthy", "filtered", "all_excluded" or "no_http". */
+    /* With no instance: "unknown_name", "none_healthy", "disabled", "filtered", "all_excluded" or
+     * "no_http". */
     const char *why_empty;
     /* Held instances are getting their first probe. A caller that can should wait for the change
      * that ends this, which comes within BALANCER_SETTLE_MS. */
     bool settling;
 } Selection;
 
-Balancer *balancer_new(Catalog *catalog, const Config *config);
+Balancer *balancer_new(Catalog *catalog, const Rules *rules, const Config *config);
 void balancer_reload(Balancer *balancer, const Config *config);
 void balancer_free(Balancer *balancer);
 
@@ -58,7 +59,8 @@ bool balancer_has_host_ending(const Balancer *balancer, const char *ending);
 
 /* The position that a list puts first; each call moves it on. 0 when empty. */
 size_t selection_rotate(Selection *selection);
-/* The next instance by weight, or with a `key` always the same one. NULL when empty. */
+/* The next instance by weight, or with a `key` always the same one. NULL when empty. Under a
+ * split it first chooses a side, and so may leave the preferred zone and `instances`. */
 const Instance *selection_pick(Selection *selection, const char *key);
 /* The text of every instance, each followed by a comma. It is kept until the selection changes, so
  * all callers must pass the same `text`. `*offset` is where `position` starts. */
@@ -73,7 +75,8 @@ const char *balancer_why_avoided(const Balancer *balancer, const Instance *insta
 size_t balancer_avoided_count(const Balancer *balancer);
 
 /* As selection_pick() on the selection for `query`, which is not empty, but passing over an
- * instance that is backed up or still recovering. That may select again. */
+ * instance that is backed up or still recovering. That may select again. `query->excluded` holds
+ * the ids that the request has tried. Neither gives a canary more than its share. */
 const Instance *balancer_pick_for_request(Balancer *balancer, const Query *query,
                                           Selection *selection, const char *key);
 

@@ -82,6 +82,7 @@ typedef struct {
     char *chroot;  /* "" or "/path" */
     char *root;    /* "/services": a leading slash and no trailing one */
     char *config_root;
+    char *rules_root; /* NULL: the agent has no traffic rules */
     int64_t session_timeout;
     char *digest; /* "user:password" from digest_file, or NULL; a secret */
 } ZooKeeperConfig;

@@ -9,6 +9,8 @@
 #define SERVICE_NAME_MAX_BYTES 255
 #define SERVICE_NAME_MAX_LEVELS 8
 #define INSTANCE_MAX_WEIGHT 65535
+/* The metadata key in which Spring says whether an instance is up. */
+#define SPRING_STATUS_KEY "instance_status"
 
 typedef struct Metadata Metadata;
 
@@ -72,6 +74,12 @@ uint64_t instance_endpoint_hash(const Instance *instance);
 const char *instance_metadata(const Instance *instance, const char *key);
 /* Steps through the metadata: start with `*key` NULL; false after the last pair. */
 bool instance_next_metadata(const Instance *instance, const char **key, const char **value);
+/* Whether it has all of `metadata`: key, value, key, value, NULL; or NULL. */
+bool instance_has_metadata(const Instance *instance, const char *const *metadata);
+/* Whether it is healthy and has a weight. */
+bool instance_takes_traffic(const Instance *instance);
+/* Whether this is its host, and its node's port or its HTTP port. */
+bool instance_is_at(const Instance *instance, const char *host, uint16_t port);
 /* "host:port", bracketing IPv6. The caller frees it. */
 char *instance_endpoint(const Instance *instance);
 /* Where callers should send requests. The caller frees it. */
@@ -86,6 +94,10 @@ Instance *instance_parse(const char *name, const char *id, const char *data, siz
                          GError **error);
 /* The node data that Spring would write. The caller frees it. */
 char *instance_to_spring(const Instance *instance, int64_t registered_at_epoch_ms);
+/* A Spring instance's node data with another status, and no other byte changed; NULL if the data is
+ * not Spring's. `*was` becomes the old status, or NULL if there was none, in which case passing
+ * that back as `status` removes the one that was added. The caller frees both. */
+char *spring_replace_status(const char *data, const char *status, char **was);
 /* Why Spring's look-up of a service would throw on a child with this data; NULL if it would not.
  * The caller frees it. */
 char *instance_java_fault(const char *data, size_t length);

@@ -149,6 +149,14 @@ void zk_delete(Zk *zk, const char *path, int32_t version, ZkDone done, void *dat
 /* Deletes both nodes in one transaction, or neither. The result is that of the first to fail. */
 void zk_delete_pair(Zk *zk, const char *path, int32_t version, const char *other_path,
                     int32_t other_version, ZkDone done, void *data);
+#define ZK_MAX_SETS 33
+typedef struct {
+    char *path, *text;
+    int32_t version;
+} ZkSet;
+/* Sets up to ZK_MAX_SETS nodes in one transaction, or none. The result is that of the first to
+ * fail. */
+void zk_set_all(Zk *zk, const ZkSet *sets, size_t count, ZkDone done, void *data);
 void zk_get_acl(Zk *zk, const char *path, ZkDone done, void *data);
 /* Drops the watches on a path, for all of the connection's users. */
 void zk_unwatch(Zk *zk, const char *path);

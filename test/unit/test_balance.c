@@ -43,7 +43,7 @@ static Selection *load(View *view, const GPtrArray *members, Query query, const 
     Service service = { .known = true,
                         .instances = (Instance **)members->pdata,
                         .count = members->len };
-    view_load(view, &service, &query, is_this_one, avoided);
+    view_load(view, &service, NULL, &query, is_this_one, avoided);
     return &view->selection;
 }
 

@@ -55,10 +55,14 @@ typedef enum {
     REQUEST_HEARTBEAT,
     REQUEST_CREATE,
     REQUEST_SET,
+    REQUEST_SET_ALL, /* `bytes` is a GVariant of SETS_TYPE */
     REQUEST_DELETE,
     REQUEST_DELETE_PAIR, /* the other path is in `bytes`, with its NUL */
     REQUEST_PROVE,
 } RequestKind;
+
+/* The path, version and text of each node. */
+#define SETS_TYPE G_VARIANT_TYPE("a(siay)")
 
 typedef struct {
     RequestKind kind;

@@ -145,6 +145,22 @@ static int send_create(LibraryLink *link, const ZkRequest *request, const char *
                         protect ? &protected : &ZOO_OPEN_ACL_UNSAFE, mode, on_created, link->inbox);
 }
 
+static int send_sets(LibraryLink *link, const ZkRequest *request)
+{
+    g_autoptr(GBytes) bytes = g_bytes_new(request->bytes, request->length);
+    g_autoptr(GVariant) sets = g_variant_ref_sink(g_variant_new_from_bytes(SETS_TYPE, bytes, true));
+    zoo_op_t operations[ZK_MAX_SETS];
+    size_t count = g_variant_n_children(sets);
+    for (size_t i = 0; i < count; i++) {
+        const char *path, *text;
+        int32_t version;
+        g_variant_get_child(sets, i, "(&si^&ay)", &path, &version, &text);
+        zoo_set_op_init(&operations[i], path, text, (int)strlen(text), version, NULL);
+    }
+    return zoo_amulti(link->library, (int)count, operations, link->multi_results, on_done,
+                      link->inbox);
+}
+
 static int send_request(LibraryLink *link, const ZkRequest *request)
 {
     zhandle_t *library = link->library;
@@ -175,6 +191,8 @@ static int send_request(LibraryLink *link, const ZkRequest *request)
     case REQUEST_SET:
         return zoo_aset(library, path, bytes, (int)request->length, request->version, on_stat,
                         inbox);
+    case REQUEST_SET_ALL:
+        return send_sets(link, request);
     case REQUEST_DELETE:
         return zoo_adelete(library, path, request->version, on_done, inbox);
     case REQUEST_DELETE_PAIR:

@@ -11,7 +11,7 @@ typedef struct {
     zhandle_t *library;
     Inbox *inbox;
     bool has_digest;
-    zoo_op_result_t multi_results[2]; /* the library writes them; nobody reads them */
+    zoo_op_result_t multi_results[ZK_MAX_SETS]; /* the library writes them; nobody reads them */
 } LibraryLink;
 
 /* With ZK_OK one MESSAGE_REPLY follows; otherwise nothing was sent. */
