@@ -39,6 +39,17 @@ api:
   # Example: allows changes over TCP. The socket allows them to members of the group zkside.
   #token_file: api.token
 
+proxy:
+  # Lets any program call a service: http_proxy=http://127.0.0.1:7180 curl http://orders/
+  # Without this line the proxy is off.
+  listen: 127.0.0.1:7180
+  #retries: 2
+  #access_log: false
+  # Example: hosts that are not services, which the proxy calls as they are. It refuses all others.
+  #pass_through: [.example.com, 10.0.0.0/8]
+  # Example: a local port for a service that does not speak HTTP.
+  #forward: [{listen: 127.0.0.1:6379, service: redis}]
+
 monitor:
   # Example: metrics, health and Prometheus discovery, for other hosts.
   #listen: 0.0.0.0:7182

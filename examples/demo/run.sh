@@ -3,7 +3,7 @@
 set -euo pipefail
 zkside=${1:-zkside}
 here=$(dirname "${BASH_SOURCE[0]}")
-export DEMO_API_PORT=${DEMO_API_PORT:-7181}
+export DEMO_API_PORT=${DEMO_API_PORT:-7181} DEMO_PROXY_PORT=${DEMO_PROXY_PORT:-7180}
 export DEMO_FIRST_PORT=${DEMO_FIRST_PORT:-7191} DEMO_SECOND_PORT=${DEMO_SECOND_PORT:-7192}
 api=127.0.0.1:$DEMO_API_PORT
 
@@ -15,10 +15,10 @@ stop() {
 trap stop EXIT
 trap 'exit 0' INT TERM
 
-for port in "$DEMO_API_PORT" "$DEMO_FIRST_PORT" "$DEMO_SECOND_PORT"; do
+for port in "$DEMO_API_PORT" "$DEMO_PROXY_PORT" "$DEMO_FIRST_PORT" "$DEMO_SECOND_PORT"; do
     if (: <"/dev/tcp/127.0.0.1/$port") 2>/dev/null; then
         echo "Port $port is taken. Free it, or choose others with DEMO_API_PORT," \
-            "DEMO_FIRST_PORT and DEMO_SECOND_PORT." >&2
+            "DEMO_PROXY_PORT, DEMO_FIRST_PORT and DEMO_SECOND_PORT." >&2
         exit 1
     fi
 done
@@ -42,12 +42,13 @@ cat <<TEXT
 
 zkside is running, with two instances of "orders". Try these in another terminal:
 
+  http_proxy=http://127.0.0.1:$DEMO_PROXY_PORT curl http://orders/
   curl $api/v1/services
   curl $api/v1/services/orders
   curl $api/v1/pick/orders
-  curl "\$(curl -s '$api/v1/pick/orders?format=uri')"
 
-End one instance with "kill $first", and it leaves the list. Ctrl-C ends the demo.
+Repeat the first, and the instances take turns. End one with "kill $first": no call fails, and it
+leaves the list. Ctrl-C ends the demo.
 
 TEXT
 wait "$agent"

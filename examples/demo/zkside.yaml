@@ -1,6 +1,8 @@
 # What `./dev run` starts the agent with. It names no ZooKeeper, since --dev brings its own.
 api:
   listen: 127.0.0.1:${DEMO_API_PORT:-7181}
+proxy:
+  listen: 127.0.0.1:${DEMO_PROXY_PORT:-7180}
 
 services:
   - name: orders

@@ -70,8 +70,8 @@ def test_a_server_that_cannot_start_is_quoted(start_dev):
 
 
 def test_the_demo_prints_commands_that_work(zkside, spawn, scratch):
-    names = ("DEMO_API_PORT", "DEMO_FIRST_PORT", "DEMO_SECOND_PORT")
-    api, first, second = ports = [free_port() for _ in names]
+    names = ("DEMO_API_PORT", "DEMO_PROXY_PORT", "DEMO_FIRST_PORT", "DEMO_SECOND_PORT")
+    api, _, first, second = ports = [free_port() for _ in names]
     env = {**zkside.environment, "TMPDIR": scratch, **dict(zip(names, map(str, ports)))}
     demo = spawn([REPOSITORY / "examples/demo/run.sh", BINARY], env=env)
     kill_first = demo.wait_for_output(r'"(kill \d+)"')[1]
@@ -79,17 +79,20 @@ def test_the_demo_prints_commands_that_work(zkside, spawn, scratch):
     def shell(line):
         return subprocess.run(line, shell=True, env=env, check=True, capture_output=True).stdout
 
-    services, orders, pick, call = map(shell, re.findall(r"^  (curl .*)", demo.stdout, re.M))
+    call, *questions = re.findall(r"^  (.*curl .*)", demo.stdout, re.M)
+    assert {shell(call), shell(call)} == {b"orders on port %d\n" % port for port in (first, second)}
+    services, orders, pick = map(shell, questions)
     assert json.loads(services)["services"] == [{"name": "orders", "instances": 2, "healthy": 2}]
     assert {each["port"] for each in json.loads(orders)["instances"]} == {first, second}
-    (other,) = {first, second} - {json.loads(pick)["port"]}
-    assert call == b"orders on port %d\n" % other
+    assert json.loads(pick)["port"] in (first, second)
 
     def listed_ports():
         reply = web.request(api, "GET", "/v1/services/orders")
         return [each["port"] for each in reply.json["instances"]]
 
     shell(kill_first)
+    wait_until(lambda: not is_listening(first))
+    assert {shell(call), shell(call)} == {b"orders on port %d\n" % second}
     wait_for_value(listed_ports, [second])
     assert demo.stop(SIGINT) == 0
     zookeeper = int(demo.wait_for_output(STARTED)[1])

@@ -91,6 +91,16 @@ def assert_follows_a_scale_up_and_a_drain(agent, port, first, make_backend):
     assert set(outcomes) == {"first", "second"}
 
 
+def test_the_proxy_recipes_get_past_a_dead_instance(zk, make_agent, make_backend):
+    zk.put_instance("orders", port=free_port())
+    zk.put_instance("orders", port=(backend := make_backend(body="hello")).port)
+    make_agent(proxy={"listen": (port := free_port())})
+    shell, node = recipe("Through the proxy", {"7180": port})
+    assert run("sh", "-ec", shell) == "hellohello\n"
+    assert run("node", "--input-type=module", "-", input=node) == "hello\n"
+    assert [request.path for request in backend.requests] == ["/hello"] * 3
+
+
 def test_the_shell_recipe_calls_an_instance(zk, make_agent, make_backend):
     backend = make_backend(body="hello")
     zk.put_instance("orders", port=backend.port)

@@ -17,7 +17,8 @@ pytestmark = [pytest.mark.spring, pytest.mark.timeout(600)]
 
 
 def test_the_tutorial_works_as_written(owner, spawn):
-    ports = dict(zip(["7181", "7190", "7191", "7192"], sorted(free_port() for _ in range(4))))
+    shown_ports = ["7180", "7181", "7190", "7191", "7192"]
+    ports = dict(zip(shown_ports, sorted(free_port() for _ in shown_ports)))
     page = (REPOSITORY / "docs/tutorial.md").read_text()
     page = re.sub("|".join(ports), lambda match: str(ports[match[0]]), page)
     typed = "".join(re.findall(r"^```console\n(.*?)^```$", page, re.MULTILINE | re.DOTALL))
