@@ -15,7 +15,7 @@
 
 static bool add_entry(const Value *value, GPtrArray *entries, const char *text, GError **error)
 {
-    g_ptr_array_add(entries, g_ascii_strdown(text, -1));
+    g_ptr_array_add(entries, g_strdup(text));
     return entries->len <= MAX_ENTRIES || value_expected(value, error, "at most %d", MAX_ENTRIES);
 }
 
@@ -29,16 +29,21 @@ static bool add_subnet(const Value *value, const char *part, void *entries, GErr
 
 static bool add_pattern(const Value *value, const char *part, void *entries, GError **error)
 {
-    const char *pattern = g_str_has_prefix(part, "*.") ? part + 1 : part;
-    g_autofree char *host = instance_read_host(pattern[0] == '.' ? pattern + 1 : pattern);
     Subnet subnet;
-    if (strcmp(pattern, "*") == 0 || subnet_parse(pattern, &subnet))
-        return add_entry(value, entries, pattern, error);
+    if (strcmp(part, "*") == 0 || subnet_parse(part, &subnet))
+        return add_entry(value, entries, part, error);
+    g_autofree char *pattern = g_ascii_strdown(g_str_has_prefix(part, "*.") ? part + 1 : part, -1);
+    g_autofree char *host = instance_read_host(pattern[0] == '.' ? pattern + 1 : pattern);
     if (!host)
         return value_expected(value, error, PATTERN_EXPECTED);
-    if (!strchr(pattern, '.') && g_ascii_strcasecmp(pattern, "localhost") != 0)
+    /* A request's host is compared without its final dot. */
+    if (g_str_has_suffix(pattern, "."))
+        pattern[strlen(pattern) - 1] = '\0';
+    if ((!strchr(pattern, '.') && strcmp(pattern, "localhost") != 0) ||
+        g_str_has_suffix(pattern, ".service.zk") || g_str_has_suffix(pattern, ".localhost"))
         return value_expected(value, error,
-                              "a host with a dot in it, since any other is a service");
+                              "a host with a dot in it, and not under service.zk or localhost, "
+                              "since any other is a service");
     return add_entry(value, entries, pattern, error);
 }
 

@@ -359,6 +359,51 @@ static void test_an_api_off_loopback_needs_a_token(void)
                       "ZKSIDE_API_LISTEN: *needs a token*");
 }
 
+static void test_the_proxys_keys_reach_their_settings(void)
+{
+    g_autoptr(Config) plain = load(CONNECT);
+    g_assert_null(plain->proxy.listen[0]);
+    g_assert_cmpuint(plain->proxy.retries, ==, 2);
+
+    g_autoptr(Config) config = load(
+        CONNECT "proxy:\n  listen: [localhost, '0.0.0.0:81']\n  retries: 0\n  access_log: yes\n"
+                "  pass_through: ['*.Example.COM', A.example.org., localhost, 10.0.0.0/8, '::1']\n"
+                "  allow_from: 172.17.0.0/16, ::1\n"
+                "  ca_file: /ca\n  cert_file: /cert\n  key_file: /key\n"
+                "  forward: [{listen: [82, 83], service: /team/Redis}]\n");
+    const ProxyConfig *proxy = &config->proxy;
+    g_assert_cmpstrv(proxy->listen, LIST("localhost:7180", "0.0.0.0:81"));
+    g_assert_cmpuint(proxy->retries, ==, 0);
+    g_assert_true(proxy->access_log);
+    g_assert_cmpstrv(proxy->pass_through,
+                     LIST(".example.com", "a.example.org", "localhost", "10.0.0.0/8", "::1"));
+    g_assert_cmpstrv(proxy->allow_from, LIST("172.17.0.0/16", "::1"));
+    g_assert_cmpstr(proxy->ca_file, ==, "/ca");
+    g_assert_cmpstr(proxy->cert_file, ==, "/cert");
+    g_assert_cmpstr(proxy->key_file, ==, "/key");
+    g_assert_cmpstrv(proxy->forward,
+                     LIST("127.0.0.1:82", "team/Redis", "127.0.0.1:83", "team/Redis"));
+}
+
+static void test_a_proxy_that_could_not_work_is_refused(void)
+{
+    assert_refused(CONNECT "proxy.listen: 0.0.0.0", "*proxy.listen: *proxy.allow_from*");
+    assert_refused(CONNECT "proxy.listen: 7181", "*another listener has 127.0.0.1:7181*");
+    assert_refused(CONNECT "proxy.retries: 11", "*proxy.retries: got \"11\"*");
+    assert_refused(CONNECT "proxy.cert_file: c", "*proxy.key_file; set both or neither");
+    assert_refused(CONNECT "proxy.allow_from: [10.0.0.0/33]", "*expected an address, or a subnet*");
+    assert_refused(CONNECT "proxy.pass_through: [orders]", "*is a service");
+    assert_refused(CONNECT "proxy.pass_through: [.service.zk]", "*is a service");
+    assert_refused(CONNECT "proxy.pass_through: [a.example.com:443]", "*expected a host*");
+    assert_refused(CONNECT "proxy.pass_through: [http://example.com]", "*expected a host*");
+    assert_refused(CONNECT "proxy.forward: [{listen: 81}]", "*service: *the name of a service");
+    assert_refused(CONNECT "proxy.forward: [{service: a}]", "*listen: *an address and a port*");
+    assert_refused(CONNECT "proxy.forward: [{listen: 127.0.0.1, service: a}]", "*listen: *port*");
+    assert_refused(CONNECT "proxy.forward: [{listen: 0.0.0.0:81, service: a}]", "*allow_from*");
+    assert_refused(CONNECT "proxy: {listen: 81, forward: [{listen: 81, service: a}]}",
+                   "*proxy.forward: another listener has*");
+}
+
 static void test_a_socket_path_must_fit(void)
 {
     g_autofree char *name = g_strnfill(106, 's');
@@ -471,6 +516,10 @@ int main(int argc, char **argv)
     add_test("/config/services-that-cannot-stand-together-are-refused",
              test_services_that_cannot_stand_together_are_refused);
     add_test("/config/an-api-off-loopback-needs-a-token", test_an_api_off_loopback_needs_a_token);
+    add_test("/config/the-proxys-keys-reach-their-settings",
+             test_the_proxys_keys_reach_their_settings);
+    add_test("/config/a-proxy-that-could-not-work-is-refused",
+             test_a_proxy_that_could_not_work_is_refused);
     add_test("/config/a-socket-path-must-fit", test_a_socket_path_must_fit);
     add_test("/config/services-dir-is-read-in-order-without-droppings",
              test_services_dir_is_read_in_order_without_droppings);
