@@ -290,12 +290,12 @@ const Instance *balancer_pick_for_request(Balancer *balancer, const Query *query
     return picked;
 }
 
-Attempt balancer_begin_attempt(Balancer *balancer, const Instance *instance)
+ProxyAttempt balancer_begin_attempt(Balancer *balancer, const Instance *instance)
 {
     return outliers_begin(balancer->outliers, instance);
 }
 
-void balancer_end_attempt(Balancer *balancer, Instance *instance, const Attempt *attempt,
+void balancer_end_attempt(Balancer *balancer, Instance *instance, const ProxyAttempt *attempt,
                           AttemptOutcome outcome)
 {
     outliers_end(balancer->outliers, attempt, outcome);

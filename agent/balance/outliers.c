@@ -73,7 +73,7 @@ static void on_timer(void *data)
         g_hash_table_remove(called->outliers->by_instance, called->instance);
 }
 
-Attempt outliers_begin(Outliers *outliers, const Instance *instance)
+ProxyAttempt outliers_begin(Outliers *outliers, const Instance *instance)
 {
     CalledInstance *called = g_hash_table_lookup(outliers->by_instance, instance);
     if (!called) {
@@ -84,7 +84,7 @@ Attempt outliers_begin(Outliers *outliers, const Instance *instance)
         timer_start(called->timer, FORGET_AFTER);
         g_hash_table_insert(outliers->by_instance, called->instance, called);
     }
-    Attempt attempt = { called, loop_now_us() };
+    ProxyAttempt attempt = { called, loop_now_us() };
     outlier_begin(&called->outlier, attempt.began_at_us);
     return attempt;
 }
@@ -134,7 +134,7 @@ static const char *describe(AttemptOutcome outcome)
                                     : "the proxy cannot connect to it";
 }
 
-void outliers_end(Outliers *outliers, const Attempt *attempt, AttemptOutcome outcome)
+void outliers_end(Outliers *outliers, const ProxyAttempt *attempt, AttemptOutcome outcome)
 {
     CalledInstance *called = attempt->called;
     int64_t now = loop_now_us();

@@ -18,7 +18,7 @@
 /* With one leading slash and no trailing one, so "" for the top. The caller frees it. */
 static char *tidy_znode(const Value *value, const char *typed, GError **error)
 {
-    g_autofree char *path = g_strdup(typed + (*typed == '/'));
+    g_autofree char *path = g_strdup(*typed == '/' ? typed + 1 : typed);
     if (g_str_has_suffix(path, "/"))
         path[strlen(path) - 1] = '\0';
     g_autoptr(GError) rule = NULL;

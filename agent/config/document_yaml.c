@@ -129,7 +129,7 @@ static bool add_scalar(Builder *builder, const yaml_event_t *event, GError **err
 
     /* It looks like indentation, or the space after a colon, but YAML takes it for a letter. */
     if (event->data.scalar.plain_implicit &&
-        (g_str_has_prefix(text + (*text == '-'), NO_BREAK_SPACE) ||
+        (g_str_has_prefix(*text == '-' ? text + 1 : text, NO_BREAK_SPACE) ||
          strstr(text, ":" NO_BREAK_SPACE)))
         return refuse(builder, NO_BREAK_ADVICE, error);
 

@@ -20,7 +20,7 @@ static bool read_name(const Value *value, G_GNUC_UNUSED const Key *key, void *sl
     if (!word || !*word)
         return word != NULL;
     /* Spring users write a nested name with a slash in front. */
-    const char *name = word + (*word == '/');
+    const char *name = *word == '/' ? word + 1 : word;
     g_autoptr(GError) rule = NULL;
     if (!instance_check_name(name, &rule))
         return value_breaks(value, error, rule);

@@ -171,7 +171,7 @@ static bool visit_parts(const Value *value, const char *expected, PartVisitor vi
         g_autofree char *part = g_strstrip(g_strndup(text, length));
         if (*part && !visit(value, part, data, error))
             return false;
-        text += length + (text[length] == ',');
+        text += text[length] == ',' ? length + 1 : length;
     }
     return true;
 }

@@ -29,7 +29,7 @@ struct ProxyCaller {
 
     /* It has one of these three. */
     Stream *stream;
-    Connection *connection;
+    ProxyConnection *connection;
     Tunnel *tunnel;
 
     /* Beside `stream`. */

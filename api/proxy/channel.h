@@ -56,7 +56,7 @@ struct Channel {
     uint32_t reset_code;
 };
 
-typedef struct Connection Connection;
+typedef struct ProxyConnection ProxyConnection;
 
 typedef struct {
     /* From a caller. Hands over `request`, which may have a fault, and the channel. */
@@ -70,15 +70,15 @@ typedef struct {
 typedef struct {
     /* To an instance. NULL if it has no room now. With `check` it first asks the kernel whether the
      * server has closed it, which is worth a system call for a request that cannot be repeated. */
-    Channel *(*open_channel)(Connection *connection, bool check);
-    bool (*is_idle)(const Connection *connection);
+    Channel *(*open_channel)(ProxyConnection *connection, bool check);
+    bool (*is_idle)(const ProxyConnection *connection);
     /* From a caller: tells it to send further requests elsewhere. Repeat it a little later. */
-    void (*stop)(Connection *connection);
+    void (*stop)(ProxyConnection *connection);
     /* Its channels fail. Not from inside one of its events; `closed` is not called. */
-    void (*free)(Connection *connection);
+    void (*free)(ProxyConnection *connection);
 } ConnectionOperations;
 
-struct Connection {
+struct ProxyConnection {
     const ConnectionOperations *operations;
     int64_t idle_limit; /* to an instance: how long it may lie idle and still be used */
 };

@@ -19,7 +19,7 @@ struct Dispatch {
     Instance *instance; /* NULL for a host that is passed through */
     Origin *origin;     /* NULL until one has been chosen */
     bool secure;
-    Attempt attempt; /* under way while `called` is set */
+    ProxyAttempt attempt; /* under way while `called` is set */
     PoolRequest *connecting;
 
     GPtrArray *tried; /* ids; or NULL */

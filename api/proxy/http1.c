@@ -29,7 +29,7 @@ typedef enum {
 } Reading;
 
 typedef struct {
-    Connection connection;
+    ProxyConnection connection;
     Channel channel;
     const ConnectionEvents *events;
     void *data;
@@ -555,7 +555,7 @@ static Stream *take_stream(Channel *channel)
 
 /* The connection */
 
-static Channel *open_channel(Connection *connection, bool check)
+static Channel *open_channel(ProxyConnection *connection, bool check)
 {
     Http1 *http = (Http1 *)connection;
     if (http->has_served &&
@@ -565,18 +565,18 @@ static Channel *open_channel(Connection *connection, bool check)
     return &http->channel;
 }
 
-static bool is_idle(const Connection *connection)
+static bool is_idle(const ProxyConnection *connection)
 {
     const Http1 *http = (const Http1 *)connection;
     return !http->in_use && !http->unsettled && http->reading == READING_NOTHING_YET;
 }
 
-static void stop(Connection *connection)
+static void stop(ProxyConnection *connection)
 {
     ((Http1 *)connection)->stopping = true;
 }
 
-static void connection_free(Connection *connection)
+static void connection_free(ProxyConnection *connection)
 {
     Http1 *http = (Http1 *)connection;
     fail_channel(http, CHANNEL_BROKEN, "the agent is stopping");
@@ -585,8 +585,8 @@ static void connection_free(Connection *connection)
     destroy(http);
 }
 
-static Connection *http1_new(Stream *stream, bool is_server, const ConnectionEvents *events,
-                             void *data)
+static ProxyConnection *http1_new(Stream *stream, bool is_server, const ConnectionEvents *events,
+                                  void *data)
 {
     static const ConnectionOperations of_connection = { open_channel, is_idle, stop,
                                                         connection_free };
@@ -610,12 +610,12 @@ static Connection *http1_new(Stream *stream, bool is_server, const ConnectionEve
     return &http->connection;
 }
 
-Connection *http1_from_caller(Stream *stream, const ConnectionEvents *events, void *data)
+ProxyConnection *http1_from_caller(Stream *stream, const ConnectionEvents *events, void *data)
 {
     return http1_new(stream, true, events, data);
 }
 
-Connection *http1_to_instance(Stream *stream, const ConnectionEvents *events, void *data)
+ProxyConnection *http1_to_instance(Stream *stream, const ConnectionEvents *events, void *data)
 {
     return http1_new(stream, false, events, data);
 }

@@ -4,8 +4,8 @@
 #include "channel.h"
 
 /* Both take `stream`. */
-Connection *http1_from_caller(Stream *stream, const ConnectionEvents *events, void *data);
-Connection *http1_to_instance(Stream *stream, const ConnectionEvents *events, void *data);
+ProxyConnection *http1_from_caller(Stream *stream, const ConnectionEvents *events, void *data);
+ProxyConnection *http1_to_instance(Stream *stream, const ConnectionEvents *events, void *data);
 
 typedef enum {
     GUESS_UNDECIDED,

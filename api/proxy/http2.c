@@ -23,7 +23,7 @@
 #define IDLE_LIMIT SECONDS(60)
 
 typedef struct {
-    Connection connection;
+    ProxyConnection connection;
     const ConnectionEvents *events;
     void *data;
     Stream *stream;
@@ -498,7 +498,7 @@ static void on_failed(const char *reason, void *data)
 
 /* The connection */
 
-static Channel *open_channel(Connection *connection, G_GNUC_UNUSED bool check)
+static Channel *open_channel(ProxyConnection *connection, G_GNUC_UNUSED bool check)
 {
     Http2 *http = (Http2 *)connection;
     uint32_t limit =
@@ -511,14 +511,14 @@ static Channel *open_channel(Connection *connection, G_GNUC_UNUSED bool check)
     return &channel->channel;
 }
 
-static bool is_idle(const Connection *connection)
+static bool is_idle(const ProxyConnection *connection)
 {
     const Http2 *http = (const Http2 *)connection;
     return http->channels.length == 0 && !stream_has_unsent(http->stream);
 }
 
 /* In two steps, so that requests which cross the first notice are still served. */
-static void stop(Connection *connection)
+static void stop(ProxyConnection *connection)
 {
     Http2 *http = (Http2 *)connection;
     if (++http->stops == 1)
@@ -530,7 +530,7 @@ static void stop(Connection *connection)
     stream_wake(http->stream);
 }
 
-static void connection_free(Connection *connection)
+static void connection_free(ProxyConnection *connection)
 {
     destroy((Http2 *)connection, "the agent is stopping");
 }
@@ -570,8 +570,8 @@ static void open_session(Http2 *http)
     nghttp2_session_set_local_window_size(http->session, NGHTTP2_FLAG_NONE, 0, CONNECTION_WINDOW);
 }
 
-static Connection *http2_new(Stream *stream, bool is_server, const ConnectionEvents *events,
-                             void *data)
+static ProxyConnection *http2_new(Stream *stream, bool is_server, const ConnectionEvents *events,
+                                  void *data)
 {
     static const ConnectionOperations operations = { open_channel, is_idle, stop, connection_free };
     static const StreamHandlers handlers = { on_received, on_ended, on_writable, on_failed };
@@ -589,12 +589,12 @@ static Connection *http2_new(Stream *stream, bool is_server, const ConnectionEve
     return &http->connection;
 }
 
-Connection *http2_from_caller(Stream *stream, const ConnectionEvents *events, void *data)
+ProxyConnection *http2_from_caller(Stream *stream, const ConnectionEvents *events, void *data)
 {
     return http2_new(stream, true, events, data);
 }
 
-Connection *http2_to_instance(Stream *stream, const ConnectionEvents *events, void *data)
+ProxyConnection *http2_to_instance(Stream *stream, const ConnectionEvents *events, void *data)
 {
     return http2_new(stream, false, events, data);
 }

@@ -4,9 +4,9 @@
 #include "http1.h"
 
 /* Both take `stream`. */
-Connection *http2_from_caller(Stream *stream, const ConnectionEvents *events, void *data);
+ProxyConnection *http2_from_caller(Stream *stream, const ConnectionEvents *events, void *data);
 /* It is `available` once the server's settings have shown that it speaks HTTP/2. */
-Connection *http2_to_instance(Stream *stream, const ConnectionEvents *events, void *data);
+ProxyConnection *http2_to_instance(Stream *stream, const ConnectionEvents *events, void *data);
 
 /* Whether a connection that starts with these bytes is an HTTP/2 client's, or a server's. */
 Guess http2_recognises_client(const char *bytes, size_t length);

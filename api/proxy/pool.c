@@ -29,7 +29,7 @@ typedef struct {
     Origin *origin;
     Protocol protocol;
     Connector *connector;
-    Connection *connection;
+    ProxyConnection *connection;
     Timer *greeting;      /* bounds the wait for an HTTP/2 server's settings */
     PoolRequest *request; /* the one that it is opened for, unless it is shared */
     GList pool_link;

@@ -85,7 +85,7 @@ typedef struct CalledInstance CalledInstance;
 typedef struct {
     CalledInstance *called;
     int64_t began_at_us;
-} Attempt;
+} ProxyAttempt;
 
 typedef enum {
     ATTEMPT_SUCCEEDED,
@@ -96,6 +96,6 @@ typedef enum {
     ATTEMPT_ABANDONED, /* it ended for a reason that is not the instance's */
 } AttemptOutcome;
 
-Attempt balancer_begin_attempt(Balancer *balancer, const Instance *instance);
-void balancer_end_attempt(Balancer *balancer, Instance *instance, const Attempt *attempt,
+ProxyAttempt balancer_begin_attempt(Balancer *balancer, const Instance *instance);
+void balancer_end_attempt(Balancer *balancer, Instance *instance, const ProxyAttempt *attempt,
                           AttemptOutcome outcome);

@@ -4,7 +4,7 @@
 
 const char *lookup_name(Request *request, const char *text)
 {
-    const char *name = text + (text[0] == '/');
+    const char *name = text[0] == '/' ? text + 1 : text;
     g_autoptr(GError) error = NULL;
     if (instance_check_lookup_name(name, &error))
         return name;

@@ -32,20 +32,20 @@ def miss_a_deploy(zk, relay, agent, port, *names):
             zk.put_instance(name, "new", port=port)
 
 
-@pytest.mark.parametrize("door", ["list", "pick", "events?service=orders", "events", "dns"])
+@pytest.mark.parametrize("interface", ["list", "pick", "events?service=orders", "events", "dns"])
 def test_the_first_caller_after_a_missed_deploy_is_not_sent_to_a_silent_host(
-    zk, relay, make_agent, backend, silent_port, door
+    zk, relay, make_agent, backend, silent_port, interface
 ):
     zk.put_instances("orders", 30, port=silent_port)
     client = DnsClient()
     agent = make_agent(relay, dns=client.settings)
     miss_a_deploy(zk, relay, agent, backend.port, "orders")
-    if door == "list":
+    if interface == "list":
         assert agent.ids("orders") == ["new"]
-    elif door == "pick":
+    elif interface == "pick":
         assert [agent.get("/v1/pick/orders").json["id"] for _ in range(3)] == ["new"] * 3
-    elif door.startswith("events"):
-        with agent.send("GET", f"/v1/{door}") as stream:
+    elif interface.startswith("events"):
+        with agent.send("GET", f"/v1/{interface}") as stream:
             assert [instance["id"] for instance in stream.next_event().data["instances"]] == ["new"]
             assert stream.next_event().name == "synced"
     else:
