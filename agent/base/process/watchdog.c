@@ -227,7 +227,7 @@ void watchdog_main(int socket, const ProcessOptions *options,
         _exit(0);
 
     struct sigevent alarm = { .sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGCONT };
-    int cause = timer_create(CLOCK_MONOTONIC, &alarm, &watchdog.alarm) < 0
+    int cause = timer_create(LOOP_CLOCK, &alarm, &watchdog.alarm) < 0
                     ? errno
                     : start_program(&watchdog.job, options, actions);
     if (cause != 0) {
