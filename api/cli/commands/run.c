@@ -1,5 +1,6 @@
 /* zkside run */
 #include <zkside/base/duration.h>
+#include <zkside/base/text.h>
 
 #include "api/cli/wrap/attachment.h"
 #include "api/cli/wrap/child.h"
@@ -15,13 +16,42 @@ static struct {
 typedef struct {
     const Invocation *invocation;
     const ServiceSpec *spec;
-    Attachment *attachment; /* NULL once the service is given up */
+    char **argv, **environment; /* the program's */
+    Attachment *attachment;     /* NULL once the service is given up */
     Child *child;
     Hold *hold;
     bool stopping;
     int code;
     GError **error;
 } Run;
+
+static void run_clear(Run *run)
+{
+    g_strfreev(run->argv);
+    g_strfreev(run->environment);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Run, run_clear)
+
+static void set_variable(Run *run, const char *name, const char *value)
+{
+    run->environment = g_environ_setenv(run->environment, name, value, true);
+}
+
+static void describe_service(Run *run, bool port_is_chosen)
+{
+    g_autofree char *port = g_strdup_printf("%u", run->spec->port);
+    set_variable(run, "ZKSIDE_KEY", run->spec->key);
+    set_variable(run, "SERVICE_NAME", run->spec->name);
+    set_variable(run, "SERVICE_PORT", port);
+    if (!port_is_chosen)
+        return;
+    set_variable(run, "PORT", port);
+    for (char **argument = run->argv; *argument; argument++) {
+        GString *text = g_string_new(*argument);
+        g_string_replace(text, "{port}", port, 0);
+        text_replace(argument, g_string_free(text, false));
+    }
+}
 
 static void detach(Run *run)
 {
@@ -49,7 +79,7 @@ static void on_suspend(void *data)
         attachment_interrupt(run->attachment);
 }
 
-static void on_attached(const GError *error, void *data)
+static void on_attached(const cJSON *entry, const GError *error, void *data)
 {
     Run *run = data;
     if (error) {
@@ -61,8 +91,9 @@ static void on_attached(const GError *error, void *data)
     const char *place = client_place(run->invocation->client);
     g_autofree char *agent =
         place_is_url(place) ? g_strdup(place) : g_canonicalize_filename(place, NULL);
-    const char *variables[] = { "ZKSIDE_KEY", run->spec->key, "ZKSIDE_AGENT", agent, NULL };
-    if (!child_start(run->child, run->invocation->child, variables, 0, run->error))
+    set_variable(run, "ZKSIDE_AGENT", agent);
+    set_variable(run, "SERVICE_ADDRESS", answer_text(entry, "host"));
+    if (!child_start(run->child, run->argv, run->environment, 0, run->error))
         end(run, child_spawn_failure_code(*run->error));
 }
 
@@ -103,13 +134,21 @@ static void on_signal(int number, void *data)
 
 static int run_program(const Invocation *invocation, GError **error)
 {
+    bool port_is_chosen;
+    if (!service_flags_choose_port(&port_is_chosen, error))
+        return EXIT_FAILURE;
     g_autoptr(GPtrArray) specs = service_flags_read(error);
     if (!specs)
         return EXIT_FAILURE;
     if (specs->len > 1)
         return cli_wrong_call(error, "the file holds %u services, and run takes one", specs->len);
 
-    Run run = { .invocation = invocation, .spec = specs->pdata[0], .error = error };
+    g_auto(Run) run = { .invocation = invocation,
+                        .spec = specs->pdata[0],
+                        .argv = g_strdupv(invocation->child),
+                        .environment = g_get_environ(),
+                        .error = error };
+    describe_service(&run, port_is_chosen);
     g_autoptr(Child) child =
         child_new(&(ChildEvents){ on_signal, on_child_exit, on_suspend }, &run);
     run.child = child;
@@ -124,10 +163,14 @@ const Command run_command = {
     .description = "It is listed once its checks pass, and withdrawn when it or this wrapper ends, "
                    "in any way. On SIGTERM the wrapper withdraws it, holds while callers' cached "
                    "lists run out, and only then passes the signal on. Ctrl-C or a second signal "
-                   "skips the hold. The exit code is the program's.\n\n" SERVICE_FLAGS_HELP,
+                   "skips the hold. The exit code is the program's.\n\n"
+                   "The program gets SERVICE_NAME, SERVICE_ADDRESS and SERVICE_PORT. With \"--port "
+                   "auto\" it is given a free port, in PORT and in place of {port} in its "
+                   "arguments.\n\n" SERVICE_FLAGS_HELP,
     .examples =
         "zkside run --name orders --port 8080 -- ./orders\n"
-        "zkside run --name orders --port 8080 --check http=/health --hold 5s -- node app.js",
+        "zkside run --name orders --port 8080 --check http=/health --hold 5s -- node app.js\n"
+        "zkside run --name api --port auto -- ./api --port {port}",
     .child = CHILD_REQUIRED,
     .shared_options = service_flags,
     .options =

@@ -3,9 +3,15 @@
 #include "service_flags.h"
 
 #include <string.h>
+#include <sys/un.h>
+#include <unistd.h>
+#include <zkside/base/net.h>
+#include <zkside/base/text.h>
 #include <zkside/instance.h>
 
 #include "api/cli/output.h"
+
+#define PORT_TRIES 100
 
 static struct {
     char *name, *port, *address, *key, *deregister_after, *file;
@@ -15,7 +21,7 @@ static struct {
 
 const Option service_flags[] = {
     { "name", "NAME", "The name that callers look up", .text = &flags.name },
-    { "port", "PORT", "The port that it listens on", .text = &flags.port },
+    { "port", "PORT", "The port that it listens on; for run, also \"auto\"", .text = &flags.port },
     { "address", "ADDRESS", "What to advertise (default: the host's address)",
       .text = &flags.address },
     { "key", "KEY", "Its handle on this host (default: NAME-PORT)", .text = &flags.key },
@@ -127,6 +133,49 @@ static bool add_metadata(cJSON *service, GError **error)
         json_add_string(metadata, key, value);
     }
     return true;
+}
+
+/* One that is free on every address, in IPv4 and IPv6; or 0. */
+static uint16_t find_free_port(void)
+{
+    Address address = { .v6.sin6_family = AF_INET6 };
+    int fd = socket(AF_INET6, SOCK_STREAM, 0);
+    if (fd >= 0) {
+        setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){ 0 }, sizeof(int));
+    } else {
+        address.any.sa_family = AF_INET;
+        fd = socket(AF_INET, SOCK_STREAM, 0);
+    }
+    if (bind(fd, &address.any, address_length(&address)) == 0)
+        getsockname(fd, &address.any, &(socklen_t){ sizeof address });
+    close(fd);
+    return address_port(&address);
+}
+
+/* The port must stay free for the program, so the kernel may offer it to another wrapper meanwhile.
+ * Each wrapper therefore holds an abstract socket that is named after its port, until it exits. */
+static bool claim_port(uint16_t port)
+{
+    struct sockaddr_un name = { .sun_family = AF_UNIX };
+    g_snprintf(name.sun_path + 1, sizeof name.sun_path - 1, "zkside-port-%u", port);
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (bind(fd, (struct sockaddr *)&name, sizeof name) == 0)
+        return true;
+    close(fd);
+    return false;
+}
+
+bool service_flags_choose_port(bool *chosen, GError **error)
+{
+    *chosen = g_strcmp0(flags.port, "auto") == 0;
+    for (int i = 0; *chosen && i < PORT_TRIES; i++) {
+        uint16_t port = find_free_port();
+        if (port && claim_port(port)) {
+            text_replace(&flags.port, g_strdup_printf("%u", port));
+            return true;
+        }
+    }
+    return !*chosen || error_set(error, ERROR_LIMIT, "--port auto: found no free port");
 }
 
 static ServiceSpec *read_body(const char *key, const char *body, GError **error)

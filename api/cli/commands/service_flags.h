@@ -10,6 +10,8 @@
 
 extern const Option service_flags[];
 
+/* Replaces a --port of "auto" with a free port, and says whether it did. */
+bool service_flags_choose_port(bool *chosen, GError **error);
 /* The ServiceSpec of the flags, or those of their file; each is one that the agent takes over
  * REST. */
 GPtrArray *service_flags_read(GError **error);

@@ -135,7 +135,7 @@ static void on_event(const char *name, const cJSON *entry, void *data)
     if (attachment->phase == PHASE_STARTING) {
         enter(attachment, PHASE_ATTACHED);
         ask_for_hold(attachment);
-        attachment->started(NULL, attachment->data);
+        attachment->started(entry, NULL, attachment->data);
     }
 }
 
@@ -152,7 +152,7 @@ static void on_stream_end(G_GNUC_UNUSED const Answer *answer, const GError *erro
         return;
     if (attachment->phase == PHASE_STARTING && is_refusal(error)) {
         enter(attachment, PHASE_OVER);
-        attachment->started(error, attachment->data);
+        attachment->started(NULL, error, attachment->data);
         return;
     }
     g_clear_error(&attachment->failure);
@@ -216,7 +216,7 @@ static void on_deadline(void *data)
         if (!attachment->failure)
             error_set(&attachment->failure, ERROR_UNAVAILABLE,
                       "the agent does not answer; it may be paused or overloaded");
-        attachment->started(attachment->failure, attachment->data);
+        attachment->started(NULL, attachment->failure, attachment->data);
         return;
     }
     if (attachment->phase == PHASE_WITHDRAWING && attachment->may_be_listed)

@@ -9,9 +9,9 @@
 
 typedef struct Attachment Attachment;
 
-/* Called once, on a later turn: with NULL when an agent has accepted the service, or with its
- * refusal, or with why none was found within `timeout`. */
-typedef void (*AttachmentStarted)(const GError *error, void *data);
+/* Called once, on a later turn: with the service's entry when an agent has accepted it, or with the
+ * agent's refusal, or with why none was found within `timeout`. */
+typedef void (*AttachmentStarted)(const cJSON *entry, const GError *error, void *data);
 
 Attachment *attachment_new(Client *client, const ServiceSpec *spec, int64_t timeout,
                            AttachmentStarted started, void *data);

@@ -180,13 +180,9 @@ void child_free(Child *child)
     g_free(child);
 }
 
-bool child_start(Child *child, char *const *argv, const char *const *variables, int64_t deadline,
+bool child_start(Child *child, char *const *argv, char *const *environment, int64_t deadline,
                  GError **error)
 {
-    g_auto(GStrv) environment = g_get_environ();
-    for (; *variables; variables += 2)
-        environment = g_environ_setenv(environment, variables[0], variables[1], true);
-
     child->terminal = terminal_new(on_suspending, child);
     choose_signals(child);
     ProcessOptions options = {

@@ -23,9 +23,8 @@ Child *child_new(const ChildEvents *events, void *data);
 void child_free(Child *child);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Child, child_free)
 
-/* `variables` is name, value, name, value, NULL. `deadline` is as in ProcessOptions. May be called
- * again after `exited`. */
-bool child_start(Child *child, char *const *argv, const char *const *variables, int64_t deadline,
+/* `deadline` is as in ProcessOptions. May be called again after `exited`. */
+bool child_start(Child *child, char *const *argv, char *const *environment, int64_t deadline,
                  GError **error);
 /* NULL unless a program is running. */
 Process *child_process(const Child *child);

@@ -269,17 +269,16 @@ const cJSON *lease_owner_grant(const LeaseOwner *owner)
 
 int lease_owner_run(LeaseOwner *owner, char *const *argv, GError **error)
 {
-    const char *item = json_get_string(owner->grant, "item");
-    const char *const variables[] = {
-        "ZKSIDE_FENCE",
-        answer_text(owner->grant, "fence"),
-        "ZKSIDE_LEASE",
-        answer_text(owner->grant, "lease"),
-        item ? "ZKSIDE_ITEM" : NULL,
-        item,
-        NULL,
-    };
-    if (!child_start(owner->child, argv, variables, time_to_kill(owner), error))
+    static const char *const variables[][2] = { { "ZKSIDE_FENCE", "fence" },
+                                                { "ZKSIDE_LEASE", "lease" },
+                                                { "ZKSIDE_ITEM", "item" } };
+    g_auto(GStrv) environment = g_get_environ();
+    for (size_t i = 0; i < G_N_ELEMENTS(variables); i++) {
+        const char *value = json_get_string(owner->grant, variables[i][1]);
+        if (value)
+            environment = g_environ_setenv(environment, variables[i][0], value, true);
+    }
+    if (!child_start(owner->child, argv, environment, time_to_kill(owner), error))
         return child_spawn_failure_code(*error);
     schedule(owner);
     loop_run();
