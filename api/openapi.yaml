@@ -444,6 +444,31 @@ paths:
         "204": {description: There is no item}
         default: *problem
 
+  /v1/config:
+    get:
+      operationId: listApplications
+      tags: [coordination]
+      summary: The applications in the configuration tree, and their profiles
+      security: *trusted
+      responses:
+        "200":
+          description: Sorted by name. The shared `application` is one of them
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [applications]
+                properties:
+                  applications:
+                    type: array
+                    items:
+                      type: object
+                      required: [name, profiles]
+                      properties:
+                        name: {type: string}
+                        profiles: *strings
+        default: *problem
+
   /v1/config/{app}:
     get:
       operationId: showConfig
@@ -465,21 +490,42 @@ paths:
           in: query
           description: For the names of `format=env`
           schema: {type: string, default: CONFIG_}
+        - name: key
+          in: query
+          description: Only this property, with the context that it comes from; 404 if there is none
+          schema: {type: string}
+        - name: origins
+          in: query
+          description: Adds `contexts` and `origins`
+          schema: {type: boolean, default: false}
+        - name: resolve
+          in: query
+          description: Replaces placeholders; 409 `conflict` if one has no value or is circular
+          schema: {type: boolean, default: false}
+        - name: env
+          in: query
+          description: NAME=VALUE, a variable of the caller's environment that placeholders may use
+          schema: *strings
         - $ref: "#/components/parameters/index"
         - $ref: "#/components/parameters/pollWait"
       responses:
         "200":
-          description: The merged properties
+          description: The merged `properties`; or for a `key`, that with its `value` and `context`
           headers: *versioned
           content:
             application/json:
               schema:
                 type: object
-                required: [index, stale, properties]
+                required: [index, stale]
                 properties:
                   index: {type: string}
                   stale: {type: boolean}
                   properties: {$ref: "#/components/schemas/Strings"}
+                  contexts: *strings
+                  origins: {$ref: "#/components/schemas/Strings"}
+                  key: {type: string}
+                  value: {type: string}
+                  context: {type: string}
             text/plain: *text
         "304": {$ref: "#/components/responses/Unchanged"}
         default: *problem

@@ -213,7 +213,7 @@ Notifier *coord_config_changes(Coord *coord)
 void coord_call_value(Coord *coord, const ValueAsk *ask, CoordDone done, void *data)
 {
     Caller caller = { done, data };
-    if (ask->action == VALUE_GET || admit_write(coord, &caller))
+    if (ask->action == VALUE_GET || ask->action == VALUE_LIST_ROOT || admit_write(coord, &caller))
         config_value_call(coord->config_tree, coord->observer, coord->config->zookeeper.config_root,
                           ask, caller);
 }

@@ -44,6 +44,7 @@ typedef struct {
     size_t length;
     int32_t version;
     bool created;
+    const char *const *names; /* of the configuration root's children; `length` counts them */
 
     int64_t first, count; /* of a block of ids */
 } CoordReply;

@@ -1,4 +1,4 @@
-#include "agent/coord/config/properties.h"
+#include "agent/coord/config/contexts.h"
 
 #include <zkside/base/error.h>
 
@@ -33,8 +33,10 @@ static void assert_merged(PropertiesQuery query, const char *const *nodes, const
 {
     g_autoptr(Properties) properties = merge(query, nodes);
     g_autoptr(GString) text = g_string_new(NULL);
-    for (size_t i = 0; i < properties->count; i++)
-        g_string_append_printf(text, "%s=%s;", properties->all[i].key, properties->all[i].value);
+    const Property *property;
+    PROPERTIES_FOR_EACH(property, properties) {
+        g_string_append_printf(text, "%s=%s;", property->key, property->value);
+    }
     g_assert_cmpstr(text->str, ==, expected);
 }
 
@@ -142,6 +144,59 @@ static void test_each_key_comes_from_the_first_context_that_has_it(void)
     }
 }
 
+/* Of the key "x". */
+static char *resolve(PropertiesQuery query, const char *const *nodes, GError **error)
+{
+    g_autoptr(Properties) merged = merge(query, nodes);
+    PropertiesReading reading = { "x", true, NODES("DB_HOST=from-env", "no equals sign") };
+    g_autoptr(Properties) read = properties_read(merged, &query, &reading, error);
+    return read ? g_strdup(((Property *)g_tree_lookup(read->all, "x"))->value) : NULL;
+}
+
+static void test_only_bootstrap_ranks_the_tree_above_the_environment(void)
+{
+    const char *const *nodes = NODES("app/x=${db.host}", "app/db.host=from-tree");
+    PropertiesQuery query = plain;
+    g_autofree char *imported = resolve(query, nodes, NULL);
+    query.order = ORDER_BOOTSTRAP;
+    g_autofree char *bootstrapped = resolve(query, nodes, NULL);
+    g_assert_cmpstr(imported, ==, "from-env");
+    g_assert_cmpstr(bootstrapped, ==, "from-tree");
+}
+
+static void assert_refused(const char *const *nodes, ErrorCode code)
+{
+    g_autoptr(GError) error = NULL;
+    g_assert_null(resolve(plain, nodes, &error));
+    g_assert_error(error, ERROR_DOMAIN, (int)code);
+    g_assert_null(strstr(error->message, "hunter2"));
+}
+
+static void test_a_failed_placeholder_shows_no_value(void)
+{
+    assert_refused(NODES("app/x=hunter2${a.${secret}}", "app/secret=hunter2"), ERROR_CONFLICT);
+    assert_refused(NODES("app/x=${y}", "app/y=hunter2${x}"), ERROR_CONFLICT);
+}
+
+static void test_placeholders_cannot_grow_without_end(void)
+{
+    g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
+    g_strv_builder_add_many(builder, "app/x=${k0}", "app/k60=", NULL);
+    for (int i = 0; i < 60; i++) {
+        g_autofree char *node = g_strdup_printf("app/k%d=${k%d}${k%d}", i, i + 1, i + 1);
+        g_strv_builder_add(builder, node);
+    }
+    g_auto(GStrv) doubling = g_strv_builder_end(builder);
+    assert_refused((const char *const *)doubling, ERROR_LIMIT);
+
+    g_autoptr(GString) deep = g_string_new("app/x=");
+    for (int i = 0; i < 20000; i++)
+        g_string_append(deep, "${");
+    assert_refused(NODES(deep->str), ERROR_LIMIT);
+    g_autofree char *braces = g_strnfill(20000, '}');
+    assert_refused(NODES(g_string_append(deep, braces)->str), ERROR_LIMIT);
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -155,5 +210,9 @@ int main(int argc, char **argv)
                     test_the_warning_names_the_keys_that_depend_on_the_order);
     g_test_add_func("/properties/precedence",
                     test_each_key_comes_from_the_first_context_that_has_it);
+    g_test_add_func("/properties/environment",
+                    test_only_bootstrap_ranks_the_tree_above_the_environment);
+    g_test_add_func("/properties/failures", test_a_failed_placeholder_shows_no_value);
+    g_test_add_func("/properties/growth", test_placeholders_cannot_grow_without_end);
     return g_test_run();
 }

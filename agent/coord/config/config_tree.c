@@ -1,6 +1,6 @@
 #include "config_tree.h"
 
-#include "properties.h"
+#include "contexts.h"
 
 #include <zkside/base/path.h>
 #include <zkside/mirror_cache.h>

@@ -99,6 +99,24 @@ static void start_read(ValueCall *call)
     zk_get(zk_of(call), call->path, false, on_read, call);
 }
 
+static void on_listed(const ZkReply *reply, void *data)
+{
+    ValueCall *call = data;
+    if (reply->result != ZK_OK && reply->result != ZK_NO_NODE) {
+        handle_failure(call, reply, false);
+        return;
+    }
+    caller_answer(&call->caller,
+                  &(CoordReply){ .names = reply->children, .length = reply->child_count });
+    call_free(call);
+}
+
+static void start_list(ValueCall *call)
+{
+    zk_sync(zk_of(call), NULL, NULL);
+    zk_children(zk_of(call), call->path, false, on_listed, call);
+}
+
 /* Answers once merged properties show the write, so that a caller sees its own. The mirror reads
  * through the same connection, so each round trip of ours lets it take a step. */
 static void on_settling(const ZkReply *reply, void *data)
@@ -211,7 +229,10 @@ void config_value_call(ConfigTree *tree, Session *session, const char *root, con
                        Caller caller)
 {
     static void (*const starts[])(ValueCall * call) = {
-        [VALUE_GET] = start_read, [VALUE_SET] = start_write, [VALUE_DELETE] = start_delete
+        [VALUE_GET] = start_read,
+        [VALUE_SET] = start_write,
+        [VALUE_DELETE] = start_delete,
+        [VALUE_LIST_ROOT] = start_list,
     };
     ValueCall *call = g_new(ValueCall, 1);
     *call = (ValueCall){
@@ -219,13 +240,13 @@ void config_value_call(ConfigTree *tree, Session *session, const char *root, con
         .session = session,
         .caller = caller,
         .start = starts[ask->action],
-        .path = g_strconcat(root, "/", ask->path, NULL),
+        .path = g_strjoin("/", root, ask->path, NULL),
         .relative = strlen(root) + 1,
         .content = ask->action == VALUE_SET ? g_bytes_new(ask->bytes, ask->length) : NULL,
         .expected = ask->expected,
     };
     g_autoptr(GError) error = NULL;
-    if (strlen(ask->path) > MAX_PATH_BYTES)
+    if (ask->path && strlen(ask->path) > MAX_PATH_BYTES)
         error_set(&error, ERROR_INVALID, "a value's path has at most %d bytes", MAX_PATH_BYTES);
     if (error || !zk_check_path(call->path, &error)) {
         on_ready(error, call);

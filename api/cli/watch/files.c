@@ -3,6 +3,9 @@
 #include "api/cli/output.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/stat.h>
 #include <unistd.h>
 #include <zkside/base/error.h>
 #include <zkside/base/resolver.h>
@@ -31,6 +34,9 @@ struct WatchFiles {
     char *dir;
     char *marker;      /* a path, or NULL */
     GHashTable *files; /* service name to File */
+
+    /* In place of `format` and `files`, for a single file. */
+    char *path, *text;
 };
 
 typedef struct {
@@ -130,19 +136,13 @@ static void file_free(void *data)
     g_free(file);
 }
 
-WatchFiles *watch_files_new(const char *format, const char *dir, const char *identity,
-                            GError **error)
+static WatchFiles *open_folder(const char *dir, const char *identity, GError **error)
 {
-    if (!find_format(format)) {
-        error_set(error, ERROR_INVALID, "--format: got \"%s\", expected nginx or json", format);
-        return NULL;
-    }
     if (g_mkdir_with_parents(dir, 0755) != 0 || access(dir, W_OK | X_OK) != 0) {
         error_set(error, ERROR_FAILED, "cannot write to the folder %s: %s", dir, g_strerror(errno));
         return NULL;
     }
     WatchFiles *files = g_new0(WatchFiles, 1);
-    files->format = find_format(format);
     files->dir = g_strdup(dir);
     files->files = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, file_free);
     if (identity) {
@@ -152,11 +152,49 @@ WatchFiles *watch_files_new(const char *format, const char *dir, const char *ide
     return files;
 }
 
+WatchFiles *watch_files_new(const char *format, const char *dir, const char *identity,
+                            GError **error)
+{
+    if (!find_format(format)) {
+        error_set(error, ERROR_INVALID, "--format: got \"%s\", expected nginx or json", format);
+        return NULL;
+    }
+    WatchFiles *files = open_folder(dir, identity, error);
+    if (files)
+        files->format = find_format(format);
+    return files;
+}
+
+WatchFiles *watch_files_new_single(const char *path, const char *identity, GError **error)
+{
+    /* The file is replaced, and not written to, which would destroy a link such as /dev/stdout. */
+    struct stat present;
+    if (!*path || g_str_has_suffix(path, "/") ||
+        (lstat(path, &present) == 0 && !S_ISREG(present.st_mode))) {
+        error_set(error, ERROR_INVALID, "--out: got \"%s\", expected a plain file or a new name",
+                  path);
+        return NULL;
+    }
+    g_autofree char *dir = g_path_get_dirname(path), *name = g_path_get_basename(path);
+    g_autofree char *own_identity = identity ? g_strconcat(name, "\n", identity, NULL) : NULL;
+    WatchFiles *files = open_folder(dir, own_identity, error);
+    if (files)
+        files->path = g_strdup(path);
+    return files;
+}
+
+void watch_files_set_text(WatchFiles *files, const char *text)
+{
+    text_replace(&files->text, g_strdup(text));
+}
+
 void watch_files_free(WatchFiles *files)
 {
     if (!files)
         return;
     g_hash_table_unref(files->files);
+    g_free(files->text);
+    g_free(files->path);
     g_free(files->marker);
     g_free(files->dir);
     g_free(files);
@@ -245,8 +283,38 @@ static bool write_file(const WatchFiles *files, File *file, bool *replaced, GErr
     return true;
 }
 
+/* The text may hold secrets. So a new file is private, and one that exists keeps the owner, group
+ * and mode by which someone has opened it to its reader. */
+static bool write_single(const WatchFiles *files, bool *replaced, GError **error)
+{
+    g_autofree char *present = NULL;
+    g_file_get_contents(files->path, &present, NULL, NULL);
+    if (g_strcmp0(present, files->text) == 0)
+        return true;
+    if (files->marker && !g_file_set_contents(files->marker, "", 0, error))
+        return false;
+
+    g_autofree char *draft = g_build_filename(files->dir, ".zkside-XXXXXX", NULL);
+    int fd = g_mkstemp_full(draft, O_WRONLY | O_CLOEXEC, 0600);
+    struct stat old;
+    bool is_new = stat(files->path, &old) != 0;
+    *replaced = fd >= 0 && dprintf(fd, "%s", files->text) >= 0 &&
+                (is_new || (fchown(fd, old.st_uid, old.st_gid) == 0 &&
+                            fchmod(fd, old.st_mode & ACCESSPERMS) == 0)) &&
+                fsync(fd) == 0 && rename(draft, files->path) == 0;
+    if (!*replaced)
+        error_set(error, ERROR_FAILED, "cannot replace %s: %s", files->path, g_strerror(errno));
+    if (fd >= 0 && !*replaced)
+        unlink(draft);
+    if (fd >= 0)
+        close(fd);
+    return *replaced;
+}
+
 bool watch_files_write(WatchFiles *files, bool *replaced, GError **error)
 {
+    if (files->text)
+        return write_single(files, replaced, error);
     g_autoptr(GList) all = g_hash_table_get_values(files->files);
     bool all_written = true;
     for (const GList *link = all; link; link = link->next) {

@@ -1,4 +1,4 @@
-/* Keeps one file per service in a folder. */
+/* Keeps one file per service in a folder, or a single file of any text. */
 #pragma once
 
 #include "feed.h"
@@ -9,8 +9,11 @@ typedef struct WatchFiles WatchFiles;
  * record of an owed reload is kept. */
 WatchFiles *watch_files_new(const char *format, const char *dir, const char *identity,
                             GError **error);
+WatchFiles *watch_files_new_single(const char *path, const char *identity, GError **error);
 void watch_files_free(WatchFiles *files);
 
+/* For a single file. Copies `text`. */
+void watch_files_set_text(WatchFiles *files, const char *text);
 /* Borrows `service` until the next call for that name. */
 void watch_files_set(WatchFiles *files, const WatchedService *service);
 /* Starts the look-ups that the changed services need; true while one is under way. */

@@ -1,73 +1,147 @@
 /* Merged configuration, and single values. */
 #include "routes.h"
 
-#include "api/http/render/properties.h"
+#include <zkside/coord_config.h>
+#include <zkside/properties_text.h>
 
-/* Without one, a key such as "path" or "ld.preload" would take over the shell that reads it. */
-#define DEFAULT_PREFIX "CONFIG_"
-#define MAX_PREFIX_BYTES 64
-#define PREFIX_CHARACTERS G_CSET_A_2_Z G_CSET_a_2_z G_CSET_DIGITS "_"
+typedef struct {
+    PropertiesQuery query;
+    PropertiesReading reading;
+    PropertiesStyle style;
+} ConfigRequest;
 
-enum {
-    FORMAT_JSON,
-    FORMAT_PROPERTIES,
-    FORMAT_ENV
-};
-
-static void reply_properties(Request *request, const Properties *properties, unsigned format,
-                             const char *prefix, bool stale)
+static bool check_config_request(const ConfigRequest *asked, GError **error)
 {
-    GString *body = g_string_new(NULL);
-    if (format == FORMAT_PROPERTIES) {
-        properties_append_file(properties, body);
-    } else if (format == FORMAT_ENV) {
-        properties_append_variables(properties, prefix, body);
-    } else {
-        properties_append_json(properties, stale, body);
-    }
+    const char *const *variable = asked->reading.environment;
+    if (variable && !asked->reading.resolve)
+        return error_set(error, ERROR_INVALID, "env is for placeholders; add resolve=true");
+    for (; variable && *variable; variable++)
+        if (!strchr(*variable, '='))
+            return error_set(error, ERROR_INVALID, "env: expected NAME=VALUE");
+    if ((asked->reading.key || asked->style.origins) && asked->style.format != PROPERTIES_JSON)
+        return error_set(error, ERROR_INVALID, "key and origins need the format json");
+    return properties_check_prefix(asked->style.prefix, error);
+}
+
+static bool read_config_request(Request *request, ConfigRequest *asked)
+{
+    unsigned format = PROPERTIES_JSON, order = ORDER_PROFILE_FIRST;
+    if (!request_choice(request, "format", properties_format_names, &format) ||
+        !request_choice(request, "order", context_order_names, &order) ||
+        !request_flag(request, "resolve", &asked->reading.resolve) ||
+        !request_flag(request, "origins", &asked->style.origins))
+        return false;
+    asked->query = (PropertiesQuery){
+        .application = request_subject(request),
+        .profiles = request_parameter(request, "profile"),
+        .order = order,
+        .as_variables = format == PROPERTIES_ENV,
+    };
+    asked->reading.key = request_parameter(request, "key");
+    asked->reading.environment = request_parameters(request, "env");
+    asked->style.format = format;
+    asked->style.prefix = request_parameter(request, "prefix");
+    g_autoptr(GError) error = NULL;
+    if (!check_config_request(asked, &error))
+        reply_error(request, error);
+    return !error;
+}
+
+static void reply_properties(Request *request, const Properties *properties, const char *index,
+                             const ConfigRequest *asked)
+{
     if (properties->warning) {
         g_autofree char *ascii = g_strescape(properties->warning, NULL);
         reply_header(request, "Zkside-Warning", ascii);
     }
-    reply_string(request, 200, format == FORMAT_JSON ? MEDIA_JSON : MEDIA_TEXT, body);
+    if (asked->reading.key) {
+        g_autoptr(cJSON) json = properties_first_to_json(properties);
+        json_add_string(json, "index", index);
+        cJSON_AddBoolToObject(json, "stale", asked->style.stale);
+        reply_json(request, 200, json);
+        return;
+    }
+    GString *body = g_string_new(NULL);
+    properties_append(properties, &asked->style, body);
+    reply_string(request, 200, asked->style.format == PROPERTIES_JSON ? MEDIA_JSON : MEDIA_TEXT,
+                 body);
 }
 
 static void handle_config(Request *request, void *context)
 {
     Agent *agent = context;
-    static const char *const formats[] = { "json", "properties", "env", NULL };
-    unsigned format = FORMAT_JSON, order = ORDER_PROFILE_FIRST;
-    if (!request_choice(request, "format", formats, &format) ||
-        !request_choice(request, "order", context_order_names, &order))
+    ConfigRequest asked = { 0 };
+    if (!read_config_request(request, &asked))
         return;
-    const char *prefix = request_parameter(request, "prefix");
-    prefix = prefix ? prefix : DEFAULT_PREFIX;
-    if (strlen(prefix) > MAX_PREFIX_BYTES || prefix[strspn(prefix, PREFIX_CHARACTERS)]) {
-        reply_problem(request, ERROR_INVALID,
-                      "prefix: expected at most %d letters, digits and underscores",
-                      MAX_PREFIX_BYTES);
-        return;
-    }
+    bool needs_reading = asked.reading.key || asked.reading.resolve;
+    PropertiesQuery merging = asked.query;
+    if (needs_reading)
+        merging.as_variables = false;
 
     Notifier *changes = coord_config_changes(agent->coord);
     int64_t stale;
     g_autoptr(GError) error = NULL;
-    PropertiesQuery query = {
-        .application = request_subject(request),
-        .profiles = request_parameter(request, "profile"),
-        .order = order,
-        .as_variables = format == FORMAT_ENV,
-    };
-    const Properties *properties = coord_properties(agent->coord, &query, &stale, &error);
+    g_autoptr(Properties) copy = NULL;
+    const Properties *properties = coord_properties(agent->coord, &merging, &stale, &error);
+    if (properties && needs_reading)
+        properties = copy = properties_read(properties, &asked.query, &asked.reading, &error);
     if (!properties) {
         refuse_or_await_loading(request, error, changes, NULL);
         return;
     }
-    if (request_await_change(request, properties->index.text, changes, NULL))
+    bool shows_origins = asked.reading.key || asked.style.origins;
+    const char *index = shows_origins ? properties->origins_index.text : properties->index.text;
+    if (request_await_change(request, index, changes, NULL))
         return;
+    asked.style.stale = stale >= 0;
     reply_staleness(request, stale);
-    reply_etag(request, properties->index.text);
-    reply_properties(request, properties, format, prefix, stale >= 0);
+    reply_etag(request, index);
+    reply_properties(request, properties, index, &asked);
+}
+
+/* By application first, so that "a,prod" follows "a" even if there is an "a+". */
+static int compare_contexts(const void *left, const void *right)
+{
+    const char *a = *(const char *const *)left, *b = *(const char *const *)right;
+    size_t a_length = strcspn(a, ","), b_length = strcspn(b, ",");
+    int order = strncmp(a, b, MIN(a_length, b_length));
+    if (order != 0 || a_length == b_length)
+        return strcmp(a, b);
+    return a_length < b_length ? -1 : 1;
+}
+
+static void on_contexts(const CoordReply *reply, void *pending)
+{
+    Request *request = coord_call_end(pending, reply);
+    if (!request)
+        return;
+    g_autoptr(GPtrArray) contexts = g_ptr_array_new();
+    for (size_t i = 0; i < reply->length; i++)
+        g_ptr_array_add(contexts, (char *)reply->names[i]);
+    g_ptr_array_sort(contexts, compare_contexts);
+
+    g_autoptr(cJSON) json = cJSON_CreateObject();
+    cJSON *applications = cJSON_AddArrayToObject(json, "applications"), *application = NULL;
+    for (unsigned i = 0; i < contexts->len; i++) {
+        g_auto(GStrv) parts = g_strsplit(contexts->pdata[i], ",", 2);
+        if (g_strcmp0(parts[0], json_get_string(application, "name")) != 0) {
+            application = json_append_object(applications);
+            json_add_string(application, "name", parts[0]);
+            cJSON_AddArrayToObject(application, "profiles");
+        }
+        if (parts[1])
+            json_append_string(json_get(application, "profiles"), parts[1]);
+    }
+    reply_json(request, 200, json);
+}
+
+static void handle_applications(Request *request, void *context)
+{
+    Agent *agent = context;
+    Pending *pending = coord_call_begin(request, false);
+    if (pending)
+        coord_call_value(agent->coord, &(ValueAsk){ .action = VALUE_LIST_ROOT }, on_contexts,
+                         pending);
 }
 
 static void on_value(const CoordReply *reply, void *pending)
@@ -154,8 +228,9 @@ static void handle_delete_value(Request *request, void *agent)
 }
 
 const Route routes_config[] = {
-    { "GET", "/v1/config/{app}", ACCESS_TRUSTED, "profile order format prefix index wait",
-      handle_config },
+    { "GET", "/v1/config", ACCESS_TRUSTED, NULL, handle_applications },
+    { "GET", "/v1/config/{app}", ACCESS_TRUSTED,
+      "profile order format prefix key resolve env+ origins index wait", handle_config },
     { "GET", "/v1/config-values/{path}", ACCESS_TRUSTED, NULL, handle_get_value },
     { "PUT", "/v1/config-values/{path}", ACCESS_TRUSTED, NULL, handle_put_value },
     { "DELETE", "/v1/config-values/{path}", ACCESS_TRUSTED, NULL, handle_delete_value },

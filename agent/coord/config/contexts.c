@@ -1,4 +1,4 @@
-#include "properties.h"
+#include "contexts.h"
 
 #include <zkside/base/error.h>
 #include <zkside/zk.h>
@@ -7,12 +7,6 @@
 #define DEFAULT_PROFILE "default"
 #define MAX_NAME_BYTES 255
 #define KEYS_IN_WARNING 3
-
-const char *const context_order_names[ORDER_COUNT + 1] = {
-    [ORDER_PROFILE_FIRST] = "profile-first",
-    [ORDER_APPLICATION_FIRST] = "application-first",
-    [ORDER_BOOTSTRAP] = "bootstrap",
-};
 
 static bool is_name(const char *name, const char *forbidden)
 {
@@ -77,28 +71,12 @@ char **properties_contexts(const PropertiesQuery *query)
     return (char **)g_ptr_array_free(contexts, false);
 }
 
-/* "db.pool-size" becomes DB_POOL_SIZE, and "hosts[0]" HOSTS_0. */
-static char *variable_name(const char *key)
-{
-    GString *name = g_string_new(NULL);
-    for (const char *c = key; *c; c++) {
-        if (!g_ascii_isalnum(*c))
-            continue;
-        if (name->len > 0 && !g_ascii_isalnum(c[-1]))
-            g_string_append_c(name, '_');
-        g_string_append_c(name, g_ascii_toupper(*c));
-    }
-    return g_string_free(name, false);
-}
-
 static int compare_text(const void *a, const void *b)
 {
     return strcmp(a, b);
 }
 
-/* Puts a context's properties into `merged`, over any that it has. */
-static void apply_context(GHashTable *merged, const char *context, GHashTable *values,
-                          bool as_variables)
+static void apply_context(Properties *merged, unsigned rank, GHashTable *values)
 {
     /* Spring lets chance decide between the nodes a.b and a/b. In sorted order the latter wins. */
     g_autoptr(GList) paths = g_list_sort(g_hash_table_get_keys(values), compare_text);
@@ -106,29 +84,26 @@ static void apply_context(GHashTable *merged, const char *context, GHashTable *v
     for (const GList *link = paths; link; link = link->next)
         g_hash_table_add(parents, g_path_get_dirname(link->data));
 
-    g_autofree char *prefix = g_strconcat(context, "/", NULL);
+    g_autofree char *prefix = g_strconcat(merged->contexts[rank], "/", NULL);
     for (const GList *link = paths; link; link = link->next) {
         const char *path = link->data;
         const ConfigValue *value = g_hash_table_lookup(values, path);
         if (!g_str_has_prefix(path, prefix) ||
             (!*value->text && g_hash_table_contains(parents, path)))
             continue;
-        const char *below = path + strlen(prefix);
-        char *key = as_variables ? variable_name(below) : g_strdelimit(g_strdup(below), "/", '.');
-        g_hash_table_insert(merged, key, value->text);
+        g_autofree char *key = g_strdelimit(g_strdup(path + strlen(prefix)), "/", '.');
+        properties_put(merged, key, value->text, rank);
     }
 }
 
-/* From keys to their values, which are borrowed. */
-static GHashTable *merge(const PropertiesQuery *query, ContextValues values_of, void *data)
+static Properties *merge(const PropertiesQuery *query, ContextValues values_of, void *data)
 {
-    GHashTable *merged = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     g_auto(GStrv) contexts = properties_contexts(query);
-    for (unsigned i = g_strv_length(contexts); i > 0; i--) {
-        const char *context = contexts[i - 1];
-        apply_context(merged, context, values_of(context, data), query->as_variables);
-    }
-    return merged;
+    g_autoptr(Properties) merged = properties_new(contexts);
+    for (unsigned rank = 0; contexts[rank]; rank++)
+        apply_context(merged, rank, values_of(contexts[rank], data));
+    return query->as_variables ? properties_as_variables(merged)
+                               : properties_finish(g_steal_pointer(&merged));
 }
 
 /* Its contexts that may have nodes, in order, as one text. The caller frees it. */
@@ -143,24 +118,24 @@ static char *ranking(const PropertiesQuery *query, ContextValues values_of, void
 }
 
 /* The keys that the two do not agree on, sorted. The caller frees the list. */
-static GList *differing_keys(GHashTable *one, GHashTable *other)
+static GList *differing_keys(const Properties *one, const Properties *other)
 {
     GList *keys = NULL;
-    char *key, *value;
-    GHashTableIter iterator;
-    g_hash_table_iter_init(&iterator, one);
-    while (g_hash_table_iter_next(&iterator, (void **)&key, (void **)&value))
-        if (g_strcmp0(value, g_hash_table_lookup(other, key)) != 0)
-            keys = g_list_prepend(keys, key);
-    g_hash_table_iter_init(&iterator, other);
-    while (g_hash_table_iter_next(&iterator, (void **)&key, NULL))
-        if (!g_hash_table_contains(one, key))
-            keys = g_list_prepend(keys, key);
+    const Property *property;
+    PROPERTIES_FOR_EACH(property, one) {
+        const Property *rival = g_tree_lookup(other->all, property->key);
+        if (!rival || !g_str_equal(rival->value, property->value))
+            keys = g_list_prepend(keys, property->key);
+    }
+    PROPERTIES_FOR_EACH(property, other) {
+        if (!g_tree_lookup(one->all, property->key))
+            keys = g_list_prepend(keys, property->key);
+    }
     return g_list_sort(keys, compare_text);
 }
 
 /* NULL if every order gives the same as `merged`. It names keys, but no values. */
-static char *describe_disagreement(const PropertiesQuery *query, GHashTable *merged,
+static char *describe_disagreement(const PropertiesQuery *query, const Properties *merged,
                                    ContextValues values_of, void *data)
 {
     g_autofree char *own_ranking = ranking(query, values_of, data);
@@ -169,7 +144,7 @@ static char *describe_disagreement(const PropertiesQuery *query, GHashTable *mer
         g_autofree char *other_ranking = ranking(&other, values_of, data);
         if (g_str_equal(other_ranking, own_ranking))
             continue;
-        g_autoptr(GHashTable) rival = merge(&other, values_of, data);
+        g_autoptr(Properties) rival = merge(&other, values_of, data);
         g_autoptr(GList) keys = differing_keys(merged, rival);
         if (!keys)
             continue;
@@ -189,30 +164,7 @@ static char *describe_disagreement(const PropertiesQuery *query, GHashTable *mer
 
 Properties *properties_merge(const PropertiesQuery *query, ContextValues values_of, void *data)
 {
-    g_autoptr(GHashTable) merged = merge(query, values_of, data);
-    Properties *properties = g_new0(Properties, 1);
-    properties->all = g_new(Property, g_hash_table_size(merged));
-    uint64_t hash = 0;
-    g_autoptr(GList) keys = g_list_sort(g_hash_table_get_keys(merged), compare_text);
-    for (const GList *link = keys; link; link = link->next) {
-        Property property = { g_strdup(link->data),
-                              g_ref_string_acquire(g_hash_table_lookup(merged, link->data)) };
-        properties->all[properties->count++] = property;
-        hash = text_hash(property.key, strlen(property.key), hash);
-        hash = text_hash(property.value, strlen(property.value), hash);
-    }
-    properties->index = index_from_hash(hash);
-    properties->warning = describe_disagreement(query, merged, values_of, data);
+    Properties *properties = merge(query, values_of, data);
+    properties->warning = describe_disagreement(query, properties, values_of, data);
     return properties;
-}
-
-void properties_free(Properties *properties)
-{
-    for (size_t i = 0; i < properties->count; i++) {
-        g_free(properties->all[i].key);
-        g_ref_string_release(properties->all[i].value);
-    }
-    g_free(properties->all);
-    g_free(properties->warning);
-    g_free(properties);
 }

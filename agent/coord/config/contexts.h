@@ -1,4 +1,4 @@
-/* Spring Cloud Zookeeper's reading of the configuration tree, as plain functions. */
+/* Which contexts an application has, and how Spring Cloud Zookeeper merges them. No I/O. */
 #pragma once
 
 #include <zkside/coord_config.h>
@@ -18,5 +18,3 @@ bool properties_check_query(const PropertiesQuery *query, GError **error);
 char **properties_contexts(const PropertiesQuery *query);
 
 Properties *properties_merge(const PropertiesQuery *query, ContextValues values_of, void *data);
-void properties_free(Properties *properties);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Properties, properties_free)

@@ -1,0 +1,23 @@
+/* An application's properties, fetched from the agent. Placeholders are resolved on this side, so
+ * the environment, which often holds secrets, never leaves the process. */
+#pragma once
+
+#include "client.h"
+
+#include <zkside/properties_text.h>
+
+/* As the options of the same names; each may be NULL. */
+typedef struct {
+    char *profile, *order, *prefix;
+} ConfigFlags;
+
+/* Asks for an answer in `format`; or with NULL, for one that app_config_read() takes. */
+GString *app_config_target(const char *application, const ConfigFlags *flags, const char *format);
+/* Fails as properties_read() does. */
+Properties *app_config_read(const Answer *answer, const char *application, const ConfigFlags *flags,
+                            const PropertiesReading *reading, bool as_variables, GError **error);
+
+/* Blocks. The properties as "NAME=value", named as in the format env, with their placeholders
+ * resolved against `environment`. The caller frees the list. */
+char **app_config_variables(Client *client, const char *application, const ConfigFlags *flags,
+                            char **environment, GError **error);
