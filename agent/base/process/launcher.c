@@ -25,7 +25,7 @@ typedef struct {
 
 typedef struct {
     _Alignas(struct cmsghdr) char bytes[CMSG_SPACE(sizeof(JobDescriptors))];
-} ControlBuffer;
+} DescriptorSpace;
 
 static pid_t launcher; /* 0: none */
 static int launcher_socket;
@@ -71,7 +71,7 @@ bool launcher_ask(int socket, const ProcessOptions *options, GError **error)
     struct iovec payload = { (void *)g_variant_get_data(request), g_variant_get_size(request) };
     if (payload.iov_len > MAX_REQUEST_BYTES)
         return process_error(error, options->argv[0], E2BIG);
-    ControlBuffer control = { 0 };
+    DescriptorSpace control = { 0 };
     struct msghdr message = { .msg_iov = &payload,
                               .msg_iovlen = 1,
                               .msg_control = &control,
@@ -113,7 +113,7 @@ void process_run_if_launcher(char **argv)
     (void)signal(SIGCHLD, SIG_IGN);
     for (;;) {
         static char request[MAX_REQUEST_BYTES];
-        ControlBuffer control;
+        DescriptorSpace control;
         struct msghdr message = { .msg_iov = &(struct iovec){ request, sizeof request },
                                   .msg_iovlen = 1,
                                   .msg_control = &control,
