@@ -13,6 +13,10 @@ install(DIRECTORY ${manual}/ TYPE MAN)
 
 install(FILES packaging/zkside.bash RENAME zkside
         DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
+install(FILES packaging/zkside.fish DESTINATION ${CMAKE_INSTALL_DATADIR}/fish/vendor_completions.d)
+set(ZKSIDE_ZSH_DIR ${CMAKE_INSTALL_DATADIR}/zsh/site-functions CACHE STRING
+    "Where zsh's completion is installed")
+install(FILES packaging/zkside.zsh RENAME _zkside DESTINATION ${ZKSIDE_ZSH_DIR})
 install(DIRECTORY docs TYPE DOC)
 install(DIRECTORY examples TYPE DOC PATTERN demo EXCLUDE)
 # Only a package manager can put it in /etc without overwriting someone's settings.

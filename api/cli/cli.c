@@ -201,11 +201,33 @@ static int invoke(const Command *command, char **arguments, char **rest, AgentRu
     return command->run(&invocation, error);
 }
 
+/* `words` are all that has been typed; the last, which may be empty, is the one to complete. */
+static int complete(GPtrArray *words)
+{
+    const char *current = g_ptr_array_remove_index(words, words->len - 1);
+    g_autoptr(GString) path = g_string_new(NULL);
+    const Command *command = find_command(words, path, NULL);
+    if (!command)
+        return EXIT_FAILURE;
+    for (unsigned i = 1; i + 1 < words->len; i++)
+        if (g_str_equal(words->pdata[i], "--agent"))
+            common.agent = words->pdata[i + 1];
+    g_autoptr(Client) client = open_client(NULL);
+    g_autoptr(GPtrArray) options = options_of(command);
+    complete_print(command, options, (char **)words->pdata + 1, current, client);
+    return EXIT_SUCCESS;
+}
+
 static int dispatch(char **argv, GString *path, AgentRunner run_agent, GError **error)
 {
     g_autoptr(GPtrArray) words = g_ptr_array_new_null_terminated(1, NULL, true);
     g_ptr_array_add(words, (void *)program.name);
     char **rest = *argv ? argv + 1 : argv;
+    if (g_strcmp0(*rest, "--complete") == 0 && rest[1]) {
+        while (*++rest)
+            g_ptr_array_add(words, *rest);
+        return complete(words);
+    }
     for (; *rest && !g_str_equal(*rest, "--"); rest++)
         g_ptr_array_add(words, *rest);
     if (*rest)

@@ -86,6 +86,11 @@ bool suggest_for_unknown_service(Client *client, const char *name, GError **erro
 /* Warns of each name that the registry lacks while it has one like it. Blocks. */
 void suggest_for_awaited_services(Client *client, char *const *names);
 
+/* From complete.c. `words` come before `current`, and lack those that name the command. `client`
+ * may be NULL. */
+void complete_print(const Command *command, GPtrArray *options, char **words, const char *current,
+                    Client *client);
+
 /* From help.c. `path` is what was typed to reach the command, such as "zkside config get".
  * `options` holds const Option. */
 void help_print(FILE *stream, const char *path, const Command *command, GPtrArray *options);

@@ -1,5 +1,5 @@
-/* The text of --help. Its layout is regular, so that manual pages and completions can be made from
- * it: a usage line, paragraphs, then the sections "Commands:", "Options:" and "Examples:". */
+/* The text of --help. Its layout is regular, so that manual pages can be made from it: a usage
+ * line, paragraphs, then the sections "Commands:", "Options:" and "Examples:". */
 #include "command.h"
 
 #include <string.h>

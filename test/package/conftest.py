@@ -6,7 +6,7 @@ import pytest
 
 from harness.cache import REPOSITORY
 from harness.zookeeper import ZooKeeper
-from machine import ADDRESS, Machine, private_network
+from machine import ADDRESS, Machine, private_network, run
 
 
 @pytest.fixture(scope="session")
@@ -14,6 +14,14 @@ def deb():
     """The package that `./dev package` built."""
     (path,) = (REPOSITORY / "dist").glob("zkside_*.deb")
     return path
+
+
+@pytest.fixture(scope="session")
+def files(deb, tmp_path_factory):
+    """That package, unpacked."""
+    folder = tmp_path_factory.mktemp("unpacked")
+    run("dpkg-deb", "--raw-extract", deb, folder)
+    return folder
 
 
 @pytest.fixture(scope="module")

@@ -3,17 +3,8 @@
 import re
 import subprocess
 
-import pytest
-
 from harness.cache import REPOSITORY
 from machine import run
-
-
-@pytest.fixture(scope="module")
-def files(deb, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("unpacked")
-    run("dpkg-deb", "--raw-extract", deb, folder)
-    return folder
 
 
 def test_lintian_finds_no_error(deb):
@@ -71,48 +62,6 @@ def test_the_configuration_page_has_every_key_and_no_markdown(files):
     keys = re.findall(r"^\| `([\w.]+)`", (REPOSITORY / "docs/configuration.md").read_text(), re.M)
     assert len(keys) > 30 and all(key in text for key in keys)
     assert not re.search(r"`|\]\(|\|--", text)
-
-
-def completions(files, program, line):
-    script = """
-        . /usr/share/bash-completion/bash_completion
-        . "$1"
-        COMP_LINE=$2 COMP_POINT=${#2}
-        read -ra COMP_WORDS <<<"$2"
-        [[ $2 == *' ' ]] && COMP_WORDS+=('')
-        COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
-        _zkside "${COMP_WORDS[0]}"
-        printf '%s\\n' "${COMPREPLY[@]}"
-    """
-    source = files / "usr/share/bash-completion/completions/zkside"
-    return run("bash", "-c", script, "bash", source, f"{program} {line}").split()
-
-
-@pytest.mark.parametrize(
-    "line, offered",
-    [
-        ("d", ["deregister", "drain", "doctor"]),
-        ("config s", ["set"]),
-        ("drain --h", ["--hold", "--help"]),
-        ("queue take --wa", ["--wait"]),
-        ("agent --config /etc/os-r", ["/etc/os-release"]),
-        ("run --name ", []),
-        ("run --name orders -- dpkg-buildpa", ["dpkg-buildpackage"]),
-    ],
-)
-def test_bash_completes(files, line, offered):
-    assert sorted(set(completions(files, files / "usr/bin/zkside", line))) == sorted(offered)
-
-
-def test_completion_offers_no_name_that_the_shell_would_run(files, tmp_path):
-    program = tmp_path / "zkside"
-    program.write_text(
-        f'#!/bin/sh\n[ "$*" = services ] || exec {files}/usr/bin/zkside "$@"\n'
-        f"printf '%s  1\\n' SERVICE orders '$(>{tmp_path}/ran)' 'a;b'\n"
-    )
-    program.chmod(0o755)
-    assert completions(files, program, "pick ") == ["orders"]
-    assert not (tmp_path / "ran").exists()
 
 
 def test_systemd_understands_every_line_of_the_units(files, tmp_path):
