@@ -29,6 +29,7 @@ zkside_module(agent/daemon USES balance local coord)
 zkside_module(agent/diagnosis USES daemon)
 zkside_module(api/json USES instance)
 zkside_module(api/http USES diagnosis json PkgConfig::microhttpd)
+zkside_module(api/consul USES http)
 zkside_module(api/dns USES daemon PkgConfig::ldns)
 zkside_module(api/proxy USES http llhttp PkgConfig::nghttp2)
 zkside_module(api/cli USES config json)
@@ -37,7 +38,7 @@ zkside_embed(http embedded_files.inc
   api/openapi.yaml api/ui/*.html api/ui/*.css api/ui/*.js api/ui/*.svg)
 
 add_executable(zkside agent/main.c)
-target_link_libraries(zkside PRIVATE http dns proxy cli strict_warnings)
+target_link_libraries(zkside PRIVATE http consul dns proxy cli strict_warnings)
 include(cmake/install.cmake)
 
 if(BUILD_TESTING)

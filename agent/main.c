@@ -3,6 +3,7 @@
 #include <zkside/base/stream.h>
 #include <zkside/base/transfer.h>
 #include <zkside/cli.h>
+#include <zkside/consul.h>
 #include <zkside/dev_mode.h>
 #include <zkside/dns.h>
 #include <zkside/lifecycle.h>
@@ -39,8 +40,9 @@ static bool serve(const ConfigSources *sources, void *lifecycle, GError **error)
     log_info("zkside %s is starting, with its state in %s", ZKSIDE_VERSION, config->state_dir);
 
     g_autoptr(Agent) agent = agent_new(sources, config, error);
+    g_autoptr(ConsulApi) consul = consul_api_new(agent);
     g_autoptr(HttpServer) http = agent ? http_server_new(error) : NULL;
-    if (!http || !rest_api_serve(http, agent, error))
+    if (!http || !rest_api_serve(http, agent, error) || !consul_api_serve(consul, http, error))
         return false;
     g_autoptr(DnsServer) dns = dns_server_new(agent, error);
     g_autoptr(ProxyServer) proxy = dns ? proxy_server_new(agent, error) : NULL;

@@ -30,6 +30,7 @@ enum {
     KEY_TOKEN,
     KEY_READ_TOKEN,
     KEY_MONITOR_LISTEN,
+    KEY_CONSUL_LISTEN,
     KEY_PROXY_LISTEN,
     KEY_FORWARD,
     KEY_PROXY_CERT,
@@ -52,6 +53,8 @@ static const Key keys[] = {
                          .flags = RELOADS },
     [KEY_MONITOR_LISTEN] = { "monitor.listen", read_listen, MEMBER(monitor_listen),
                              .fallback = "off", .min = 7182 },
+    [KEY_CONSUL_LISTEN] = { "consul.listen", read_listen, MEMBER(consul.listen), .fallback = "off",
+                            .min = 8500 },
     [KEY_PROXY_LISTEN] = { "proxy.listen", read_listen, MEMBER(proxy.listen), .fallback = "off",
                            .min = 7180 },
     [KEY_FORWARD] = { "proxy.forward", read_forwards, MEMBER(proxy.forward) },
@@ -70,6 +73,7 @@ static const Key keys[] = {
       .flags = RELOADS },
     { "hold", read_duration, MEMBER(hold), .fallback = "40s", .max = DAYS(1), .flags = RELOADS },
     { "dns.listen", read_listen, MEMBER(dns_listen), .fallback = "off", .min = 7153 },
+    { "consul.datacenter", read_text, MEMBER(consul.datacenter), .fallback = "dc1", .max = 64 },
     { "proxy.retries", read_count, MEMBER(proxy.retries), .fallback = "2", .max = 10,
       .flags = RELOADS },
     { "proxy.pass_through", read_host_patterns, MEMBER(proxy.pass_through), .flags = RELOADS },
@@ -267,26 +271,22 @@ static bool is_loopback_endpoint(const char *endpoint)
     return net_split(endpoint, 0, &host, &port) && net_is_loopback_host(host);
 }
 
-/* An API listener that other hosts could use without a token, or NULL. */
-static const char *find_unguarded_listener(const Config *config)
+/* One of these API listeners that other hosts could use without a token, or NULL. */
+static const char *find_unguarded_listener(const Config *config, char **endpoints)
 {
     if (config->api.token || config->api.read_token)
         return NULL;
-    for (char **endpoint = config->api.listen; *endpoint; endpoint++) {
+    for (char **endpoint = endpoints; *endpoint; endpoint++) {
         if (!is_loopback_endpoint(*endpoint))
             return *endpoint;
     }
     return NULL;
 }
 
-static bool check_proxy_listener(const Config *config, GPtrArray *taken, char *endpoint,
-                                 const Value *value, GError **error)
+/* Fails if one of the `taken` endpoints, or a listener of our own API or of DNS, is the same. */
+static bool take_endpoint(const Config *config, GPtrArray *taken, char *endpoint,
+                          const Value *value, GError **error)
 {
-    if (!is_loopback_endpoint(endpoint) && !(config->proxy.allow_from && *config->proxy.allow_from))
-        return value_fail(value, error,
-                          "other hosts could call services through %s; name those that may in "
-                          "proxy.allow_from, or listen on 127.0.0.1",
-                          endpoint);
     if (g_ptr_array_find_with_equal_func(taken, endpoint, g_str_equal, NULL) ||
         g_strv_contains((const char *const *)config->api.listen, endpoint) ||
         g_strv_contains((const char *const *)config->monitor_listen, endpoint) ||
@@ -297,10 +297,24 @@ static bool check_proxy_listener(const Config *config, GPtrArray *taken, char *e
     return true;
 }
 
-static bool check_proxy(const Config *config, const Value *values, GError **error)
+static bool check_proxy_listener(const Config *config, GPtrArray *taken, char *endpoint,
+                                 const Value *value, GError **error)
+{
+    if (!is_loopback_endpoint(endpoint) && !(config->proxy.allow_from && *config->proxy.allow_from))
+        return value_fail(value, error,
+                          "other hosts could call services through %s; name those that may in "
+                          "proxy.allow_from, or listen on 127.0.0.1",
+                          endpoint);
+    return take_endpoint(config, taken, endpoint, value, error);
+}
+
+static bool check_listeners(const Config *config, const Value *values, GError **error)
 {
     const ProxyConfig *proxy = &config->proxy;
     g_autoptr(GPtrArray) taken = g_ptr_array_new();
+    for (char **endpoint = config->consul.listen; *endpoint; endpoint++)
+        if (!take_endpoint(config, taken, *endpoint, &values[KEY_CONSUL_LISTEN], error))
+            return false;
     for (char **endpoint = proxy->listen; *endpoint; endpoint++)
         if (!check_proxy_listener(config, taken, *endpoint, &values[KEY_PROXY_LISTEN], error))
             return false;
@@ -314,9 +328,10 @@ static bool check_proxy(const Config *config, const Value *values, GError **erro
 
 static bool check_access(const Config *config, const Value *values, GError **error)
 {
-    const char *unguarded = find_unguarded_listener(config);
+    const char *own = find_unguarded_listener(config, config->api.listen);
+    const char *unguarded = own ? own : find_unguarded_listener(config, config->consul.listen);
     if (unguarded)
-        return value_fail(&values[KEY_API_LISTEN], error,
+        return value_fail(&values[own ? KEY_API_LISTEN : KEY_CONSUL_LISTEN], error,
                           "other hosts could reach %s, so it needs a token; set api.token_file "
                           "or api.read_token_file, or listen on 127.0.0.1",
                           unguarded);
@@ -355,7 +370,7 @@ Config *config_load(const ConfigSources *sources, GError **error)
         !settle_zookeeper(&config->zookeeper, &settings.values[KEY_CONNECT], error) ||
         !settle_rules_root(&config->zookeeper, &settings.values[KEY_RULES_ROOT], error) ||
         !settle_places(config, &settings, error) || !check_access(config, settings.values, error) ||
-        !check_proxy(config, settings.values, error))
+        !check_listeners(config, settings.values, error))
         return NULL;
     return g_steal_pointer(&config);
 }
@@ -374,7 +389,8 @@ char **config_keep_fixed_keys(Config *fresh, const Config *running)
         }
     }
     /* The old listener stays open until a restart, and so its tokens must stay too. */
-    if (find_unguarded_listener(fresh)) {
+    if (find_unguarded_listener(fresh, fresh->api.listen) ||
+        find_unguarded_listener(fresh, fresh->consul.listen)) {
         key_copy(&keys[KEY_TOKEN], fresh, running);
         key_copy(&keys[KEY_READ_TOKEN], fresh, running);
         g_strv_builder_add(changed, keys[running->api.token ? KEY_TOKEN : KEY_READ_TOKEN].name);

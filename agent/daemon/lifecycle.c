@@ -105,6 +105,7 @@ bool lifecycle_check_sockets(const Config *config, GError **error)
             is_among(fd, config->monitor_listen, SOCK_STREAM) ||
             is_among(fd, config->dns_listen, SOCK_STREAM) ||
             is_among(fd, config->dns_listen, SOCK_DGRAM) ||
+            is_among(fd, config->consul.listen, SOCK_STREAM) ||
             is_among(fd, config->proxy.listen, SOCK_STREAM) ||
             is_among(fd, config->proxy.forward, SOCK_STREAM) || net_drop_if_kept(fd))
             continue;
@@ -112,9 +113,8 @@ bool lifecycle_check_sockets(const Config *config, GError **error)
         return error_set(error, ERROR_INVALID,
                          "systemd listens on %s for this agent, but no setting does, so its "
                          "callers would hang; name it in api.listen, api.socket, monitor.listen, "
-                         "dns.listen or proxy.listen, or change the socket unit (systemctl edit "
-                         "zkside.socket, or "
-                         "zkside-dns.socket)",
+                         "dns.listen, consul.listen or proxy.listen, or change the socket unit "
+                         "(systemctl edit zkside.socket, or zkside-dns.socket)",
                          where);
     }
     return true;

@@ -17,8 +17,9 @@ typedef struct {
     Balancer *balancer;
     Coord *coord;
     DnsTraffic dns_traffic;
-    ProxyTraffic *proxy_traffic; /* the proxy's own; NULL while it is off */
-    int64_t started_at;          /* on loop_now()'s clock */
+    ProxyTraffic *proxy_traffic;        /* the proxy's own; NULL while it is off */
+    const struct Router *consul_router; /* counts the requests to Consul's API; NULL while off */
+    int64_t started_at;                 /* on loop_now()'s clock */
 } Agent;
 
 /* `sources` must outlive the agent. */

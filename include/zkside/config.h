@@ -129,6 +129,10 @@ typedef struct {
     } api;
     char **monitor_listen; /* possibly empty */
     char **dns_listen;     /* possibly empty */
+    struct {
+        char **listen; /* possibly empty */
+        char *datacenter;
+    } consul;
     ProxyConfig proxy;
     struct {
         WatchMode watch;

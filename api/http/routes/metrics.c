@@ -166,24 +166,12 @@ static void write_latency(MetricsText *text, const RouteTraffic *traffic)
 }
 
 /* Routes show up with their first request. */
-static void write_http(MetricsText *text, const Connection *connection)
+static void write_routes(MetricsText *text, const Router *router, const char *counter,
+                         const char *histogram)
 {
-    ConnectionCounts counts = connection_set_counts(connection_set_of(connection));
     size_t route_count;
-    const RouteTraffic *routes = router_traffic(connection_router(connection), &route_count);
-    metrics_single(text, "zkside_http_connections", "gauge", "Open connections.",
-                   (double)counts.connections);
-    metrics_single(text, "zkside_http_waiting_callers", "gauge",
-                   "Long polls, event streams and other requests that wait.",
-                   (double)counts.waiting);
-    metrics_single(text, "zkside_http_unsent_bytes", "gauge",
-                   "Memory taken by replies that callers have yet to read.",
-                   (double)counts.unsent_bytes);
-    metrics_single(text, "zkside_http_slow_readers_closed_total", "counter",
-                   "Connections closed to keep unsent replies within their budget.",
-                   (double)counts.slow_readers_closed);
-
-    metrics_family(text, "zkside_http_requests_total", "counter", "Requests answered.");
+    const RouteTraffic *routes = router_traffic(router, &route_count);
+    metrics_family(text, counter, "counter", "Requests answered.");
     for (size_t i = 0; i < route_count; i++) {
         const RouteTraffic *route = &routes[i];
         for (size_t digit = 1; digit < G_N_ELEMENTS(route->by_class); digit++) {
@@ -195,10 +183,28 @@ static void write_http(MetricsText *text, const Connection *connection)
                     (double)route->by_class[digit]);
         }
     }
-    metrics_family(text, "zkside_http_request_duration_seconds", "histogram",
+    metrics_family(text, histogram, "histogram",
                    "Time to answer, without time spent waiting for a change.");
     for (size_t i = 0; i < route_count; i++)
         write_latency(text, &routes[i]);
+}
+
+static void write_http(MetricsText *text, const Connection *connection)
+{
+    ConnectionCounts counts = connection_set_counts(connection_set_of(connection));
+    metrics_single(text, "zkside_http_connections", "gauge", "Open connections.",
+                   (double)counts.connections);
+    metrics_single(text, "zkside_http_waiting_callers", "gauge",
+                   "Long polls, event streams and other requests that wait.",
+                   (double)counts.waiting);
+    metrics_single(text, "zkside_http_unsent_bytes", "gauge",
+                   "Memory taken by replies that callers have yet to read.",
+                   (double)counts.unsent_bytes);
+    metrics_single(text, "zkside_http_slow_readers_closed_total", "counter",
+                   "Connections closed to keep unsent replies within their budget.",
+                   (double)counts.slow_readers_closed);
+    write_routes(text, connection_router(connection), "zkside_http_requests_total",
+                 "zkside_http_request_duration_seconds");
 }
 
 static void write_dns(MetricsText *text, const DnsTraffic *traffic)
@@ -262,6 +268,9 @@ static void get_metrics(Request *request, void *context)
     write_catalog(&text, agent);
     write_local_services(&text, agent);
     write_http(&text, request_connection(request));
+    if (agent->consul_router)
+        write_routes(&text, agent->consul_router, "zkside_consul_requests_total",
+                     "zkside_consul_request_duration_seconds");
     if (agent->config->dns_listen[0])
         write_dns(&text, &agent->dns_traffic);
     if (agent->proxy_traffic)

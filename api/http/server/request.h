@@ -19,8 +19,6 @@ Connection *request_connection(const Request *request);
 ListenerKind request_listener(const Request *request);
 const RequestTarget *request_target(const Request *request);
 bool request_is_head(const Request *request);
-/* Frees `memory` when the request ends, or before its handler runs again. */
-void request_keep(Request *request, void *memory);
 /* Whether the caller may use the route at this moment. */
 bool request_check_access(const Request *request, GError **error);
 

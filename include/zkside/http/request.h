@@ -20,6 +20,8 @@ void *request_context(const Request *request);
 /* Whether the caller has ACCESS_TRUSTED at this moment. A reload can replace the tokens, so ask
  * when the answer is made, and keep no copy. */
 bool request_is_trusted(const Request *request);
+/* Frees `memory` when the request ends, or before its handler runs again. */
+void request_keep(Request *request, void *memory);
 /* Whether the server is stopping. */
 bool request_is_stopping(const Request *request);
 /* Adds a header to the answer that follows. */

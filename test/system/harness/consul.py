@@ -1,8 +1,10 @@
-"""A real Consul agent, which talks to nothing but loopback."""
+"""A client of Consul's API, and a real Consul agent that talks to nothing but loopback."""
 
 import json
 from pathlib import Path
+from typing import Any
 
+from . import web
 from .ports import free_port
 from .process import Process
 from .programs import program
@@ -28,3 +30,40 @@ def start_consul(folder: Path, node: str = "127.0.0.1") -> tuple[Process, int]:
     process = Process([program("consul"), "agent", "-dev", "-config-file", file], folder / "consul")
     process.wait_for_output("Synced node info")
     return process, port
+
+
+class ConsulApi:
+    """Consul's HTTP API on a port, whether Consul or zkside answers there."""
+
+    def __init__(self, port: int, token: str = "") -> None:
+        self.port, self.token = port, token
+        self.address = f"127.0.0.1:{port}"
+
+    def send(self, path: str) -> web.Call:
+        """Start a read, with no token."""
+        return web.Call(self.port, "GET", f"/v1/{path}")
+
+    def get(self, path: str) -> web.Reply:
+        return self.send(path).reply()
+
+    def read(self, path: str) -> Any:
+        return self.get(path).expect().json
+
+    def put(self, path: str, body: object = None) -> web.Reply:
+        headers = {"X-Consul-Token": self.token}
+        return web.request(self.port, "PUT", f"/v1/{path}", json=body, headers=headers)
+
+    def register(self, **fields: object) -> web.Reply:
+        return self.put("agent/service/register", fields)
+
+    def ids(self, name: str, query: str = "passing") -> list[str]:
+        entries = self.read(f"health/service/{name}?{query}")
+        return sorted(entry["Service"]["ID"] for entry in entries)
+
+
+def consul_settings(token_file: Path) -> tuple[ConsulApi, dict[str, Any]]:
+    """A client, and the settings that make an agent answer it."""
+    api = ConsulApi(free_port(), "token-for-consul-clients")
+    token_file.write_text(api.token)
+    token_file.chmod(0o600)
+    return api, {"consul": {"listen": api.address}, "api": {"token_file": str(token_file)}}

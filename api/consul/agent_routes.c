@@ -1,0 +1,357 @@
+/* /v1/agent and /v1/status: this host and its services. A service's ID is its key. */
+#include "expression.h"
+#include "registration.h"
+#include "routes.h"
+
+#include <string.h>
+
+/* The release of Consul whose answers these are compared with. */
+#define CONSUL_VERSION "1.7.3"
+/* How long a write waits for ZooKeeper, so that its caller can read what it wrote. */
+#define REGISTRY_WAIT SECONDS(1)
+
+static void reply_document(Request *request, GString *out)
+{
+    reply_string(request, 200, MEDIA_JSON, g_string_append_c(out, '\n'));
+}
+
+static const char *node_name(const Agent *agent)
+{
+    const char *address = local_status(agent->local).address;
+    return address ? address : "";
+}
+
+static void append_member(GString *out, const Agent *agent)
+{
+    document_append(
+        out, "{'Name':$,'Addr':$,'Port':0,'Status':1,'Tags':{'role':'node','dc':$,'build':$}}",
+        node_name(agent), node_name(agent), agent->config->consul.datacenter, CONSUL_VERSION);
+}
+
+static void get_self(Request *request, void *context)
+{
+    const Agent *agent = ((ConsulApi *)context)->agent;
+    g_autofree char *id = instance_id_for("", node_name(agent), 0);
+    GString *out = g_string_new(NULL);
+    document_append(out,
+                    "{'Config':{'Datacenter':$,'NodeName':$,'NodeID':$,'Revision':$,'Server':false,"
+                    "'Version':$},'DebugConfig':{},'Stats':{},'Meta':{},'Member':",
+                    agent->config->consul.datacenter, node_name(agent), id,
+                    "zkside " ZKSIDE_VERSION, CONSUL_VERSION);
+    append_member(out, agent);
+    reply_document(request, g_string_append_c(out, '}'));
+}
+
+static void get_members(Request *request, void *context)
+{
+    GString *out = g_string_new("[");
+    append_member(out, ((ConsulApi *)context)->agent);
+    reply_document(request, g_string_append_c(out, ']'));
+}
+
+/* The ZooKeeper server stands in for Consul's leader. NULL while it is away. */
+static const char *leader(const Agent *agent)
+{
+    bool is_fresh = catalog_staleness(agent->catalog, NULL) < 0;
+    return is_fresh ? ensemble_status(agent->ensemble, PURPOSE_WATCHING)->server : NULL;
+}
+
+static void get_leader(Request *request, void *context)
+{
+    const char *server = leader(((ConsulApi *)context)->agent);
+    GString *out = g_string_new(NULL);
+    document_append(out, "$", server ? server : "");
+    reply_document(request, out);
+}
+
+static void get_peers(Request *request, void *context)
+{
+    const char *server = leader(((ConsulApi *)context)->agent);
+    GString *out = g_string_new(NULL);
+    document_append(out, server ? "[$]" : "[]", server);
+    reply_document(request, out);
+}
+
+static ConsulEntry entry_of(const LocalService *service)
+{
+    return (ConsulEntry){ .instance = service->instance, .id = service->spec->key };
+}
+
+/* Adds the members that one service gives to an object. Leaves out those that do not match. */
+typedef void (*MemberWriter)(GString *out, const LocalService *service, Expression *filter);
+
+static void add_member(GString *out, const char *name, const GString *document, Expression *filter)
+{
+    if (expression_matches(filter, document->str))
+        document_append(out, "$:@,", name, document->str);
+}
+
+static void add_service(GString *out, const LocalService *service, Expression *filter)
+{
+    ConsulEntry entry = entry_of(service);
+    g_autoptr(GString) document = g_string_new(NULL);
+    document_service(document, &entry);
+    add_member(out, entry.id, document, filter);
+}
+
+/* The id that the caller chose, or else the one that Consul would give. The caller frees it. */
+static char *check_id(const ServiceSpec *spec, size_t position)
+{
+    g_autofree char *key = g_strdup_printf(CONSUL_CHECK_KEY, position + 1);
+    for (char **pair = spec->metadata; *pair; pair += 2) {
+        if (strcmp(pair[0], key) == 0)
+            return g_strdup(pair[1]);
+    }
+    return spec->checks->len == 1 ? g_strconcat("service:", spec->key, NULL)
+                                  : g_strdup_printf("service:%s:%zu", spec->key, position + 1);
+}
+
+static void add_check(GString *out, const LocalService *service, const ConsulCheck *check,
+                      Expression *filter)
+{
+    ConsulEntry entry = entry_of(service);
+    g_autoptr(GString) document = g_string_new(NULL);
+    document_check(document, &entry, check);
+    add_member(out, check->id, document, filter);
+}
+
+static void add_checks(GString *out, const LocalService *service, Expression *filter)
+{
+    g_autofree char *name = g_strdup_printf("Service '%s' check", service->spec->name);
+    for (size_t i = 0; i < health_check_count(service->health); i++) {
+        CheckStatus status = health_check(service->health, i);
+        g_autofree char *id = check_id(service->spec, i);
+        ConsulCheck check = { id,
+                              name,
+                              check_kind_name(status.spec->kind),
+                              "",
+                              status.summary ? status.summary : "",
+                              status.up };
+        add_check(out, service, &check, filter);
+    }
+    if (!service->drain)
+        return;
+    g_autofree char *id = g_strconcat("_service_maintenance:", service->spec->key, NULL);
+    ConsulCheck check = {
+        id, "Service Maintenance Mode", "maintenance", service->drain->reason, "", false
+    };
+    add_check(out, service, &check, filter);
+}
+
+static bool require_address(Request *request, const LocalService *service)
+{
+    if (service->instance && service->health)
+        return true;
+    reply_problem(request, ERROR_NOT_READY,
+                  "this host has no address to advertise yet; wait, or set \"address\"");
+    return false;
+}
+
+static void reply_local(Request *request, Agent *agent, MemberWriter add, DocumentWriter sample)
+{
+    g_autoptr(GError) error = NULL;
+    g_autoptr(Expression) filter =
+        expression_new(request_parameter(request, "filter"), sample, &error);
+    if (!filter) {
+        reply_error(request, error);
+        return;
+    }
+    g_autoptr(GArray) services = local_list(agent->local, NULL);
+    g_autoptr(GString) out = g_string_new("{");
+    for (unsigned i = 0; i < services->len; i++) {
+        const LocalService *service = &g_array_index(services, LocalService, i);
+        if (!require_address(request, service))
+            return;
+        add(out, service, filter);
+    }
+    document_close(out, '}');
+    reply_document(request, g_steal_pointer(&out));
+}
+
+static void get_local_services(Request *request, void *context)
+{
+    reply_local(request, ((ConsulApi *)context)->agent, add_service, document_service);
+}
+
+static void get_local_checks(Request *request, void *context)
+{
+    reply_local(request, ((ConsulApi *)context)->agent, add_checks, document_traffic_check);
+}
+
+static void get_local_service(Request *request, void *context)
+{
+    const ConsulApi *api = context;
+    g_autoptr(GError) error = NULL;
+    LocalService service;
+    if (!local_find(api->agent->local, request_subject(request), &service, &error)) {
+        reply_error(request, error);
+    } else if (require_address(request, &service)) {
+        ConsulEntry entry = entry_of(&service);
+        GString *out = g_string_new(NULL);
+        document_service(out, &entry);
+        reply_document(request, out);
+    }
+}
+
+/* The change is on disk. Confirms it once ZooKeeper has it too, or after REGISTRY_WAIT. */
+static void confirm(Request *request, LocalServices *local, const char *key)
+{
+    LocalService service;
+    bool is_done = local_is_withdrawn(local, key);
+    if (local_find(local, key, &service, NULL))
+        is_done = service.registered || (is_done && service.code != LOCAL_REGISTERING &&
+                                         service.code != LOCAL_DISCONNECTED);
+    if (is_done || !request_retry(request, local_changes(local), key, REGISTRY_WAIT))
+        reply_empty(request, 200);
+}
+
+static void confirm_change(Request *request, void *context)
+{
+    confirm(request, ((ConsulApi *)context)->agent->local, request_subject(request));
+}
+
+static ServiceSpec *read_registration(Request *request, bool *starts_passing)
+{
+    size_t length;
+    const char *body = request_body(request, &length);
+    g_autoptr(GError) error = NULL;
+    ServiceSpec *spec = registration_read(body, length, starts_passing, &error);
+    if (!spec)
+        reply_problem(request, ERROR_INVALID, "%s", error->message);
+    return spec;
+}
+
+static void confirm_registration(Request *request, void *context)
+{
+    LocalServices *local = ((ConsulApi *)context)->agent->local;
+    bool starts_passing, unsaved;
+    g_autoptr(ServiceSpec) spec = read_registration(request, &starts_passing);
+    if (starts_passing && !request_is_retried(request))
+        local_heartbeat(local, spec->key, true, NULL, &unsaved, NULL);
+    confirm(request, local, spec->key);
+}
+
+static void register_service(Request *request, void *context)
+{
+    const ConsulApi *api = context;
+    bool starts_passing;
+    g_autoptr(ServiceSpec) spec = read_registration(request, &starts_passing);
+    if (spec)
+        rest_change_local(
+            request, api->agent->local,
+            &(ChangeRequest){ .kind = CHANGE_REGISTER, .key = spec->key, .spec = spec },
+            confirm_registration);
+}
+
+static void deregister_service(Request *request, void *context)
+{
+    const ConsulApi *api = context;
+    ChangeRequest change = { .kind = CHANGE_DEREGISTER, .key = request_subject(request) };
+    rest_change_local(request, api->agent->local, &change, confirm_change);
+}
+
+static void set_maintenance(Request *request, void *context)
+{
+    static const char *const flags[] = { "false", "true", "0", "1", NULL };
+    const ConsulApi *api = context;
+    unsigned flag = 0;
+    if (!request_parameter(request, "enable")) {
+        reply_problem(request, ERROR_INVALID, "enable: expected true or false");
+    } else if (request_choice(request, "enable", flags, &flag)) {
+        ChangeRequest change = { .kind = flag % 2 == 1 ? CHANGE_DRAIN : CHANGE_UNDRAIN,
+                                 .key = request_subject(request),
+                                 .reason = request_parameter(request, "reason") };
+        rest_change_local(request, api->agent->local, &change, confirm_change);
+    }
+}
+
+static bool has_ttl_check(const ServiceSpec *spec, const char *wanted)
+{
+    for (size_t i = 0; i < spec->checks->len; i++) {
+        const CheckSpec *check = spec->checks->pdata[i];
+        g_autofree char *id = check->kind == CHECK_TTL ? check_id(spec, i) : NULL;
+        if (g_strcmp0(id, wanted) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* The key of the service whose TTL check the request names. Replies if there is none. */
+static const char *find_ttl_check(Request *request, LocalServices *local)
+{
+    const char *id = request_subject(request);
+    LocalService service;
+    /* The usual id needs no search. */
+    if (g_str_has_prefix(id, "service:") &&
+        local_find(local, strchr(id, ':') + 1, &service, NULL) && has_ttl_check(service.spec, id))
+        return service.spec->key;
+    g_autoptr(GArray) services = local_list(local, NULL);
+    for (unsigned i = 0; i < services->len; i++) {
+        const ServiceSpec *spec = g_array_index(services, LocalService, i).spec;
+        if (has_ttl_check(spec, id))
+            return spec->key;
+    }
+    reply_problem(request, ERROR_NOT_FOUND,
+                  "CheckID \"%s\" does not have associated TTL; /v1/agent/checks lists the checks",
+                  id);
+    return NULL;
+}
+
+static void confirm_heartbeat(Request *request, void *context)
+{
+    LocalServices *local = ((ConsulApi *)context)->agent->local;
+    const char *key = find_ttl_check(request, local);
+    if (key)
+        confirm(request, local, key);
+}
+
+static void feed_check(Request *request, const ConsulApi *api, bool passed, const char *note)
+{
+    const char *key = find_ttl_check(request, api->agent->local);
+    if (key)
+        rest_heartbeat(request, api->agent->local, key, passed, note, confirm_heartbeat);
+}
+
+/* Also for a warning: Consul's DNS and Traefik go on sending traffic to such an instance. */
+static void pass_check(Request *request, void *api)
+{
+    feed_check(request, api, true, request_parameter(request, "note"));
+}
+
+static void fail_check(Request *request, void *api)
+{
+    feed_check(request, api, false, request_parameter(request, "note"));
+}
+
+static void update_check(Request *request, void *api)
+{
+    static const char *const statuses[] = { "passing", "warning", "critical", NULL };
+    size_t length;
+    const char *text = request_body(request, &length);
+    g_autoptr(cJSON) body = json_parse(text, length, NULL, NULL);
+    /* These look-ups ignore letter case, as Consul does. */
+    const char *status = cJSON_GetStringValue(cJSON_GetObjectItem(body, "Status"));
+    const char *output = cJSON_GetStringValue(cJSON_GetObjectItem(body, "Output"));
+    if (status && g_strv_contains(statuses, status))
+        feed_check(request, api, strcmp(status, "critical") != 0, output);
+    else
+        reply_problem(request, ERROR_INVALID, "Status: expected passing, warning or critical");
+}
+
+const Route consul_routes_agent[] = {
+    WRITE("agent/check/pass/{name}", pass_check),
+    WRITE("agent/check/warn/{name}", pass_check),
+    WRITE("agent/check/fail/{name}", fail_check),
+    WRITE("agent/check/update/{name}", update_check),
+    WRITE("agent/service/register", register_service),
+    WRITE("agent/service/deregister/{key}", deregister_service),
+    WRITE("agent/service/maintenance/{key}", set_maintenance),
+    READ("agent/services", get_local_services),
+    READ("agent/service/{key}", get_local_service),
+    READ("agent/checks", get_local_checks),
+    READ("agent/self", get_self),
+    READ("agent/members", get_members),
+    READ("status/leader", get_leader),
+    READ("status/peers", get_peers),
+    { 0 },
+};

@@ -1,0 +1,124 @@
+#include "answers.h"
+
+#include <zkside/base/duration.h>
+#include <zkside/base/text.h>
+
+/* More than the callers that may wait. A query that is forgotten gets a new index, which only ends
+ * one wait early. */
+#define MAX_ANSWERS 16384
+#define MAX_BODY_BYTES ((size_t)32 * 1024 * 1024)
+#define PAUSE_PER_RENDERING 10
+#define LONGEST_PAUSE SECONDS(5)
+
+struct Answers {
+    Catalog *catalog;
+    GHashTable *by_query;
+    GQueue by_age; /* the one asked for longest ago is first */
+    size_t body_bytes;
+
+    Subscription *subscription;
+    uint64_t notices; /* they tell of rules and avoided instances too, unlike catalog_version() */
+    Notifier *registry_changes;
+    Timer *pause;
+    int64_t published_at, rendering_us; /* time spent rendering since the last notice */
+};
+
+static void publish(void *data)
+{
+    Answers *answers = data;
+    answers->published_at = loop_now();
+    answers->rendering_us = 0;
+    notifier_publish(answers->registry_changes, NULL);
+}
+
+static void on_change(G_GNUC_UNUSED const char *name, void *data)
+{
+    Answers *answers = data;
+    answers->notices++;
+    int64_t pause = MIN(answers->rendering_us * PAUSE_PER_RENDERING / 1000, LONGEST_PAUSE);
+    timer_ensure(answers->pause, MAX(answers->published_at + pause - loop_now(), 0));
+}
+
+Answers *answers_new(Catalog *catalog)
+{
+    Answers *answers = g_new(Answers, 1);
+    *answers = (Answers){
+        .catalog = catalog,
+        .by_query = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free),
+        .subscription = notifier_subscribe(catalog_changes(catalog), NULL, on_change, answers),
+        .registry_changes = notifier_new(),
+        .pause = timer_new(publish, answers),
+    };
+    return answers;
+}
+
+static void drop_body(Answers *answers, KeptAnswer *answer)
+{
+    answers->body_bytes -= answer->body ? g_bytes_get_size(answer->body) : 0;
+    g_clear_pointer(&answer->body, g_bytes_unref);
+}
+
+static void forget_oldest(Answers *answers)
+{
+    KeptAnswer *oldest = g_queue_pop_head_link(&answers->by_age)->data;
+    drop_body(answers, oldest);
+    g_hash_table_remove(answers->by_query, &oldest->query);
+}
+
+void answers_free(Answers *answers)
+{
+    while (answers->by_age.length > 0)
+        forget_oldest(answers);
+    g_hash_table_unref(answers->by_query);
+    subscription_free(answers->subscription);
+    notifier_free(answers->registry_changes);
+    timer_free(answers->pause);
+    g_free(answers);
+}
+
+KeptAnswer *answers_find(Answers *answers, uint64_t query)
+{
+    KeptAnswer *answer = g_hash_table_lookup(answers->by_query, &query);
+    if (answer) {
+        g_queue_unlink(&answers->by_age, &answer->link);
+    } else {
+        if (answers->by_age.length == MAX_ANSWERS)
+            forget_oldest(answers);
+        answer = g_new(KeptAnswer, 1);
+        *answer = (KeptAnswer){ .query = query, .link.data = answer };
+        g_hash_table_insert(answers->by_query, &answer->query, answer);
+    }
+    g_queue_push_tail_link(&answers->by_age, &answer->link);
+    return answer;
+}
+
+void answers_store(Answers *answers, KeptAnswer *answer, uint64_t source, GString *body,
+                   int64_t began_at)
+{
+    size_t length = body->len;
+    uint64_t body_hash = text_hash(body->str, length, 0);
+    if (body_hash != answer->body_hash)
+        answer->index = MAX(answer->index + 1, (uint64_t)g_get_real_time() / 1000);
+    answer->body_hash = body_hash;
+    answer->source = source;
+
+    drop_body(answers, answer);
+    answers->body_bytes += length;
+    for (GList *link = answers->by_age.head; link && answers->body_bytes > MAX_BODY_BYTES;
+         link = link->next)
+        drop_body(answers, link->data);
+    /* A GString has up to twice the room that it needs. */
+    answer->body = g_bytes_new_take(g_realloc(g_string_free(body, false), length), length);
+    answers->rendering_us += g_get_monotonic_time() - began_at;
+}
+
+uint64_t answers_registry_source(const Answers *answers)
+{
+    /* Both only rise, so their sum changes whenever either does. */
+    return catalog_version(answers->catalog) + answers->notices;
+}
+
+Notifier *answers_registry_changes(Answers *answers)
+{
+    return answers->registry_changes;
+}

@@ -1,0 +1,208 @@
+"""The catalog and health routes of Consul's API, and its blocking queries."""
+
+from urllib.parse import quote
+
+import pytest
+
+from harness import web
+from harness.ports import free_port
+from harness.waiting import assert_stays, wait_for_value, wait_until
+
+
+def fill(zk):
+    zk.put_instance("orders", "a", port=81, metadata={"v": 1, "zone": "east", "blue": ""})
+    zk.put_instance("orders", "b", port=82, address="127.0.0.2", metadata={"v": 2, "weight": 3})
+    zk.put_instance("orders", "c", port=83, metadata={"v": 2}, status="DOWN")
+    zk.put_instance("team/mail", "m", port=84, metadata={"a.b": 'say "x"'})
+
+
+def index_of(reply):
+    return int(reply.expect().headers["X-Consul-Index"])
+
+
+def park(api, path):
+    """A blocking query that the agent has begun to hold, and the index that it waits on."""
+
+    def waiting():
+        return api.agent.get("/v1/status").json["api"]["waiting"]
+
+    index, before = index_of(api.get(path)), waiting()
+    call = api.send(f"{path}{'&' if '?' in path else '?'}index={index}")
+    wait_for_value(waiting, before + 1)
+    return call, index
+
+
+def test_the_registry_reads_as_a_catalog(zk, make_api):
+    fill(zk)
+    zk.put("/services/empty", b"")
+    api = make_api(consul={"datacenter": "paris"})
+    up = "instance_status=UP"
+
+    entry = api.read("health/service/orders?stale&cached&dc=paris&near=_agent")[0]
+    assert entry["Node"].items() >= {"Node": "127.0.0.1", "Datacenter": "paris"}.items()
+    assert sorted(entry["Service"]["Tags"]) == ["blue", up, "v=1", "zone=east"]
+    assert entry["Service"]["Meta"]["blue"] == "" and entry["Service"]["Port"] == 81
+    assert api.ids("orders", "") == api.ids("orders", "passing=false") == ["a", "b", "c"]
+    assert api.ids("orders") == api.ids("orders", "passing=1") == ["a", "b"]
+    assert api.ids("orders", "tag=v=2") == ["b", "c"]
+    assert api.ids("orders", "tag=v=1&tag=blue") == ["a"]
+    assert api.ids("orders", "node-meta=zone:east") == ["a"]
+    assert api.ids("orders", "tag=v") == api.ids("orders", "node-meta=rack:1") == []
+    assert api.ids("unknown") == [] and api.ids("team/mail") == ["m"]
+
+    services = api.read("catalog/services")
+    assert list(services) == ["orders", "team/mail"]
+    assert services["team/mail"] == ['a.b=say "x"', up]
+    assert api.read("catalog/service/orders")[1]["ServiceWeights"]["Passing"] == 3
+    assert [node["Node"] for node in api.read("catalog/nodes")] == ["127.0.0.1", "127.0.0.2"]
+    assert list(api.read("catalog/node/127.0.0.1")["Services"]) == ["a", "c", "m"]
+    assert api.read("catalog/node/elsewhere") is None
+    assert api.read("catalog/datacenters") == ["paris"]
+    for path, ids in {
+        "state/critical": ["c"],
+        "state/any": ["a", "b", "c", "m"],
+        "state/warning": [],
+        "checks/orders": ["a", "b", "c"],
+        "node/127.0.0.2": ["b"],
+    }.items():
+        assert [check["ServiceID"] for check in api.read(f"health/{path}")] == ids
+    assert api.read("agent/self")["Config"]["Datacenter"] == "paris"
+    assert api.read("status/peers") == [api.read("status/leader")] == [zk.hosts]
+    counted = 'zkside_consul_requests_total{method="GET",route="/v1/catalog/nodes",code="2xx"} 1'
+    assert counted in api.agent.get("/metrics").text
+
+
+def test_filters(zk, make_api):
+    fill(zk)
+    api = make_api()
+    for text, ids in {
+        "": "abc",
+        "Service.Meta.v == 2": "bc",
+        'Service.Meta["v"]!="2"': "a",
+        '"blue" in Service.Tags or Service.Port == 83': "ac",
+        "Service.Tags not contains `v=1` and not (Checks.Status == critical)": "b",
+        "zone in Service.Meta": "a",
+        "Service.Meta.zone is empty": "bc",
+        "Node.Meta is not empty": "a",
+    }.items():
+        assert api.ids("orders", f"filter={quote(text)}") == list(ids), text
+    text = quote(r'ServiceMeta["a.b"] == "say \"x\""')
+    assert list(api.read(f"catalog/services?filter={text}")) == ["team/mail"]
+
+    for text, named in {
+        "Service.Prot == 1": "Service.Prot",
+        "Service.ID matches a": "matches",
+        "Service.Tags == a": "Service.Tags",
+        "(Service.ID == a": "the end",
+        "Service.ID == a b": "got b",
+        'Service.ID == "a': "got a",
+        "(" * 300: "at most 200",
+    }.items():
+        assert named in api.get(f"health/service/unknown?filter={quote(text)}").expect(400).text
+
+
+def test_an_instance_that_gets_no_traffic_is_critical(zk, make_api, backend):
+    dead = free_port()
+    zk.put_instance("orders", "good", port=backend.port)
+    zk.put_instance("orders", "dead", port=dead)
+    zk.put_instance("orders", "disabled")
+    zk.put_instance("orders", "weightless", metadata={"weight": 0})
+    api = make_api()
+    checks, _ = park(api, "health/state/critical")
+    zk.put_instance("orders", "disabled", status="DOWN")
+    assert [check["ServiceID"] for check in checks.reply().json] == ["disabled", "weightless"]
+
+    service, _ = park(api, "health/service/orders?passing")
+    api.agent.get("/v1/pick/orders?failed=dead").expect()
+    assert [entry["Service"]["ID"] for entry in service.reply().json] == ["good"]
+    assert len(api.ids("orders", "")) == 4
+
+
+def test_a_change_wakes_those_that_it_concerns_and_no_others(zk, make_api):
+    fill(zk)
+    api = make_api()
+    concerned = ["health/service/orders", "catalog/service/orders?tag=v=2", "health/state/any"]
+    others = ["health/service/orders?tag=v=1", "health/service/new", "catalog/services"]
+    woken = [park(api, path) for path in concerned]
+    left = [park(api, path)[0] for path in others]
+
+    zk.put_instance("orders", "d", metadata={"v": 2})
+    for call, index in woken:
+        reply = call.reply()
+        assert index_of(reply) > index > 0 and '"d"' in reply.text
+    assert_stays(lambda: not any(call.answered for call in left), 0.3)
+
+    zk.put_instance("new", "n")
+    assert "new" in left[2].reply().json and len(left[1].reply().json) == 1
+    left[0].close()
+
+
+def test_no_change_is_missed_between_queries_or_across_a_restart(zk, api):
+    path = "health/service/orders"
+    first = index_of(api.get(path))
+    assert index_of(api.get(f"{path}?index={first}&wait=50ms")) == first
+    zk.put_instance("orders", "a")
+    wait_for_value(lambda: api.agent.ids("orders"), ["a"])
+    second = index_of(api.get(f"{path}?index={first}&wait=1h"))
+    assert second > first
+
+    api.agent.stop()
+    zk.put_instance("orders", "b")
+    api.agent.start()
+    wait_for_value(lambda: api.agent.ids("orders"), ["a", "b"])
+    for index in (0, second, 2**63):
+        reply = api.get(f"{path}?index={index}")
+        assert index_of(reply) > second and len(reply.json) == 2
+
+
+def test_an_outage_shows_in_the_headers(zk, relay, make_api):
+    fill(zk)
+    api = make_api(relay)
+    headers = api.get("catalog/services").headers
+    assert (headers["X-Consul-KnownLeader"], headers["X-Consul-LastContact"]) == ("true", "0")
+    relay.cut()
+    wait_for_value(lambda: api.read("status/leader"), "")
+    for path in ("catalog/services", "health/service/orders"):
+        reply = api.get(path).expect()
+        assert reply.json and reply.headers["X-Consul-KnownLeader"] == "false"
+        assert int(reply.headers["X-Consul-LastContact"]) > 0
+
+
+def test_what_is_not_loaded_is_an_error(zk, relay, make_api):
+    fill(zk)
+    relay.cut()
+    api = make_api(relay, ready=False)
+    for path in ("catalog/services", "catalog/nodes", "health/state/any", "health/service/orders"):
+        api.get(path).expect(503)
+    relay.heal()
+    wait_until(lambda: api.get("catalog/services").status == 200)
+
+    on_demand = make_api(catalog={"watch": "on-demand"})
+    assert on_demand.ids("orders") == ["a", "b"]
+    assert "on demand" in on_demand.get("catalog/services").expect(400).text
+
+
+def test_what_is_left_out_says_so(api):
+    for method, path, advice in [
+        ("GET", "kv/a/b", "zkside config"),
+        ("DELETE", "kv/a", "zkside config"),
+        ("PUT", "session/create", "zkside lock"),
+        ("GET", "health/connect/orders", "proxy"),
+        ("GET", "acl/tokens", "api.token_file"),
+        ("PUT", "catalog/register", "/v1/agent/service/register"),
+        ("GET", "snapshot", "docs/consul.md"),
+    ]:
+        assert advice in web.request(api.port, method, f"/v1/{path}").expect(501).text
+    for query in ("dc=dc2", "peer=x", "ns=x", "index=x", "wait=x", "passing=x"):
+        assert api.get(f"health/service/a?{query}").expect(400).text.startswith(query[:-2][:2])
+    assert api.read("coordinate/nodes") == []
+
+
+@pytest.mark.parametrize(
+    "listen, message", [("0.0.0.0", "needs a token"), ("127.0.0.1:7181", "another listener")]
+)
+def test_a_listener_that_is_unsafe_or_taken_is_refused(zkside, listen, message):
+    file = zkside.folder / "zkside.yaml"
+    file.write_text(f"zookeeper.connect: 127.0.0.1:1\nconsul.listen: {listen}\n")
+    result = zkside.run("validate", file)
+    assert result.returncode != 0 and "consul.listen" in result.stderr and message in result.stderr
