@@ -6,12 +6,21 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define MAGIC "zkside"
 #define LONGEST_HEADER 128
 
-int state_dir_lock(const char *dir, GError **error)
+/* A lock is on the folder itself, so a folder that has been deleted and made again has none. */
+static struct {
+    GMutex mutex;
+    char *dir; /* NULL while none has been locked */
+    struct stat identity;
+    int replacement; /* the lock on the folder that took the first one's place, or -1 */
+} locked = { .replacement = -1 };
+
+static int lock_folder(const char *dir, GError **error)
 {
     int fd =
         g_mkdir_with_parents(dir, 0750) < 0 ? -1 : open(dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -26,7 +35,34 @@ int state_dir_lock(const char *dir, GError **error)
         close(fd);
         return -1;
     }
+    fstat(fd, &locked.identity);
     return fd;
+}
+
+int state_dir_lock(const char *dir, GError **error)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&locked.mutex);
+    int fd = lock_folder(dir, error);
+    if (fd >= 0)
+        text_replace(&locked.dir, g_strdup(dir));
+    return fd;
+}
+
+/* Comes before each change to the state folder. Fails if another agent has it by now. */
+static bool keep_locked(GError **error)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&locked.mutex);
+    struct stat found;
+    if (!locked.dir || stat(locked.dir, &found) < 0 ||
+        (found.st_dev == locked.identity.st_dev && found.st_ino == locked.identity.st_ino))
+        return true;
+    int fd = lock_folder(locked.dir, error);
+    if (fd < 0)
+        return false;
+    if (locked.replacement >= 0)
+        close(locked.replacement);
+    locked.replacement = fd;
+    return true;
 }
 
 static bool sync_folder(const char *dir)
@@ -41,11 +77,11 @@ static bool sync_folder(const char *dir)
 
 bool state_dir_make(const char *dir, GError **error)
 {
-    if (!state_file_is_missing(dir, "."))
-        return true;
     g_autofree char *parent = g_path_get_dirname(dir);
-    return (g_mkdir_with_parents(dir, 0700) == 0 && sync_folder(parent)) ||
-           error_set(error, ERROR_STORAGE, "cannot make %s: %s", dir, g_strerror(errno));
+    if (state_file_is_missing(dir, ".") &&
+        (g_mkdir_with_parents(dir, 0700) < 0 || !sync_folder(parent)))
+        return error_set(error, ERROR_STORAGE, "cannot make %s: %s", dir, g_strerror(errno));
+    return keep_locked(error);
 }
 
 void state_dir_sweep(const char *dir, const char *prefix)
@@ -137,6 +173,8 @@ bool state_file_is_missing(const char *dir, const char *name)
 bool state_file_remove(const char *dir, const char *name, GError **error)
 {
     g_autofree char *path = g_build_filename(dir, name, NULL);
+    if (!keep_locked(error))
+        return false;
     /* On a read-only disk, unlink() fails with EROFS also for a file that is missing. */
     return state_file_is_missing(dir, name) || (unlink(path) == 0 && sync_folder(dir)) ||
            error_set(error, ERROR_STORAGE, "cannot remove %s: %s", path, g_strerror(errno));

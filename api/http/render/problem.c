@@ -27,6 +27,7 @@ static HttpStatus status_of(ErrorCode code)
         return (HttpStatus){ 408, "Request Timeout" };
     case ERROR_CONFLICT:
     case ERROR_BUSY:
+    case ERROR_TOO_FEW:
         return (HttpStatus){ 409, "Conflict" };
     case ERROR_LEASE_LOST:
         return (HttpStatus){ 410, "Gone" };

@@ -18,6 +18,7 @@
     X(ERROR_TOO_SLOW, "request_timeout")                                                           \
     X(ERROR_CONFLICT, "conflict")                                                                  \
     X(ERROR_BUSY, "busy")                                                                          \
+    X(ERROR_TOO_FEW, "too_few_instances")                                                          \
     X(ERROR_LEASE_LOST, "lease_lost")                                                              \
     X(ERROR_VERSION_MISMATCH, "version_mismatch")                                                  \
     X(ERROR_TOO_LARGE, "too_large")                                                                \

@@ -14,7 +14,8 @@ typedef struct {
  * stays open; -1 on failure. */
 int state_dir_lock(const char *dir, GError **error);
 
-/* Makes the folder again if it has been deleted; blocks. */
+/* Makes the folder again if it has been deleted, and locks the state folder again if that is a new
+ * one; blocks. */
 bool state_dir_make(const char *dir, GError **error);
 
 /* Deletes what a kill left of writes to the files whose names start with `prefix`; blocks. None of

@@ -1,7 +1,7 @@
 """What the agent has acknowledged holds, whatever happens to the state folder."""
 
 import shutil
-from signal import SIGKILL, SIGTERM, SIGUSR2
+from signal import SIGCONT, SIGKILL, SIGSTOP, SIGTERM, SIGUSR2
 
 import pytest
 
@@ -283,3 +283,24 @@ def test_a_folder_that_cannot_be_listed_keeps_every_service_out_and_look_ups_wor
     assert agent.start().ids("billing") == [other]
     assert_out(agent, zk, "drained")
     assert len(unreadable_files(agent)) == 1
+
+
+def test_a_state_folder_that_is_made_again_is_locked_again(agent, make_agent):
+    agent.state_dir.rename(agent.folder / "gone")
+    agent.put("/v1/local/k?wait=20s", json=unchecked()).expect(200)
+    second = make_agent(start=False, state_dir=str(agent.state_dir))
+    second.launch()
+    assert second.wait() != 0
+    assert "another agent is using the state folder" in second.log
+
+
+def test_a_state_folder_that_another_agent_has_made_again_is_left_to_it(zk, make_agent):
+    first = make_agent()
+    wait_until((first.state_dir / "catalog").exists)
+    first.signal(SIGSTOP)
+    first.state_dir.rename(first.folder / "gone")
+    make_agent(state_dir=str(first.state_dir))
+    first.signal(SIGCONT)
+    refusal = first.put("/v1/local/k", json=unchecked()).expect(507)
+    assert "another agent is using the state folder" in refusal.json["detail"]
+    assert not list(first.state_dir.glob("local/*"))
