@@ -198,11 +198,13 @@ paths:
             application/json:
               schema:
                 type: object
-                required: [index, services, unused_drains]
+                required: [index, services, unused_drains, host_drain]
                 properties:
                   index: {type: string}
                   services: {type: array, items: {$ref: "#/components/schemas/LocalService"}}
                   unused_drains: {type: array, items: {$ref: "#/components/schemas/Drain"}}
+                  host_drain: &maybeDrain
+                    oneOf: [{type: "null"}, {$ref: "#/components/schemas/Drain"}]
         default: *problem
 
   /v1/local/{key}:
@@ -253,6 +255,26 @@ paths:
         "200": {$ref: "#/components/responses/Local"}
         "202": {$ref: "#/components/responses/LocalPending"}
         default: *problem
+    patch:
+      operationId: patchLocal
+      tags: [local]
+      summary: Changes a service's metadata in place; null removes a key
+      security: *trusted
+      parameters:
+        - $ref: "#/components/parameters/wait"
+      requestBody:
+        required: true
+        content:
+          application/merge-patch+json:
+            schema:
+              type: object
+              required: [metadata]
+              additionalProperties: false
+              properties:
+                metadata:
+                  type: [object, "null"]
+                  additionalProperties: {type: [string, number, boolean, "null"]}
+      responses: *change
 
   /v1/local/{key}/heartbeat:
     put:
@@ -278,10 +300,25 @@ paths:
       operationId: drain
       tags: [local]
       summary: Takes a service out of the registry until it is undrained
+      description: 409 `conflict` if the drain stands but something else registers the endpoint.
       security: *trusted
       parameters:
-        - {name: reason, in: query, schema: {type: string, maxLength: 512}}
+        - &drainReason {name: reason, in: query, schema: {type: string, maxLength: 512}}
         - $ref: "#/components/parameters/wait"
+        - &minHealthy
+          name: min_healthy
+          in: query
+          description: 409 `too_few_instances`, with nothing drained, if fewer would be left
+          schema: {type: integer, minimum: 0}
+        - &guardTimeout
+          name: timeout
+          in: query
+          description: With `min_healthy`, how long to wait for there to be enough
+          schema: {$ref: "#/components/schemas/Duration"}
+        - name: with
+          in: query
+          description: With `min_healthy`, further keys that are drained together or not at all
+          schema: {type: array, items: {type: string}}
       responses: *change
     delete:
       operationId: undrain
@@ -291,6 +328,43 @@ paths:
       parameters:
         - $ref: "#/components/parameters/wait"
       responses: *change
+
+  /v1/drain:
+    put:
+      operationId: drainHost
+      tags: [local]
+      summary: Keeps every service of this host out, later ones included
+      description: 409 `conflict` if something else registers the endpoint of one that is not shared.
+      security: *trusted
+      parameters:
+        - *drainReason
+        - $ref: "#/components/parameters/wait"
+        - *minHealthy
+        - *guardTimeout
+      responses: &hostChange
+        "200":
+          description: Every service is withdrawn; after `DELETE`, each that is not kept out is back
+          content: &hostDrain
+            application/json:
+              schema:
+                type: object
+                required: [host_drain, withdrawn, drains]
+                properties:
+                  host_drain: *maybeDrain
+                  withdrawn: {type: boolean, description: ZooKeeper has no node of this host}
+                  drains: {type: array, items: {$ref: "#/components/schemas/Drain"}}
+        "202":
+          description: The change is on disk, and ZooKeeper does not show it yet
+          content: *hostDrain
+        default: *problem
+    delete:
+      operationId: undrainHost
+      tags: [local]
+      summary: Lifts the host's drain; those of single keys remain, and are listed
+      security: *trusted
+      parameters:
+        - $ref: "#/components/parameters/wait"
+      responses: *hostChange
 
   /v1/locks/{path}:
     post:
@@ -856,6 +930,7 @@ components:
             - request_timeout
             - conflict
             - busy
+            - too_few_instances
             - lease_lost
             - version_mismatch
             - too_large
@@ -924,6 +999,7 @@ components:
         key: {type: string, description: Must be the one in the path}
         secure: {type: boolean, default: false}
         metadata: {type: object, additionalProperties: {type: [string, number, boolean]}}
+        shared: {type: boolean, default: false, description: Other hosts register this endpoint too}
         deregister_after: {$ref: "#/components/schemas/Duration"}
         checks:
           description: Left out, a TCP check on the port. Each names one of `http`, `tcp`, `grpc`, `ttl`
@@ -960,6 +1036,15 @@ components:
         port: *port
         secure: {type: boolean}
         metadata: {$ref: "#/components/schemas/Strings"}
+        shared: {type: boolean}
+        patched_metadata:
+          $ref: "#/components/schemas/Strings"
+          description: For an attached service that was patched, what to send when attaching again
+        dropped:
+          type: array
+          items: {type: string}
+          description: What the last registration left out of the one before, if anything
+        still_listed: {type: boolean, description: It is drained but something else lists it}
         source: {enum: [file, api, attached]}
         origin: *maybeText
         registered: {type: boolean, description: ZooKeeper has our node and look-ups show it}
@@ -981,8 +1066,9 @@ components:
         withdrawn: {type: boolean}
 
     State:
-      enum: [read_only, stopping, drained, no_address, starting, failing, flapping, disconnected,
-             conflict, name_clash, refused, detached, registering, registered]
+      enum: [read_only, stopping, drained, no_address, disabled, starting, failing, flapping,
+             disconnected, standby, conflict, name_clash, refused, detached, registering,
+             registered]
 
     History:
       type: array

@@ -33,7 +33,9 @@ struct Reload {
 static char *why_disabled(const Instance *instance, void *rules)
 {
     const DisableRule *rule = rules_disabling(rules, instance);
-    return rule ? disable_rule_describe(rule) : NULL;
+    if (rule)
+        return disable_rule_describe(rule);
+    return rules_are_known(rules) ? NULL : g_strdup("");
 }
 
 static void follow_rules(G_GNUC_UNUSED const char *topic, void *data)

@@ -149,9 +149,14 @@ static void explain_drain(GPtrArray *steps, const LocalService *service)
         return;
     }
     const char *reason = service->drain->reason;
+    bool of_host = g_str_equal(service->drain->key, HOST_DRAIN_KEY);
     g_autofree char *fix = g_strdup_printf("Run \"zkside undrain %s\" when it should get traffic.",
-                                           service->spec->key);
-    step_add(steps, "drain", STEP_FAILED, fix, "drained%s%s", *reason ? ": " : "", reason);
+                                           of_host ? "--all" : service->spec->key);
+    step_add(steps, "drain", STEP_FAILED, fix, "%sdrained%s%s", of_host ? "the whole host is " : "",
+             *reason ? ": " : "", reason);
+    if (service->still_listed)
+        step_add(steps, "drain", STEP_WARNING, "Drain it on each host that registers it.",
+                 "something else registers the endpoint, so it is still listed");
 }
 
 static void explain_acl(GPtrArray *steps, const LocalFacts *facts)
@@ -201,6 +206,8 @@ static void explain_node(GPtrArray *steps, const LocalService *service)
     if (service->registered)
         step_add(steps, "node", STEP_OK, NULL, "%s belongs to our session, 0x%" PRIx64,
                  service->path, (uint64_t)service->node_owner);
+    else if (service->code == LOCAL_STANDBY)
+        step_add(steps, "node", STEP_OK, NULL, "standing by: %s", service->reason);
     else if (service->code == LOCAL_CONFLICT)
         explain_conflict(steps, service);
     else if (service->code == LOCAL_REFUSED && service->refusal == ZK_NO_NODE)

@@ -1,5 +1,7 @@
 #include "changes.h"
 
+#include "spec_edit.h"
+
 #include <zkside/base/duration.h>
 #include <zkside/base/error.h>
 
@@ -23,6 +25,8 @@ struct LocalChange {
     char *key;
     ServiceSpec *spec;
     char *reason;
+    cJSON *metadata;
+    bool awaits_heartbeat;
 
     bool writes;
     cJSON *record; /* NULL removes it */
@@ -50,9 +54,11 @@ static LocalChange *change_new(Changes *changes, const ChangeRequest *request, L
     *change = (LocalChange){
         .changes = changes,
         .kind = request->kind,
-        .key = g_strdup(request->key),
+        .key = g_strdup(request->key ? request->key : HOST_DRAIN_KEY),
         .spec = request->spec ? service_spec_ref(request->spec) : NULL,
         .reason = g_strdup(request->reason),
+        .metadata = cJSON_Duplicate(request->metadata, true),
+        .awaits_heartbeat = request->awaits_heartbeat,
         .done = done,
         .data = data,
     };
@@ -89,11 +95,47 @@ static bool prepare_register(Changes *changes, LocalChange *change, GError **err
 
 static void apply_register(Changes *changes, LocalChange *change)
 {
-    if (local_table_check_key(changes->table, change->key, SOURCE_API, &change->error))
-        registration_heartbeat(
-            local_table_put(changes->table, change->spec, SOURCE_API, NULL, NULL), true, NULL);
-    else
+    if (!local_table_check_key(changes->table, change->key, SOURCE_API, &change->error)) {
         reconcile_next(changes, change->key);
+        return;
+    }
+    Registration *present = local_table_find(changes->table, change->key, NULL);
+    if (present)
+        registration_set_dropped(present,
+                                 spec_list_dropped(registration_spec(present), change->spec));
+    present = local_table_put(changes->table, change->spec, SOURCE_API, NULL, NULL);
+    if (!change->awaits_heartbeat)
+        registration_heartbeat(present, true, NULL);
+}
+
+static bool prepare_patch(Changes *changes, LocalChange *change, GError **error)
+{
+    const LocalTable *table = changes->table;
+    if (!local_table_check_writable(table, error) ||
+        !local_table_check_not_from_file(table, change->key, error))
+        return false;
+    const Registration *registration = local_table_find(table, change->key, error);
+    if (!registration)
+        return false;
+    change->spec = spec_patch_metadata(registration_spec(registration), change->metadata, error);
+    change->writes = change->spec && registration_source(registration) == SOURCE_API;
+    if (change->writes)
+        change->record = store_service_record(change->spec);
+    return change->spec != NULL;
+}
+
+static void apply_patch(Changes *changes, LocalChange *change)
+{
+    Registration *registration = local_table_find(changes->table, change->key, &change->error);
+    if (!registration ||
+        !local_table_check_not_from_file(changes->table, change->key, &change->error)) {
+        reconcile_next(changes, change->key);
+        return;
+    }
+    ServiceSource source = registration_source(registration);
+    if (source == SOURCE_ATTACHED && !registration_unpatched(registration))
+        registration_set_unpatched(registration, registration_spec(registration));
+    local_table_put(changes->table, change->spec, source, registration_caller(registration), NULL);
 }
 
 static bool prepare_deregister(Changes *changes, LocalChange *change, GError **error)
@@ -140,6 +182,20 @@ static void apply_expire(Changes *changes, LocalChange *change)
     local_table_remove(changes->table, change->key);
 }
 
+/* Draining again keeps the time of the `old` drain, and its reason unless there is a new one. */
+static void plan_drain(Changes *changes, LocalChange *change, StoreKind kind, const Drain *old,
+                       const char *name)
+{
+    if (old && !store_is_unreadable(changes->store, kind, change->key))
+        change->drain = drain_new(old->key, old->name,
+                                  change->reason ? change->reason : old->reason, old->since);
+    else
+        change->drain =
+            drain_new(change->key, name, change->reason ? change->reason : "", loop_epoch_now());
+    change->record = store_drain_record(change->drain);
+    change->writes = true;
+}
+
 static bool prepare_drain(Changes *changes, LocalChange *change, GError **error)
 {
     const LocalTable *table = changes->table;
@@ -149,16 +205,8 @@ static bool prepare_drain(Changes *changes, LocalChange *change, GError **error)
     const Registration *registration = local_table_find(table, change->key, error);
     if (!registration || !local_table_check_room_for_drain(table, change->key, error))
         return false;
-    bool unreadable = store_is_unreadable(changes->store, STORE_DRAIN, change->key);
-    const Drain *old = unreadable ? NULL : local_table_drain(table, change->key);
-    if (old && (!change->reason || g_str_equal(change->reason, old->reason)))
-        change->drain = drain_new(old->key, old->name, old->reason, old->since);
-    else
-        change->drain =
-            drain_new(change->key, registration_spec(registration)->name,
-                      change->reason ? change->reason : "", old ? old->since : loop_epoch_now());
-    change->record = store_drain_record(change->drain);
-    change->writes = true;
+    plan_drain(changes, change, STORE_DRAIN, local_table_drain(table, change->key),
+               registration_spec(registration)->name);
     return true;
 }
 
@@ -182,11 +230,32 @@ static void apply_undrain(Changes *changes, LocalChange *change)
     local_table_set_drain(changes->table, change->key, NULL);
 }
 
+static bool prepare_drain_host(Changes *changes, LocalChange *change, GError **error)
+{
+    plan_drain(changes, change, STORE_HOST_DRAIN, changes->context->host_drain, HOST_DRAIN_KEY);
+    return local_table_check_text("reason", change->reason, error) &&
+           local_table_check_writable(changes->table, error);
+}
+
+static bool prepare_undrain_host(Changes *changes, LocalChange *change, GError **error)
+{
+    change->writes = changes->context->host_drain != NULL;
+    return local_table_check_writable(changes->table, error);
+}
+
+static void apply_host_drain(Changes *changes, LocalChange *change)
+{
+    local_table_set_host_drain(changes->table, g_steal_pointer(&change->drain));
+}
+
 static const ChangeSteps steps[] = {
     [CHANGE_REGISTER] = { STORE_REGISTRATION, prepare_register, apply_register },
     [CHANGE_DEREGISTER] = { STORE_REGISTRATION, prepare_deregister, apply_deregister },
+    [CHANGE_PATCH] = { STORE_REGISTRATION, prepare_patch, apply_patch },
     [CHANGE_DRAIN] = { STORE_DRAIN, prepare_drain, apply_drain },
     [CHANGE_UNDRAIN] = { STORE_DRAIN, prepare_undrain, apply_undrain },
+    [CHANGE_DRAIN_HOST] = { STORE_HOST_DRAIN, prepare_drain_host, apply_host_drain },
+    [CHANGE_UNDRAIN_HOST] = { STORE_HOST_DRAIN, prepare_undrain_host, apply_host_drain },
     [CHANGE_EXPIRE] = { STORE_REGISTRATION, prepare_expire, apply_expire },
     [CHANGE_RECONCILE] = { STORE_REGISTRATION, prepare_reconcile, NULL },
 };
@@ -198,6 +267,7 @@ static void report(LocalChange *change)
     g_clear_error(&change->error);
     g_clear_pointer(&change->spec, service_spec_unref);
     cJSON_Delete(change->record);
+    cJSON_Delete(change->metadata);
     drain_free(change->drain);
     g_free(change->reason);
     g_free(change->key);

@@ -98,8 +98,12 @@ static void start_service(LocalServices *local, ServiceSpec *spec, ServiceSource
             note_takeover(local, registration_spec(present), source);
         return;
     }
-    const cJSON *verdicts = json_get(g_hash_table_lookup(inherited, spec->key), "verdicts");
-    local_table_put(local->table, spec, source, NULL, verdicts);
+    const cJSON *record = g_hash_table_lookup(inherited, spec->key);
+    Registration *registration =
+        local_table_put(local->table, spec, source, NULL, json_get(record, "verdicts"));
+    g_autoptr(ServiceSpec) unpatched = store_read_service(json_get(record, "unpatched"), NULL);
+    if (unpatched && source == SOURCE_ATTACHED)
+        registration_set_unpatched(registration, unpatched);
 }
 
 static void start_services(LocalServices *local, const GPtrArray *stored)
@@ -144,6 +148,7 @@ LocalServices *local_new(Config *config, Ensemble *ensemble, Catalog *catalog)
     LocalServices *local = g_new(LocalServices, 1);
     *local = (LocalServices){
         .context = { .config = config_ref(config),
+                     .catalog = catalog,
                      .session_store = session_store,
                      .changed = publish,
                      .expired = on_expired,
@@ -163,8 +168,14 @@ LocalServices *local_new(Config *config, Ensemble *ensemble, Catalog *catalog)
                                              session_store, on_node_changed, local);
     for (unsigned i = 0; i < drains->len; i++) {
         Drain *drain = drains->pdata[i];
-        local_table_set_drain(local->table, drain->key, drain);
+        if (g_str_equal(drain->key, HOST_DRAIN_KEY))
+            local_table_set_host_drain(local->table, drain);
+        else
+            local_table_set_drain(local->table, drain->key, drain);
     }
+    if (store_is_unreadable(local->store, STORE_HOST_DRAIN, HOST_DRAIN_KEY))
+        local_table_set_host_drain(local->table,
+                                   drain_new_stand_in(HOST_DRAIN_KEY, HOST_DRAIN_KEY));
     start_services(local, stored);
     return local;
 }
@@ -279,9 +290,14 @@ bool local_is_withdrawn(const LocalServices *local, const char *key)
                         : !registrar_is_removing(local->context.registrar, key);
 }
 
-GPtrArray *local_unused_drains(const LocalServices *local)
+GPtrArray *local_drains(const LocalServices *local, bool only_unused)
 {
-    return local_table_unused_drains(local->table);
+    return local_table_drains(local->table, only_unused);
+}
+
+const Drain *local_host_drain(const LocalServices *local)
+{
+    return local->context.host_drain;
 }
 
 LocalChange *local_change(LocalServices *local, const ChangeRequest *request, LocalDone done,
@@ -319,7 +335,14 @@ bool local_attach(LocalServices *local, ServiceSpec *spec, const void *caller, G
 {
     if (!local_table_check_service(local->table, spec, SOURCE_ATTACHED, error))
         return false;
-    Registration *registration = local_table_put(local->table, spec, SOURCE_ATTACHED, caller, NULL);
+    /* A caller that comes back with what it sent before does not undo a patch. */
+    Registration *registration = local_table_find(local->table, spec->key, NULL);
+    const ServiceSpec *unpatched = registration ? registration_unpatched(registration) : NULL;
+    if (unpatched && service_spec_equal(unpatched, spec))
+        spec = registration_spec(registration);
+    else if (unpatched)
+        registration_set_unpatched(registration, NULL);
+    registration = local_table_put(local->table, spec, SOURCE_ATTACHED, caller, NULL);
     /* Attaching counts as a heartbeat. But a caller that comes back after a restart of the agent
      * says nothing new of a service that was failing. */
     const Health *health = registration_view(registration).health;

@@ -31,6 +31,7 @@ LocalTable *local_table_new(RegistrationContext *context, const Store *store)
 void local_table_free(LocalTable *table)
 {
     local_table_visit(table, registration_free);
+    g_clear_pointer(&table->context->host_drain, drain_free);
     g_hash_table_unref(table->drains);
     g_hash_table_unref(table->keys_by_name);
     g_hash_table_unref(table->registrations);
@@ -108,10 +109,7 @@ static void stand_in_for_unreadable_drain(LocalTable *table, const ServiceSpec *
 {
     if (store_is_unreadable(table->store, STORE_DRAIN, spec->key) &&
         !local_table_drain(table, spec->key))
-        local_table_set_drain(table, spec->key,
-                              drain_new(spec->key, spec->name,
-                                        "its stored drain cannot be read; see \"zkside status\"",
-                                        loop_epoch_now()));
+        local_table_set_drain(table, spec->key, drain_new_stand_in(spec->key, spec->name));
 }
 
 Registration *local_table_put(LocalTable *table, ServiceSpec *spec, ServiceSource source,
@@ -157,15 +155,26 @@ void local_table_set_drain(LocalTable *table, const char *key, Drain *drain)
     table->context->changed(key, table->context->data);
 }
 
-GPtrArray *local_table_unused_drains(const LocalTable *table)
+void local_table_set_host_drain(LocalTable *table, Drain *drain)
 {
-    GPtrArray *unused = g_ptr_array_new();
+    RegistrationContext *context = table->context;
+    if (!drain && !context->host_drain)
+        return;
+    drain_free(context->host_drain);
+    context->host_drain = drain;
+    local_table_visit(table, registration_note_drain);
+    context->changed(HOST_DRAIN_KEY, context->data);
+}
+
+GPtrArray *local_table_drains(const LocalTable *table, bool only_unused)
+{
+    GPtrArray *drains = g_ptr_array_new();
     g_autoptr(GList) keys = sorted_keys(table->drains);
     for (GList *key = keys; key; key = key->next) {
-        if (!g_hash_table_contains(table->registrations, key->data))
-            g_ptr_array_add(unused, g_hash_table_lookup(table->drains, key->data));
+        if (!only_unused || !g_hash_table_contains(table->registrations, key->data))
+            g_ptr_array_add(drains, g_hash_table_lookup(table->drains, key->data));
     }
-    return unused;
+    return drains;
 }
 
 bool local_table_check_writable(const LocalTable *table, GError **error)

@@ -31,8 +31,10 @@ void local_table_remove(LocalTable *table, const char *key);
 const Drain *local_table_drain(const LocalTable *table, const char *key);
 /* Takes `drain`. NULL undrains the key. */
 void local_table_set_drain(LocalTable *table, const char *key, Drain *drain);
-/* As local_unused_drains(). */
-GPtrArray *local_table_unused_drains(const LocalTable *table);
+/* Likewise, for the whole host. */
+void local_table_set_host_drain(LocalTable *table, Drain *drain);
+/* As local_drains(). */
+GPtrArray *local_table_drains(const LocalTable *table, bool only_unused);
 
 /* Each of these fails with the message for the caller. */
 bool local_table_check_writable(const LocalTable *table, GError **error);

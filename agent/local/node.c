@@ -24,6 +24,7 @@ struct InstanceNode {
     bool maybe_ours; /* see NodeContext.orphans_until */
     ZkStat stat;
     uint64_t found_hash; /* of the data that was last read or written */
+    bool expects_others, watches_absence;
     bool written;
     bool placed; /* it has been right since `desired` last changed */
 
@@ -140,6 +141,27 @@ static void on_read(const ZkReply *reply, void *data)
         note_answer(node, reply->result);
     }
     schedule(node);
+}
+
+static void on_absence_watched(const ZkReply *reply, void *data)
+{
+    InstanceNode *node = data;
+    node->call = STEP_REST;
+    if (reply->result == ZK_CLOSED)
+        return;
+    if (reply->result == ZK_OK || zk_result_is_unanswered(reply->result))
+        node_note_change(node);
+    schedule(node);
+}
+
+/* Reading a node that is missing leaves no watch. */
+static void watch_absence(InstanceNode *node)
+{
+    if (!node->expects_others || node->observed != OBSERVED_MISSING || node->watches_absence)
+        return;
+    node->watches_absence = true;
+    node->call = STEP_READ;
+    zk_exists(node->context->zk, node->path, true, on_absence_watched, node);
 }
 
 static void on_written(const ZkReply *reply, void *data)
@@ -308,6 +330,7 @@ bool node_advance(InstanceNode *node)
     if (step == STEP_REST) {
         node->refusal = ZK_OK;
         reread_if_in_doubt(node);
+        watch_absence(node);
         g_clear_pointer(&node->clash, g_free);
     } else if (step == STEP_RECORD) {
         session_store_flush(context->session_store);
@@ -337,8 +360,16 @@ void node_set_desired(InstanceNode *node, Desired desired, Instance *instance)
     schedule(node);
 }
 
+void node_expect_others(InstanceNode *node, bool expected)
+{
+    if (expected && !node->expects_others)
+        schedule(node);
+    node->expects_others = expected;
+}
+
 void node_note_change(InstanceNode *node)
 {
+    node->watches_absence = false;
     node->stale = true;
     schedule(node);
 }
@@ -348,8 +379,10 @@ void node_note_connection(InstanceNode *node, bool new_session)
     /* Missed watches fire only after this, and a delete must not act on an old owner. */
     if (node->context->connected)
         node->stale = true;
-    if (new_session)
+    if (new_session) {
         node->observed = OBSERVED_UNKNOWN;
+        node->watches_absence = false;
+    }
     node->pace = (WritePace){ 0 };
     schedule(node);
 }
@@ -366,6 +399,7 @@ NodeStatus node_status(const InstanceNode *node)
         .shown = node->shown && node->observed == OBSERVED_RIGHT,
         .withdrawn = withdrawn,
         .written = node->written,
+        .watches_absence = node->watches_absence,
         .disposable = node->call == STEP_REST && (withdrawn || untouched),
         .refusal = node->refusal,
         .clash = node->dubbo ? node->dubbo : node->clash,

@@ -37,6 +37,9 @@ InstanceNode *node_new(NodeContext *context, const char *path, const char *name,
 void node_free(InstanceNode *node);
 
 void node_set_desired(InstanceNode *node, Desired desired, Instance *instance);
+/* Whether to watch the path also while nothing is there, so as to see another agent make the node.
+ */
+void node_expect_others(InstanceNode *node, bool expected);
 /* Its watch has fired. */
 void node_note_change(InstanceNode *node);
 /* The connection has come or gone. */
@@ -48,12 +51,14 @@ typedef struct {
     const char *path;
     Observed observed;
     int64_t owner;
-    bool shown;        /* it is in place, and this host's catalog has shown it */
-    bool withdrawn;    /* known not to be there as ours */
-    bool written;      /* by this process or an earlier one, at any time */
-    bool disposable;   /* withdrawn or never written, with no call outstanding */
-    ZkResult refusal;  /* or ZK_OK */
-    const char *clash; /* why its name may not be used, or NULL */
+    bool shown;     /* it is in place, and this host's catalog has shown it */
+    bool withdrawn; /* known not to be there as ours */
+    bool written;   /* by this process or an earlier one, at any time */
+    bool
+        watches_absence; /* a watch may be left on a path with no node, where it would never fire */
+    bool disposable;     /* withdrawn or never written, with no call outstanding */
+    ZkResult refusal;    /* or ZK_OK */
+    const char *clash;   /* why its name may not be used, or NULL */
 } NodeStatus;
 
 NodeStatus node_status(const InstanceNode *node);

@@ -67,6 +67,8 @@ static bool drop_if_finished(NodeClaim *claim)
     session_store_put(registrar->context.session_store, SECTION_NODES, node.path, NULL);
     if (node.written)
         tombstones_add(registrar->tombstones, node.path);
+    if (node.watches_absence)
+        zk_unwatch(registrar->context.zk, node.path);
     if (claim->link.data)
         g_queue_unlink(&registrar->due, &claim->link);
     g_hash_table_remove(registrar->unwithdrawn, claim);
@@ -224,6 +226,7 @@ void registrar_release(Registrar *registrar, InstanceNode *node)
     const char *path = node_status(node).path;
     NodeClaim *claim = g_hash_table_lookup(registrar->claims, path);
     notifier_publish(registrar->releases, strrchr(path, '/') + 1);
+    node_expect_others(node, false);
     node_set_desired(node, DESIRED_ABSENT, NULL);
     claim->released = true;
     count_removing(claim, 1);

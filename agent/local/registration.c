@@ -2,8 +2,8 @@
  *
  *     ABSENT    it is drained or disabled, the agent is stopping, or its checks do not pass
  *     KEEP      it passes, but only on the word of the last process: its verdicts are inherited and
- *               its node has not been read yet, or its caller has not attached again
- *     PRESENT   otherwise
+ *               its node has not been read yet, or its caller has not attached again; or the rules
+ * are not known yet PRESENT   otherwise
  *
  * A service *expires* when it has failed for its deregister_after, or when its caller has not
  * attached again in time. */
@@ -25,9 +25,11 @@ struct Registration {
     char *key;
     ServiceSpec *spec;
     ServiceSource source;
-    const void *caller; /* of an attached service; NULL while it is away */
-    const Drain *drain;
-    char *disabled; /* why a rule keeps it out, or NULL */
+    const void *caller;     /* of an attached service; NULL while it is away */
+    ServiceSpec *unpatched; /* or NULL */
+    char **dropped;         /* or NULL */
+    const Drain *drain;     /* its own */
+    char *disabled;         /* as WhyDisabled answered */
 
     Instance *instance; /* NULL while there is no address */
     Health *health;     /* likewise */
@@ -67,6 +69,16 @@ static bool is_detached(const Registration *registration)
     return registration->source == SOURCE_ATTACHED && !registration->caller;
 }
 
+static const Drain *drain_of(const Registration *registration)
+{
+    return registration->drain ? registration->drain : registration->context->host_drain;
+}
+
+static bool is_disabled(const Registration *registration)
+{
+    return registration->disabled && *registration->disabled;
+}
+
 static bool is_passing(const Registration *registration)
 {
     return registration->health && health_state(registration->health) == HEALTH_PASSING;
@@ -78,6 +90,27 @@ bool registration_is_withdrawn(const Registration *registration)
            !registrar_is_removing(registration->context->registrar, registration->key);
 }
 
+/* Another agent makes a node of the same name as ours. An application that registers itself makes
+ * one of another name, which only the catalog shows. */
+static bool is_still_listed(const Registration *registration)
+{
+    const Instance *ours = registration->instance;
+    if (!drain_of(registration) || !ours || !registration_is_withdrawn(registration))
+        return false;
+    if (registration->node && node_status(registration->node).observed == OBSERVED_FOREIGN)
+        return true;
+    Catalog *catalog = registration->context->catalog;
+    const Service *service =
+        catalog_knows(catalog, ours->name) ? catalog_find(catalog, ours->name, NULL) : NULL;
+    for (size_t i = 0; service && i < service->count; i++) {
+        const Instance *other = service->instances[i];
+        if (other->port == ours->port && other->healthy && g_str_equal(other->host, ours->host) &&
+            catalog_find_instance(catalog, other->name, other->id))
+            return true;
+    }
+    return false;
+}
+
 static void update_state(Registration *registration)
 {
     RegistrationContext *context = registration->context;
@@ -85,8 +118,9 @@ static void update_state(Registration *registration)
         .key = registration->key,
         .config = context->config,
         .stopping = context->stopping,
-        .drain = registration->drain,
-        .disabled = registration->disabled,
+        .drain = drain_of(registration),
+        .disabled = is_disabled(registration) ? registration->disabled : NULL,
+        .still_listed = is_still_listed(registration),
         .health = registration->health,
         .address_reason = host_address_reason(context->host),
         .connection = registrar_connection(context->registrar),
@@ -119,11 +153,14 @@ LocalService registration_view(Registration *registration)
         .health = registration->health,
         .registered = state->code == LOCAL_REGISTERED,
         .withdrawn = registration->withdrawn,
+        .still_listed = is_still_listed(registration),
+        .patched = registration->unpatched != NULL,
+        .dropped = (const char *const *)registration->dropped,
         .attached = registration->source == SOURCE_ATTACHED,
         .code = state->code,
         .state = local_state_name(state->code),
         .reason = state->reason,
-        .drain = registration->drain,
+        .drain = drain_of(registration),
         .path = node.path,
         .node_owner = node.owner,
         .refusal = node.refusal,
@@ -215,10 +252,12 @@ static void review_inherited_verdicts(Registration *registration)
 
 static Desired desired_by(const Registration *registration)
 {
-    if (registration->context->stopping || registration->drain || registration->disabled ||
+    if (registration->context->stopping || drain_of(registration) || is_disabled(registration) ||
         !is_passing(registration))
         return DESIRED_ABSENT;
-    return registration->inherited || is_detached(registration) ? DESIRED_KEEP : DESIRED_PRESENT;
+    bool rules_unknown = registration->disabled != NULL;
+    return registration->inherited || is_detached(registration) || rules_unknown ? DESIRED_KEEP
+                                                                                 : DESIRED_PRESENT;
 }
 
 void registration_refresh(Registration *registration)
@@ -229,8 +268,11 @@ void registration_refresh(Registration *registration)
                      ? context->why_disabled(registration->instance, context->rules)
                      : NULL);
     review_inherited_verdicts(registration);
-    if (registration->node)
+    if (registration->node) {
+        node_expect_others(registration->node,
+                           drain_of(registration) != NULL);
         node_set_desired(registration->node, desired_by(registration), registration->instance);
+    }
     update_expiry(registration);
     update_state(registration);
 }
@@ -240,6 +282,9 @@ static void save_for_restart(const Registration *registration)
     g_autoptr(cJSON) record = NULL;
     if (registration->source == SOURCE_ATTACHED) {
         record = store_service_record(registration->spec);
+        if (registration->unpatched)
+            cJSON_AddItemToObject(record, "unpatched",
+                                  store_service_record(registration->unpatched));
     } else {
         record = cJSON_CreateObject();
         json_add_string(record, "key", registration->key);
@@ -371,6 +416,10 @@ void registration_update(Registration *registration, ServiceSpec *spec, ServiceS
     if (old && old->deregister_after != spec->deregister_after)
         stop_expiry(registration);
     registration->spec = service_spec_ref(spec);
+    if (source != registration->source) {
+        g_clear_pointer(&registration->unpatched, service_spec_unref);
+        g_clear_pointer(&registration->dropped, g_strfreev);
+    }
     registration->source = source;
     registration->caller = caller;
     if (!same) {
@@ -390,12 +439,38 @@ void registration_await_caller(Registration *registration)
 void registration_set_drain(Registration *registration, const Drain *drain)
 {
     registration->drain = drain;
+    registration_note_drain(registration);
+}
+
+void registration_note_drain(Registration *registration)
+{
     /* The program was probably replaced while it was drained, so its last pass proves nothing. */
-    if (!drain && registration->health) {
+    if (!drain_of(registration) && registration->health) {
         health_restart(registration->health);
         stop_expiry(registration);
     }
     on_health_changed(registration);
+}
+
+void registration_set_unpatched(Registration *registration, ServiceSpec *spec)
+{
+    service_spec_unref(registration->unpatched);
+    registration->unpatched = spec ? service_spec_ref(spec) : NULL;
+    save_for_restart(registration);
+}
+
+ServiceSpec *registration_unpatched(const Registration *registration)
+{
+    return registration->unpatched;
+}
+
+void registration_set_dropped(Registration *registration, char **dropped)
+{
+    g_strfreev(registration->dropped);
+    registration->dropped = dropped;
+    g_autofree char *list = g_strjoinv(", ", dropped);
+    if (*list)
+        log_info("%s: registered again, which dropped: %s", registration->key, list);
 }
 
 bool registration_heartbeat(Registration *registration, bool passed, const char *note)
@@ -445,6 +520,8 @@ static void destroy(Registration *registration)
     stop_expiry(registration);
     service_spec_unref(registration->spec);
     service_state_clear(&registration->state);
+    service_spec_unref(registration->unpatched);
+    g_strfreev(registration->dropped);
     g_free(registration->disabled);
     g_free(registration->key);
     g_free(registration);

@@ -18,6 +18,8 @@ typedef enum {
 /* What all registrations work with. Their owner keeps it up to date. */
 typedef struct {
     Config *config;
+    Catalog *catalog;
+    Drain *host_drain; /* or NULL */
     HostAddress *host;
     Registrar *registrar;
     SessionStore *session_store;
@@ -45,6 +47,13 @@ void registration_update(Registration *registration, ServiceSpec *spec, ServiceS
                          const void *caller, const cJSON *verdicts);
 /* With NULL it is undrained, and needs a new pass. */
 void registration_set_drain(Registration *registration, const Drain *drain);
+/* The host's drain has come, changed or gone. */
+void registration_note_drain(Registration *registration);
+/* For an attached service whose metadata is patched: what its caller sent. Otherwise NULL. */
+void registration_set_unpatched(Registration *registration, ServiceSpec *spec);
+ServiceSpec *registration_unpatched(const Registration *registration);
+/* Takes `dropped`, as in LocalService. */
+void registration_set_dropped(Registration *registration, char **dropped);
 /* An attached service expires, unless a caller attaches soon. */
 void registration_await_caller(Registration *registration);
 /* False if it has no `ttl` check. */

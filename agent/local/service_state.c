@@ -21,7 +21,7 @@ static LocalState classify_node(const StateFacts *facts)
     if (!facts->node.path)
         return LOCAL_CONFLICT;
     if (facts->node.observed == OBSERVED_FOREIGN)
-        return LOCAL_CONFLICT;
+        return facts->shared && facts->node.owner != 0 ? LOCAL_STANDBY : LOCAL_CONFLICT;
     if (facts->node.clash)
         return LOCAL_NAME_CLASH;
     if (facts->node.refusal != ZK_OK)
@@ -66,7 +66,8 @@ static char *describe_conflict(const StateFacts *facts)
         return g_strdup_printf("%s is a persistent node that zkside did not make; delete it",
                                facts->node.path);
     return g_strdup_printf("%s belongs to session 0x%" PRIx64 ", which is not this agent's; stop "
-                           "whatever else registers this endpoint, or wait for it to expire",
+                           "whatever else registers this endpoint, or wait for it to expire. If "
+                           "several hosts should register it, set shared: true",
                            facts->node.path, (uint64_t)facts->node.owner);
 }
 
@@ -86,10 +87,17 @@ static char *describe_refusal(const StateFacts *facts)
 
 static char *describe_drain(const StateFacts *facts)
 {
-    bool refused = facts->node.refusal != ZK_OK;
-    g_autofree char *refusal = refused ? describe_refusal(facts) : NULL;
-    return g_strconcat("drained", facts->drain->reason[0] ? ": " : "", facts->drain->reason,
-                       refusal ? "; " : NULL, refusal, NULL);
+    GString *text = g_string_new("drained");
+    if (g_str_equal(facts->drain->key, HOST_DRAIN_KEY))
+        g_string_append(text, " with the whole host");
+    if (facts->drain->reason[0])
+        g_string_append_printf(text, ": %s", facts->drain->reason);
+    if (facts->still_listed)
+        g_string_append(text, "; but something else registers the endpoint, so it is still listed");
+    g_autofree char *refusal = facts->node.refusal != ZK_OK ? describe_refusal(facts) : NULL;
+    if (refusal)
+        g_string_append_printf(text, "; %s", refusal);
+    return g_string_free(text, false);
 }
 
 static char *describe(const StateFacts *facts, LocalState state)
@@ -113,6 +121,10 @@ static char *describe(const StateFacts *facts, LocalState state)
         return g_strconcat("not connected to ZooKeeper",
                            facts->connection && facts->connection->problem ? ": " : NULL,
                            facts->connection ? facts->connection->problem : NULL, NULL);
+    case LOCAL_STANDBY:
+        return g_strdup_printf("session 0x%" PRIx64
+                               " lists it; this agent takes over if that node goes",
+                               (uint64_t)facts->node.owner);
     case LOCAL_CONFLICT:
         return describe_conflict(facts);
     case LOCAL_NAME_CLASH:
@@ -153,12 +165,12 @@ static void log_change(ServiceState *state, const StateFacts *facts)
         code == LOCAL_STOPPING || code == LOCAL_NO_ADDRESS)
         return;
     state->logged = local_state_name(code);
+    bool intended = code == LOCAL_DRAINED || code == LOCAL_DISABLED || code == LOCAL_STANDBY;
     if (code == LOCAL_REGISTERED)
         log_info("%s: registered as %s", facts->key, facts->node.path);
     else
-        log_write(code == LOCAL_DRAINED || code == LOCAL_DISABLED ? LOG_LEVEL_INFO
-                                                                  : LOG_LEVEL_WARNING,
-                  "%s: not registered: %s", facts->key, state->reason);
+        log_write(intended ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING, "%s: not registered: %s",
+                  facts->key, state->reason);
 }
 
 bool service_state_update(ServiceState *state, const StateFacts *facts)

@@ -10,7 +10,9 @@ typedef struct {
     const char *key;
     const Config *config;
     bool stopping;
-    const Drain *drain;         /* or NULL */
+    const Drain *drain; /* or NULL */
+    bool still_listed;  /* as in LocalService */
+    bool shared;
     const char *disabled;       /* why a rule keeps it out, or NULL */
     const Health *health;       /* NULL while there is no address */
     const char *address_reason; /* why there is none */

@@ -6,6 +6,7 @@
 #include <zkside/base/text.h>
 
 #define FOLDER "local"
+#define HOST_DRAIN_FILE "host-drain"
 #define VERSION 1
 
 static const char *const prefixes[] = {
@@ -40,6 +41,12 @@ Drain *drain_new(const char *key, const char *name, const char *reason, int64_t 
         .key = g_strdup(key), .name = g_strdup(name), .reason = g_strdup(reason), .since = since
     };
     return drain;
+}
+
+Drain *drain_new_stand_in(const char *key, const char *name)
+{
+    return drain_new(key, name, "its stored drain cannot be read; see \"zkside status\"",
+                     loop_epoch_now());
 }
 
 void drain_free(Drain *drain)
@@ -97,6 +104,8 @@ static Drain *read_drain(const cJSON *record, GError **error)
 /* A key may be too long for a file's name. */
 static char *file_name(StoreKind kind, const char *key)
 {
+    if (kind == STORE_HOST_DRAIN)
+        return g_strdup(HOST_DRAIN_FILE);
     g_autofree char *hash = g_compute_checksum_for_string(G_CHECKSUM_SHA256, key, -1);
     return g_strdup_printf("%s%.32s", prefixes[kind], hash);
 }
@@ -115,19 +124,22 @@ static void add_fault(Store *store, const char *name, const GError *error, const
 
 static void load_file(Store *store, const char *name, StoreKind kind, GPtrArray *into)
 {
+    static const char *const effects[] = {
+        [STORE_REGISTRATION] = "Its service is missing until it is registered again",
+        [STORE_DRAIN] = "Its service stays drained until it is undrained",
+        [STORE_HOST_DRAIN] = "The host stays drained until it is undrained",
+    };
     g_autoptr(GError) error = NULL;
     g_autoptr(cJSON) record = state_file_read_json(
         store->dir, &(StateFormat){ .kind = name, .version = VERSION }, &error);
     void *value = NULL;
     if (record) {
-        value = kind == STORE_DRAIN ? (void *)read_drain(record, &error)
-                                    : (void *)store_read_service(record, &error);
+        value = kind == STORE_REGISTRATION ? (void *)store_read_service(record, &error)
+                                           : (void *)read_drain(record, &error);
         g_prefix_error(&error, "cannot read %s/%s: ", store->dir, name);
     }
     if (!value) {
-        add_fault(store, name, error,
-                  kind == STORE_DRAIN ? "Its service stays drained until it is undrained"
-                                      : "Its service is missing until it is registered again");
+        add_fault(store, name, error, effects[kind]);
         return;
     }
     g_ptr_array_add(into, value);
@@ -153,6 +165,8 @@ static void load(Store *store, GPtrArray *specs, GPtrArray *drains)
             load_file(store, name, STORE_REGISTRATION, specs);
         else if (g_str_has_prefix(name, prefixes[STORE_DRAIN]))
             load_file(store, name, STORE_DRAIN, drains);
+        else if (g_str_equal(name, HOST_DRAIN_FILE))
+            load_file(store, name, STORE_HOST_DRAIN, drains);
     }
 }
 

@@ -10,9 +10,12 @@ typedef struct Store Store;
 typedef enum {
     STORE_REGISTRATION,
     STORE_DRAIN,
+    STORE_HOST_DRAIN,
 } StoreKind;
 
 Drain *drain_new(const char *key, const char *name, const char *reason, int64_t since);
+/* For a drain whose file cannot be read. */
+Drain *drain_new_stand_in(const char *key, const char *name);
 void drain_free(Drain *drain);
 
 /* Adds each stored ServiceSpec and Drain to its array, blocking. A file that cannot be read is

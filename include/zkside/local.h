@@ -17,7 +17,8 @@ LocalServices *local_new(Config *config, Ensemble *ensemble, Catalog *catalog);
 /* Applies the differences; on failure nothing has changed. */
 bool local_reload(LocalServices *local, Config *config, GError **error);
 
-/* Why a rule takes this instance out of traffic, or NULL. The caller frees it. */
+/* Why a rule takes this instance out of traffic, or NULL. The caller frees it. An empty text says
+ * that the rules are not known yet: a node that is there stays, but none is made. */
 typedef char *(*WhyDisabled)(const Instance *instance, void *data);
 /* From now on `why` is asked about each of this host's instances, and one that it gives a reason
  * for is withdrawn. Call it again whenever the answers may have changed for the service `name`, or
@@ -42,6 +43,7 @@ void local_free(LocalServices *local);
     X(LOCAL_FAILING, "failing")                                                                    \
     X(LOCAL_FLAPPING, "flapping")                                                                  \
     X(LOCAL_DISCONNECTED, "disconnected")                                                          \
+    X(LOCAL_STANDBY, "standby")       /* it is shared, and another agent has its node */           \
     X(LOCAL_CONFLICT, "conflict")     /* another session, or another key, has its node */          \
     X(LOCAL_NAME_CLASH, "name_clash") /* its node would break the Java readers of others */        \
     X(LOCAL_REFUSED, "refused")       /* by ZooKeeper: see `refusal` */                            \
@@ -64,6 +66,9 @@ typedef struct {
     char *reason; /* or NULL */
 } StateChange;
 
+/* The key and the name of the whole host's drain. No service can have that key. */
+#define HOST_DRAIN_KEY "*"
+
 typedef struct {
     char *key;
     char *name;    /* of the service that had the key when it was drained */
@@ -78,11 +83,14 @@ typedef struct {
     const Health *health;     /* NULL while there is no address */
     bool registered;          /* ZooKeeper has our node and the catalog shows it */
     bool withdrawn;           /* ZooKeeper has confirmed that it has no node of ours */
-    bool attached;            /* it lasts as long as the connection that registered it */
+    bool still_listed; /* it is drained and withdrawn, but someone else registers its endpoint */
+    bool attached;     /* it lasts as long as the connection that registered it */
     LocalState code;
-    const char *state;          /* local_state_name(code) */
-    const char *reason;         /* why it is not registered, else NULL; safe for any caller */
-    const Drain *drain;         /* or NULL */
+    const char *state;  /* local_state_name(code) */
+    const char *reason; /* why it is not registered, else NULL; safe for any caller */
+    const Drain *drain; /* its own, else the host's, or NULL */
+    bool patched;       /* it is attached, and its metadata is no longer what its caller sent */
+    const char *const *dropped; /* what its last registration left out of the one before */
     const char *path;           /* of its node, under the chroot; NULL while it has none */
     int64_t node_owner;         /* the session that has that node; 0 if none, or it is persistent */
     ZkResult refusal;           /* of the last call, else ZK_OK; ZK_NO_NODE is a missing chroot */
@@ -99,8 +107,11 @@ char **local_keys(const LocalServices *local, const char *word);
 bool local_find(LocalServices *local, const char *key, LocalService *service, GError **error);
 /* Whether ZooKeeper has confirmed that no node is left of this key, which may be gone itself. */
 bool local_is_withdrawn(const LocalServices *local, const char *key);
-/* Drains (const Drain) whose service is gone for now, sorted by key. The caller frees the array. */
-GPtrArray *local_unused_drains(const LocalServices *local);
+/* The drains (const Drain) of single keys, sorted: all, or only those whose service is gone for
+ * now. The caller frees the array. */
+GPtrArray *local_drains(const LocalServices *local, bool only_unused);
+/* The drain that keeps every service out, or NULL. */
+const Drain *local_host_drain(const LocalServices *local);
 
 /* Changes that last. They are made in the order of the calls, and each is on disk before it takes
  * effect: one that fails has changed nothing. `done` is called once, on a later turn. */
@@ -110,8 +121,11 @@ typedef void (*LocalDone)(const GError *error, void *data);
 typedef enum {
     CHANGE_REGISTER,
     CHANGE_DEREGISTER,
+    CHANGE_PATCH,
     CHANGE_DRAIN,
     CHANGE_UNDRAIN,
+    CHANGE_DRAIN_HOST, /* these two need no key */
+    CHANGE_UNDRAIN_HOST,
     /* The agent itself asks for these. */
     CHANGE_EXPIRE,    /* deregisters the service, if it is still overdue when its turn comes */
     CHANGE_RECONCILE, /* makes the key's stored registration agree with the table */
@@ -120,8 +134,10 @@ typedef enum {
 typedef struct {
     ChangeKind kind;
     const char *key;
-    ServiceSpec *spec;  /* to register */
-    const char *reason; /* of a drain; NULL keeps that of an earlier one */
+    ServiceSpec *spec;     /* to register */
+    const char *reason;    /* of a drain; NULL keeps that of an earlier one */
+    const cJSON *metadata; /* a JSON merge patch for the service's metadata */
+    bool awaits_heartbeat; /* of a registration, which then does not itself count as one */
 } ChangeRequest;
 
 LocalChange *local_change(LocalServices *local, const ChangeRequest *request, LocalDone done,

@@ -132,16 +132,27 @@ static bool check_fresh(const cJSON *entry, int64_t since, GError **error)
     return true;
 }
 
+/* On standby, callers find it through another agent's node. */
+static bool is_serving(const cJSON *entry)
+{
+    return json_get_bool(entry, "registered") ||
+           g_str_equal(answer_text(entry, "state"), "standby");
+}
+
 static bool check_registered(const cJSON *entry, GError **error)
 {
-    if (json_get_bool(entry, "registered"))
+    if (is_serving(entry))
         return true;
 
     const char *key = answer_text(entry, "key"), *state = answer_text(entry, "state");
     g_autofree char *description = host_service_describe(entry);
+    bool with_host = g_str_equal(answer_text(json_get(entry, "drain"), "key"), "*");
     if (g_str_equal(state, "drained"))
         return error_set(error, ERROR_CONFLICT, "%s is %s\nRun \"zkside undrain %s\".", key,
-                         description, key);
+                         description, with_host ? "--all" : key);
+    if (g_str_equal(state, "disabled"))
+        return error_set(error, ERROR_CONFLICT, "%s is %s\nSee \"zkside rules\".", key,
+                         description);
     return error_set(error, g_str_equal(state, "read_only") ? ERROR_READ_ONLY : ERROR_NOT_READY,
                      "%s is not registered (%s)\n\"zkside explain %s\" says more.", key,
                      description, answer_text(entry, "name"));
@@ -213,6 +224,22 @@ void service_report_add(ServiceReport *report, const cJSON *entry)
     output_flush();
 }
 
+void service_report_add_drains(ServiceReport *report, const cJSON *drains)
+{
+    if (report->json) {
+        cJSON_AddItemToObject(report->json, "drains", cJSON_Duplicate(drains, true));
+        return;
+    }
+    const cJSON *drain = NULL;
+    cJSON_ArrayForEach(drain, drains) {
+        const char *key = answer_text(drain, "key"), *reason = answer_text(drain, "reason");
+        output_text(TONE_PLAIN, "%s: ", key);
+        output_line(TONE_WARNING, "still drained%s%s; lift that with \"zkside undrain %s\"",
+                    *reason ? ": " : "", reason, key);
+    }
+    output_flush();
+}
+
 void service_report_free(ServiceReport *report)
 {
     output_progress_end();
@@ -232,9 +259,9 @@ char *host_service_describe(const cJSON *entry)
 
 Tone host_service_tone(const cJSON *entry)
 {
-    static const char *const expected[] = { "starting", "registering", "drained", "removed",
-                                            "stopping", "read_only",   NULL };
-    if (json_get_bool(entry, "registered"))
+    static const char *const expected[] = { "starting", "registering", "drained",   "disabled",
+                                            "removed",  "stopping",    "read_only", NULL };
+    if (is_serving(entry))
         return TONE_GOOD;
     return g_strv_contains(expected, answer_text(entry, "state")) ? TONE_WARNING : TONE_BAD;
 }

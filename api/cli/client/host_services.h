@@ -34,6 +34,8 @@ bool host_service_keep_waiting(const GError *error, int64_t deadline);
 typedef struct ServiceReport ServiceReport;
 ServiceReport *service_report_new(bool json);
 void service_report_add(ServiceReport *report, const cJSON *entry);
+/* The drains that remain; for --json they become the member "drains". */
+void service_report_add_drains(ServiceReport *report, const cJSON *drains);
 void service_report_free(ServiceReport *report);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ServiceReport, service_report_free)
 

@@ -1,4 +1,5 @@
-/* zkside register, zkside deregister, zkside heartbeat */
+/* zkside register, zkside set, zkside deregister, zkside heartbeat */
+#include <zkside/api_limits.h>
 #include <zkside/base/duration.h>
 #include <zkside/base/loop.h>
 
@@ -11,7 +12,8 @@
 static struct {
     int64_t wait, timeout;
     char *note;
-    bool fail;
+    char **meta, **unset;
+    bool fail, all;
 } flags = { .timeout = SECONDS(10) };
 
 static Answer *put_service(Client *client, const ServiceSpec *spec, int64_t wait, GError **error)
@@ -21,6 +23,19 @@ static Answer *put_service(Client *client, const ServiceSpec *spec, int64_t wait
     g_autofree char *body = service_body(spec);
     Call call = { .method = "PUT", .target = target->str, .body = body, .wait = wait };
     return client_call(client, &call, error);
+}
+
+static void warn_of_dropped(const cJSON *entry)
+{
+    g_autoptr(GString) list = g_string_new(NULL);
+    const cJSON *item = NULL;
+    cJSON_ArrayForEach(item, json_get(entry, "dropped"))
+        g_string_append_printf(list, "%s%s", list->len > 0 ? ", " : "",
+                               cJSON_IsString(item) ? item->valuestring : "");
+    if (list->len > 0)
+        output_warning("%s was registered already, and this dropped: %s. \"zkside set\" changes "
+                       "metadata and keeps the rest",
+                       answer_text(entry, "key"), list->str);
 }
 
 static int run_register(const Invocation *invocation, GError **error)
@@ -35,6 +50,7 @@ static int run_register(const Invocation *invocation, GError **error)
             put_service(invocation->client, specs->pdata[i], SETTLE_MS / specs->len, error);
         if (!answer)
             return EXIT_FAILURE;
+        warn_of_dropped(answer->json);
         if (flags.wait == 0)
             service_report_add(report, answer->json);
     }
@@ -68,6 +84,90 @@ const Command register_command = {
             { 0 },
         },
     .run = run_register,
+};
+
+/* The caller frees it. */
+static char *patch_of_flags(GError **error)
+{
+    g_autoptr(cJSON) patch = cJSON_CreateObject();
+    cJSON *metadata = cJSON_AddObjectToObject(patch, "metadata");
+    for (char **pair = flags.meta; pair && *pair; pair++) {
+        g_autofree char *key = NULL;
+        const char *value = options_split_pair("--meta", *pair, &key, error);
+        if (!value)
+            return NULL;
+        json_add_string(metadata, key, value);
+    }
+    for (char **key = flags.unset; key && *key; key++) {
+        if (cJSON_IsString(json_get(metadata, *key))) {
+            cli_wrong_call(error, "\"%s\" is both set and unset", *key);
+            return NULL;
+        }
+        cJSON_AddNullToObject(metadata, *key);
+    }
+    if (!metadata->child)
+        cli_wrong_call(error, "expected --meta KEY=VALUE or --unset KEY");
+    return metadata->child ? json_print(patch) : NULL;
+}
+
+static int run_set(const Invocation *invocation, GError **error)
+{
+    g_autofree char *body = patch_of_flags(error);
+    if (!body)
+        return EXIT_WRONG_CALL;
+    g_auto(GStrv) keys =
+        host_services_select(invocation->client, invocation->arguments,
+                             SELECT_OFFER_ALL | (flags.all ? SELECT_ALL : 0), error);
+    if (!keys)
+        return EXIT_FAILURE;
+
+    g_autoptr(ServiceReport) report = service_report_new(invocation->json);
+    const char *unconfirmed = NULL;
+    int64_t deadline = loop_now() + flags.timeout;
+    for (char **key = keys; *key; key++) {
+        g_autoptr(GString) target = host_service_target(*key, "");
+        int64_t wait = CLAMP(deadline - loop_now(), 0, API_MAX_WAIT);
+        target_add_duration(target, "wait", wait);
+        Call call = { .method = "PATCH", .target = target->str, .body = body, .wait = wait };
+        g_autoptr(Answer) answer = client_call(invocation->client, &call, error);
+        if (!answer)
+            return EXIT_FAILURE;
+        service_report_add(report, answer->json);
+        if (!unconfirmed && answer->status != 200)
+            unconfirmed = *key;
+    }
+    if (flags.timeout == 0 || !unconfirmed)
+        return EXIT_SUCCESS;
+    error_set(error, ERROR_UNAVAILABLE,
+              "ZooKeeper does not show the new metadata of %s yet. The agent writes it when "
+              "ZooKeeper answers; see \"zkside status\".",
+              unconfirmed);
+    return EXIT_FAILURE;
+}
+
+const Command set_command = {
+    .name = "set",
+    .arguments = "KEY-OR-NAME...",
+    .summary = "Change the metadata of a service of this host",
+    .description = "The instance stays listed, its checks carry on, and other keys keep their "
+                   "values. A service under \"zkside run\" keeps the change until that ends. A "
+                   "service that comes from a file is changed there.",
+    .examples = "zkside set orders --meta weight=5\n"
+                "zkside set orders --meta version=1.11 --unset canary",
+    .min_arguments = 1,
+    .max_arguments = ANY_NUMBER,
+    .json = true,
+    .options =
+        (const Option[]){
+            { "meta", "KEY=VALUE", "Metadata to add or change", .list = &flags.meta },
+            { "unset", "KEY", "Metadata to remove", .list = &flags.unset },
+            { "all", NULL, "Every instance of NAME on this host", .flag = &flags.all },
+            { "timeout", "DURATION",
+              "How long ZooKeeper has to confirm; 0 does not wait (default: 10s)",
+              .duration = &flags.timeout },
+            { 0 },
+        },
+    .run = run_set,
 };
 
 static int run_deregister(const Invocation *invocation, GError **error)

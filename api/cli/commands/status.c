@@ -144,6 +144,13 @@ static void print_local(const cJSON *local)
         table_print(table);
     else
         output_line(TONE_FAINT, "This host has no services of its own.");
+
+    const cJSON *host_drain = json_get(local, "host_drain");
+    const char *reason = answer_text(host_drain, "reason");
+    if (cJSON_IsObject(host_drain))
+        output_line(TONE_WARNING,
+                    "The whole host is drained%s%s. \"zkside undrain --all\" lifts that.",
+                    *reason ? ": " : "", reason);
 }
 
 static int run_status(const Invocation *invocation, GError **error)

@@ -114,6 +114,19 @@ static void note_state(Attachment *attachment, const cJSON *entry)
     timer_start(attachment->noting, g_strv_contains(passing, state) ? LASTING_MS : 0);
 }
 
+/* So that attaching again does not undo a "zkside set", also with an agent that has forgotten the
+ * service. */
+static void adopt_patched_metadata(Attachment *attachment, const cJSON *entry)
+{
+    const cJSON *metadata = json_get(entry, "patched_metadata");
+    if (!metadata)
+        return;
+    g_autoptr(cJSON) service = cJSON_Parse(attachment->body);
+    cJSON_ReplaceItemInObjectCaseSensitive(service, "metadata", cJSON_Duplicate(metadata, true));
+    g_free(attachment->body);
+    attachment->body = json_print(service);
+}
+
 static void on_event(const char *name, const cJSON *entry, void *data)
 {
     Attachment *attachment = data;
@@ -130,6 +143,7 @@ static void on_event(const char *name, const cJSON *entry, void *data)
     }
 
     note_state(attachment, entry);
+    adopt_patched_metadata(attachment, entry);
     attachment->retry = (RetryState){ 0 };
     g_clear_error(&attachment->failure);
     if (attachment->phase == PHASE_STARTING) {

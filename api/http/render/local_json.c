@@ -24,12 +24,17 @@ static cJSON *check_json(CheckStatus check, bool trusted)
     return json;
 }
 
+static void add_own_metadata(cJSON *metadata, const ServiceSpec *spec)
+{
+    for (char **pair = spec->metadata; *pair; pair += 2)
+        json_add_string(metadata, pair[0], pair[1]);
+}
+
 static void add_metadata(cJSON *json, const LocalService *service)
 {
     cJSON *metadata = cJSON_AddObjectToObject(json, "metadata");
     if (!service->instance) {
-        for (char **pair = service->spec->metadata; pair && pair[0]; pair += 2)
-            json_add_string(metadata, pair[0], pair[1]);
+        add_own_metadata(metadata, service->spec);
         return;
     }
     const char *key = NULL;
@@ -80,10 +85,15 @@ cJSON *local_service_json(const LocalService *service, bool trusted)
     cJSON_AddNumberToObject(json, "port", spec->port);
     cJSON_AddBoolToObject(json, "secure", spec->secure);
     add_metadata(json, service);
+    if (service->patched)
+        add_own_metadata(cJSON_AddObjectToObject(json, "patched_metadata"), spec);
+    if (service->dropped && *service->dropped)
+        json_add_strings(json, "dropped", service->dropped);
     json_add_string(json, "source", source_name(service));
     json_add_string(json, "origin", spec->origin);
     cJSON_AddBoolToObject(json, "registered", service->registered);
     cJSON_AddBoolToObject(json, "withdrawn", service->withdrawn);
+    cJSON_AddBoolToObject(json, "still_listed", service->still_listed);
     json_add_string(json, "state", service->state);
     json_add_string(json, "reason", service->reason);
     cJSON_AddItemToObject(json, "drain", local_drain_json(service->drain));

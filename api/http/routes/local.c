@@ -3,6 +3,7 @@
 #include "routes.h"
 
 #include <zkside/base/text.h>
+#include <zkside/drain_guard.h>
 
 #include <malloc.h>
 
@@ -35,6 +36,12 @@ static bool find_service(Request *request, LocalServices *local, LocalService *s
     return false;
 }
 
+/* Whether it passes its checks, and callers can find it. */
+static bool is_serving(const LocalService *service)
+{
+    return service->registered || service->code == LOCAL_STANDBY;
+}
+
 static void show_service(Request *request, void *context)
 {
     Agent *agent = context;
@@ -43,7 +50,7 @@ static void show_service(Request *request, void *context)
     if (!request_duration(request, "wait", API_MAX_WAIT, &wait) ||
         !find_service(request, agent->local, &service))
         return;
-    if (service.registered ||
+    if (is_serving(&service) ||
         !request_long_poll(request, local_changes(agent->local), request_subject(request), wait))
         reply_service(request, 200, &service);
 }
@@ -83,10 +90,13 @@ static bool local_list_write(GString *out, void *data)
 
     g_string_append(out, "],\"unused_drains\":[");
     list->has_element = false;
-    g_autoptr(GPtrArray) drains = local_unused_drains(list->local);
+    g_autoptr(GPtrArray) drains = local_drains(list->local, true);
     for (unsigned i = 0; i < drains->len; i++)
         append_element(out, list, local_drain_json(drains->pdata[i]));
-    g_string_append(out, "]}\n");
+    g_string_append(out, "],\"host_drain\":");
+    list->has_element = false;
+    append_element(out, list, local_drain_json(local_host_drain(list->local)));
+    g_string_append(out, "}\n");
     return false;
 }
 
@@ -143,13 +153,73 @@ static void await_registered(Request *request, void *context)
     Agent *agent = context;
     LocalService service;
     if (find_service(request, agent->local, &service))
-        reply_when(service.registered, request, agent->local);
+        reply_when(is_serving(&service), request, agent->local);
 }
 
 static void await_withdrawn(Request *request, void *context)
 {
     Agent *agent = context;
     reply_when(local_is_withdrawn(agent->local, request_subject(request)), request, agent->local);
+}
+
+static void await_patched(Request *request, void *context)
+{
+    Agent *agent = context;
+    LocalService service;
+    if (find_service(request, agent->local, &service))
+        reply_when(service.registered || (service.withdrawn && service.code != LOCAL_REGISTERING),
+                   request, agent->local);
+}
+
+static void refuse_still_listed(Request *request, const LocalService *service)
+{
+    reply_problem(
+        request, ERROR_CONFLICT,
+        "\"%s\" is drained here, but callers are still sent to it, because another agent or the "
+        "application itself registers the same endpoint. The drain stands; drain it there too",
+        service->spec->key);
+}
+
+static void await_drained(Request *request, void *context)
+{
+    Agent *agent = context;
+    LocalService service;
+    if (local_find(agent->local, request_subject(request), &service, NULL) && service.still_listed)
+        refuse_still_listed(request, &service);
+    else
+        await_withdrawn(request, agent);
+}
+
+/* After the host's drain has been made or lifted. A shared service is meant to outlast it. */
+static void await_host(Request *request, void *context)
+{
+    Agent *agent = context;
+    const Drain *host_drain = local_host_drain(agent->local);
+    g_autoptr(GArray) services = local_list(agent->local, NULL);
+    bool withdrawn = true, back = true;
+    for (unsigned i = 0; i < services->len; i++) {
+        const LocalService *service = &g_array_index(services, LocalService, i);
+        if (host_drain && service->still_listed) {
+            refuse_still_listed(request, service);
+            return;
+        }
+        withdrawn = withdrawn && service->withdrawn;
+        back = back && (is_serving(service) || service->drain || service->code == LOCAL_DISABLED);
+    }
+    bool reached = host_drain ? withdrawn : back;
+    int64_t wait = 0;
+    request_duration(request, "wait", API_MAX_WAIT, &wait);
+    if (!reached && request_retry(request, local_changes(agent->local), NULL, wait))
+        return;
+
+    g_autoptr(cJSON) json = cJSON_CreateObject();
+    cJSON_AddItemToObject(json, "host_drain", local_drain_json(host_drain));
+    cJSON_AddBoolToObject(json, "withdrawn", withdrawn);
+    cJSON *list = cJSON_AddArrayToObject(json, "drains");
+    g_autoptr(GPtrArray) drains = local_drains(agent->local, false);
+    for (unsigned i = 0; i < drains->len; i++)
+        cJSON_AddItemToArray(list, local_drain_json(drains->pdata[i]));
+    reply_json(request, reached ? 200 : 202, json);
 }
 
 /* For the end of a drain that had no service. One may have come since. */
@@ -335,10 +405,91 @@ static void deregister_service(Request *request, void *agent)
     submit(request, agent, (ChangeRequest){ .kind = CHANGE_DEREGISTER }, await_withdrawn);
 }
 
+static void patch_service(Request *request, void *agent)
+{
+    size_t length;
+    const char *body = request_body(request, &length);
+    g_autoptr(cJSON) patch = json_parse(body, length, NULL, NULL);
+    const cJSON *metadata = json_get(patch, "metadata");
+    if (cJSON_GetArraySize(patch) != 1 || !(cJSON_IsObject(metadata) || cJSON_IsNull(metadata))) {
+        reply_problem(request, ERROR_INVALID,
+                      "expected a JSON merge patch of the metadata alone, such as "
+                      "{\"metadata\":{\"weight\":\"5\",\"canary\":null}}; to change anything else, "
+                      "register the service again");
+        return;
+    }
+    json_literals_attach(patch, body, length);
+    submit(request, agent, (ChangeRequest){ .kind = CHANGE_PATCH, .metadata = metadata },
+           await_patched);
+}
+
+static void on_guard_done(const GError *error, void *pending)
+{
+    drain_guard_free(pending_work(pending));
+    on_stored(error, pending);
+}
+
+static void on_guard_cut_short(Request *request, G_GNUC_UNUSED void *guard)
+{
+    reply_problem(request, ERROR_OUTCOME_UNKNOWN,
+                  "the wait was cut short, and the drain may or may not have been made; send it "
+                  "again, and keep both directions of the connection open");
+}
+
+/* With `key` NULL, drains the whole host. */
+static void drain(Request *request, Agent *agent, const char *key, RouteHandler once_stored)
+{
+    static const PendingKind kind = { .timed_out = on_guard_cut_short,
+                                      .free_work = (GDestroyNotify)drain_guard_free,
+                                      .open_ended = true };
+    GuardedDrain guarded = { .reason = request_parameter(request, "reason") };
+    int64_t min_healthy = -1, wait = 0;
+    if (!request_integer(request, "min_healthy", 0, INT32_MAX, &min_healthy) ||
+        !request_duration(request, "timeout", API_MAX_WAIT, &guarded.timeout) ||
+        !request_duration(request, "wait", API_MAX_WAIT, &wait))
+        return;
+    const char *const *others = request_parameters(request, "with");
+    if (min_healthy < 0 && (others || request_parameter(request, "timeout"))) {
+        reply_problem(request, ERROR_INVALID, "timeout and with go only with min_healthy");
+        return;
+    }
+    if (min_healthy <= 0 && !others) {
+        ChangeRequest change = { .kind = key ? CHANGE_DRAIN : CHANGE_DRAIN_HOST,
+                                 .key = key,
+                                 .reason = guarded.reason };
+        rest_change_local(request, agent->local, &change, once_stored);
+        return;
+    }
+
+    g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
+    if (key)
+        g_strv_builder_add(builder, key);
+    if (others)
+        g_strv_builder_addv(builder, (const char **)others);
+    g_auto(GStrv) keys = g_strv_builder_end(builder);
+    guarded.keys = key ? keys : NULL;
+    guarded.min_healthy = (size_t)min_healthy;
+    request_set_handler(request, once_stored);
+    Pending *pending = pending_new(request, guarded.timeout + DRAIN_GUARD_OVERHEAD_MS, &kind);
+    if (pending)
+        pending_set_work(pending, drain_guard_new(agent, &guarded, on_guard_done, pending));
+}
+
 static void drain_service(Request *request, void *agent)
 {
-    ChangeRequest change = { .kind = CHANGE_DRAIN, .reason = request_parameter(request, "reason") };
-    submit(request, agent, change, await_withdrawn);
+    drain(request, agent, request_subject(request), await_drained);
+}
+
+static void drain_host(Request *request, void *agent)
+{
+    drain(request, agent, NULL, await_host);
+}
+
+static void undrain_host(Request *request, void *context)
+{
+    Agent *agent = context;
+    rest_change_local(request, agent->local, &(ChangeRequest){ .kind = CHANGE_UNDRAIN_HOST },
+                      await_host);
 }
 
 static void undrain_service(Request *request, void *context)
@@ -354,9 +505,13 @@ const Route routes_local[] = {
     { "GET", "/v1/local", ACCESS_READ, "service index wait", list_services },
     { "GET", "/v1/local/{key}", ACCESS_READ, "wait", show_service },
     { "PUT", "/v1/local/{key}", ACCESS_TRUSTED, "wait attach", register_service },
+    { "PATCH", "/v1/local/{key}", ACCESS_TRUSTED, "wait", patch_service },
     { "DELETE", "/v1/local/{key}", ACCESS_TRUSTED, "wait", deregister_service },
     { "PUT", "/v1/local/{key}/heartbeat", ACCESS_TRUSTED, "status note", feed_heartbeat },
-    { "PUT", "/v1/local/{key}/drain", ACCESS_TRUSTED, "reason wait", drain_service },
+    { "PUT", "/v1/local/{key}/drain", ACCESS_TRUSTED, "reason wait min_healthy timeout with+",
+      drain_service },
     { "DELETE", "/v1/local/{key}/drain", ACCESS_TRUSTED, "wait", undrain_service },
+    { "PUT", "/v1/drain", ACCESS_TRUSTED, "reason wait min_healthy timeout", drain_host },
+    { "DELETE", "/v1/drain", ACCESS_TRUSTED, "wait", undrain_host },
     { 0 },
 };

@@ -1,0 +1,231 @@
+"""The drain of a whole host, drains that keep enough instances, and endpoints of several hosts."""
+
+import json
+from signal import SIGKILL
+
+import pytest
+
+from harness import assert_stays, wait_for_value, wait_until
+from harness.local import checked, entry, reach, states, unchecked
+
+LOCK = "/zkside-drains"
+
+
+@pytest.fixture
+def host(make_agent, zk):
+    """`host(*services, via=)`: an agent with no hold, whose services have settled."""
+
+    def make(*services, via=None):
+        agent = make_agent(via, services=list(services), hold="0")
+        wait_until(lambda: set(states(agent).values()) <= {"registered", "standby", "conflict"})
+        return agent
+
+    return make
+
+
+def succeed(agent, *command):
+    result = agent.cli(*command)
+    assert result.returncode == 0, result
+    return result
+
+
+def drained(agent):
+    return [key for key, state in states(agent).items() if state == "drained"]
+
+
+# The whole host
+
+
+def test_a_drained_host_keeps_out_later_services_also_after_a_restart(zk, host):
+    agent = host(unchecked())
+    succeed(agent, "drain", "--all", "--reason", "kernel")
+    assert not zk.ids("orders")
+    assert (agent.state_dir / "local/host-drain").read_text().startswith("zkside host-drain 1 ")
+
+    later = agent.put("/v1/local/later", json=unchecked("later")).expect(202).json
+    assert later["reason"] == "drained with the whole host: kernel"
+    agent.restart(SIGKILL)
+    agent.configure(services=[unchecked(), unchecked("filed")])
+    succeed(agent, "reload")
+    attached = agent.send("PUT", "/v1/local/job?attach=true", json=unchecked("job"))
+    assert attached.response.status == 200
+    assert_stays(lambda: len(drained(agent)) == 4 and not zk.children("/services/later"), 0.3)
+    assert agent.get("/v1/local").json["host_drain"]["reason"] == "kernel"
+    assert "zkside undrain --all" in agent.cli("explain", "later").stdout
+
+    refused = agent.cli("undrain", "later")
+    assert refused.returncode == 1 and 'Run "zkside undrain --all"' in refused.stderr
+    succeed(agent, "undrain", "--all")
+    assert all(zk.ids(name) for name in ["orders", "later", "filed", "job"])
+    assert not (agent.state_dir / "local/host-drain").exists()
+
+
+def test_undraining_the_host_lists_the_drains_that_remain(zk, host):
+    agent = host(unchecked(), unchecked("broken"))
+    agent.put("/v1/local/gone", json=unchecked("gone")).expect(202)
+    agent.put("/v1/local/gone/drain?wait=20s").expect(200)
+    agent.delete("/v1/local/gone?wait=20s").expect(200)
+    agent.put("/v1/local/broken-8080/drain?reason=bad+build&wait=20s").expect(200)
+    assert agent.put("/v1/drain?wait=20s").expect(200).json["withdrawn"]
+
+    lines = succeed(agent, "undrain", "--all").stdout.splitlines()
+    assert lines[0].startswith("broken-8080: still drained: bad build;")
+    assert lines[1].startswith("gone: still drained;")
+    assert lines[2:] == ["orders-8080: registered"]
+    assert not zk.ids("broken")
+    again = json.loads(succeed(agent, "undrain", "--all", "--json").stdout)
+    assert [drain["key"] for drain in again["drains"]] == ["broken-8080", "gone"]
+
+
+def test_the_end_of_a_hosts_drain_takes_a_fresh_pass(zk, host, backend):
+    agent = host(checked(backend.port, interval="1h"))
+    first = agent.put("/v1/drain?reason=a&wait=20s").expect(200).json["host_drain"]
+    assert agent.put("/v1/drain").expect(200).json["host_drain"] == first
+    backend.status = 503
+    assert agent.delete("/v1/drain?wait=300ms").expect(202).json["host_drain"] is None
+    assert not zk.ids("orders")
+    backend.status = 200
+    agent.delete("/v1/drain?wait=20s").expect(200)
+    assert zk.ids("orders")
+
+
+def test_a_host_with_no_services_can_be_drained_but_only_by_a_trusted_caller(agent):
+    agent.put("/v1/drain", unix=False).expect(403)
+    agent.put("/v1/local/*/drain").expect(404)
+    agent.put("/v1/drain?reason=" + "x" * 513).expect(400)
+    assert agent.get("/v1/local").json["host_drain"] is None
+    succeed(agent, "drain", "--all")
+    assert "The whole host is drained" in agent.cli("status").stdout
+    agent.delete("/v1/local/*/drain").expect(404)
+    assert agent.put("/v1/local/k", json=unchecked()).json["state"] == "drained"
+
+
+def test_a_hosts_drain_that_cannot_be_read_keeps_it_out(zk, host):
+    agent = host(unchecked())
+    agent.put("/v1/drain?wait=20s").expect(200)
+    agent.stop()
+    file = agent.state_dir / "local/host-drain"
+    file.write_text(file.read_text().replace("host-drain 1 ", "host-drain 2 "))
+    agent.start()
+    assert "cannot be read" in entry(agent)["reason"]
+    assert "a newer zkside" in agent.get("/v1/status").json["local"]["unreadable_files"][0]
+    agent.delete("/v1/drain?wait=20s").expect(200)
+    assert zk.ids("orders") and not file.exists()
+
+
+# Keeping enough instances
+
+
+def test_min_healthy_counts_only_other_endpoints_that_get_traffic(zk, host):
+    agent = host(unchecked())
+    zk.put_instance("orders", "good", port=1)
+    zk.put_instance("orders", "same-as-good", port=1)
+    zk.put_instance("orders", "out", port=2, metadata={"instance_status": "OUT_OF_SERVICE"})
+    zk.put_instance("orders", "weightless", port=3, metadata={"weight": "0"})
+    with zk.assert_no_writes():
+        result = agent.cli("drain", "orders", "--min-healthy", "2")
+        refusal = agent.put("/v1/drain?min_healthy=2").expect(409).json
+    assert result.returncode == 1
+    assert "nothing was drained: orders would be left with 1 healthy instance," in result.stderr
+    assert refusal["code"] == "too_few_instances"
+    assert not drained(agent)
+
+    succeed(agent, "drain", "orders", "--min-healthy", "1")
+    assert entry(agent)["withdrawn"]
+    # It takes nothing more away, so a script may run again.
+    succeed(agent, "drain", "orders", "--min-healthy", "5")
+
+
+def test_min_healthy_drains_several_services_together_or_not_at_all(zk, host):
+    agent = host(unchecked(port=1), unchecked(port=2), unchecked("billing"))
+    zk.put_instance("billing", "other", port=9)
+    for words in [("billing", "orders", "--all"), ("--all",)]:
+        assert agent.cli("drain", *words, "--min-healthy", "1").returncode == 1
+        assert not drained(agent)
+    zk.put_instance("orders", "other", port=9)
+    succeed(agent, "drain", "billing", "orders", "--all", "--min-healthy", "1")
+    assert zk.ids("orders") == zk.ids("billing") == ["other"]
+
+
+def test_min_healthy_waits_up_to_the_timeout_and_an_abandoned_wait_drains_nothing(zk, host):
+    agent = host(unchecked(), unchecked("billing"))
+    abandoned = agent.spawn_cli("drain", "billing", "--min-healthy", "1", "--timeout", "1m")
+    waiting = agent.spawn_cli("drain", "orders", "--min-healthy", "1", "--timeout", "1m")
+    assert_stays(lambda: waiting.running and abandoned.running and not drained(agent), 0.8)
+    abandoned.kill()
+    zk.put_instance("orders", "new", port=1)
+    assert waiting.wait() == 0
+    zk.put_instance("billing", "new", port=1)
+    assert_stays(lambda: drained(agent) == ["orders-8080"], 0.4)
+
+
+def test_hosts_that_drain_at_once_leave_enough(zk, host):
+    agents = [host(unchecked(port=port, key="k")) for port in (1, 2, 3, 4)]
+    for _ in range(3):
+        wait_until(lambda: all(len(agent.ids("orders")) == 4 for agent in agents))
+        calls = [agent.send("PUT", "/v1/local/k/drain?min_healthy=2&wait=20s") for agent in agents]
+        assert sorted(call.reply().status for call in calls) == [200, 200, 409, 409]
+        assert len(zk.ids("orders")) == 2
+        for agent in agents:
+            agent.delete("/v1/local/k/drain?wait=20s").expect(200)
+    wait_for_value(lambda: zk.children(LOCK), [])
+
+
+def test_min_healthy_counts_again_once_it_has_the_lock(zk, host):
+    zk.put_instance("orders", "other", port=1)
+    agent = host(unchecked())
+    wait_until(lambda: "other" in agent.ids("orders"))
+    blocker = zk.client.create(f"{LOCK}/_c_0-lock-", sequence=True, ephemeral=True, makepath=True)
+    call = agent.send("PUT", "/v1/local/orders-8080/drain?min_healthy=1")
+    wait_until(lambda: len(zk.children(LOCK)) == 2)
+    change = zk.client.transaction()
+    change.delete(zk.path("orders", "other"))
+    change.delete(blocker)
+    change.commit()
+    assert call.reply().expect(409).json["code"] == "too_few_instances"
+    assert not drained(agent)
+
+
+def test_min_healthy_refuses_while_zookeeper_is_away(zk, host, relay):
+    zk.put_instance("orders", "other", port=1)
+    agent = host(unchecked(), via=relay)
+    relay.cut()
+    wait_until(lambda: agent.get("/v1/services/orders").headers["Zkside-Stale"])
+    result = agent.cli("drain", "orders", "--min-healthy", "1")
+    assert result.returncode == 1 and "nothing was drained" in result.stderr
+    assert not drained(agent)
+
+
+def test_min_healthy_refuses_bad_input(host):
+    agent = host(unchecked())
+    for query in ["min_healthy=-1", "min_healthy=x", "timeout=1s", "with=a"]:
+        agent.put(f"/v1/local/orders-8080/drain?{query}").expect(400)
+    agent.put("/v1/local/orders-8080/drain?min_healthy=0&with=unknown").expect(404)
+    assert agent.cli("drain", "orders", "--min-healthy", "50%").returncode == 2
+    assert not drained(agent)
+
+
+# One endpoint, several hosts
+
+
+@pytest.mark.parametrize("words", [["orders"], ["--all"]])
+def test_a_drain_fails_if_another_agent_takes_the_endpoint_over(zk, host, words):
+    owner, other = host(unchecked()), host(unchecked())
+    assert "shared: true" in reach(other, "conflict")["reason"]
+    result = owner.cli("drain", *words, "--hold", "1h")
+    assert result.returncode == 1 and "orders-8080 is still listed" in result.stderr
+    assert entry(owner)["still_listed"] and entry(owner)["state"] == "drained"
+    wait_for_value(lambda: owner.ids("orders"), zk.ids("orders"))
+    owner.put("/v1/local/orders-8080/drain" if words == ["orders"] else "/v1/drain").expect(409)
+
+    succeed(other, "drain", "orders")
+    succeed(owner, "drain", *words)
+    assert not zk.ids("orders")
+
+
+def test_a_drain_fails_if_the_application_registers_itself_too(zk, host):
+    agent = host(unchecked())
+    zk.put_instance("orders", "by-spring", address="127.0.0.1", port=8080)
+    result = agent.cli("drain", "orders")
+    assert result.returncode == 1 and "still listed" in result.stderr
+    assert "still listed" in agent.cli("explain", "orders").stdout
