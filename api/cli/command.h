@@ -96,6 +96,7 @@ void complete_print(const Command *command, GPtrArray *options, char **words, co
 void help_print(FILE *stream, const char *path, const Command *command, GPtrArray *options);
 
 extern const Command agent_command, config_command, deregister_command, doctor_command,
-    drain_command, elect_command, explain_command, heartbeat_command, id_command, lock_command,
-    pick_command, queue_command, register_command, reload_command, run_command, services_command,
-    status_command, undrain_command, validate_command, wait_command, watch_command;
+    disable_command, drain_command, enable_command, rules_command, split_command, elect_command,
+    explain_command, heartbeat_command, id_command, lock_command, pick_command, queue_command,
+    register_command, reload_command, run_command, services_command, status_command,
+    undrain_command, validate_command, wait_command, watch_command;
