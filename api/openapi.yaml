@@ -1175,7 +1175,7 @@ components:
     Status:
       type: object
       required: [version, uptime_seconds, ready, stale, stale_seconds, read_only, address,
-                 address_reason, zone, hold_ms, zookeeper, catalog, local, api]
+                 address_reason, zone, hold_ms, zookeeper, catalog, local, proxy, api]
       properties:
         version: {type: string}
         uptime_seconds: {type: integer}
@@ -1187,6 +1187,20 @@ components:
         address_reason: *maybeText
         zone: *maybeText
         hold_ms: {type: integer}
+        proxy:
+          type: object
+          required: [listen, pass_through, forward]
+          properties:
+            listen: {type: array, items: {type: string}, description: Empty while it is off}
+            pass_through: {type: array, items: {type: string}}
+            forward:
+              type: array
+              items:
+                type: object
+                required: [listen, service]
+                properties:
+                  listen: {type: string}
+                  service: {type: string}
         zookeeper: {$ref: "#/components/schemas/ZooKeeper"}
         catalog:
           type: object

@@ -1,5 +1,6 @@
 /* The small languages of the command line: targets, event streams and --check. */
 #include "api/cli/commands/service_flags.h"
+#include "api/cli/wrap/proxy_variables.h"
 
 #include <string.h>
 
@@ -74,11 +75,34 @@ static void test_a_check_reads_as_people_type_it(void)
     }
 }
 
+static void test_a_program_is_sent_to_a_listener_that_it_can_reach(void)
+{
+    /* The listeners, where the agent is, and the program's http_proxy. */
+    static const char *const cases[][3] = {
+        { "\"0.0.0.0:1\"", "/run/api.sock", "http://127.0.0.1:1" },
+        { "\"[::]:1\"", "http://localhost:2", "http://[::1]:1" },
+        { "\"192.0.2.7:1\",\"127.0.0.1:3\"", "/run/api.sock", "http://127.0.0.1:3" },
+        { "\"192.0.2.7:1\"", "/run/api.sock", "http://192.0.2.7:1" },
+        { "\"127.0.0.1:3\",\"0.0.0.0:1\"", "http://192.0.2.7:2", "http://192.0.2.7:1" },
+        { "\"127.0.0.1:3\"", "http://192.0.2.7:2", NULL },
+        { "", "/run/api.sock", NULL },
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_autofree char *text = g_strdup_printf("{\"proxy\":{\"listen\":[%s]}}", cases[i][0]);
+        g_autoptr(cJSON) status = cJSON_Parse(text);
+        g_auto(GStrv) environment = NULL;
+        bool set = proxy_variables_set(&environment, status, cases[i][1], NULL);
+        g_assert_true(set == (cases[i][2] != NULL));
+        g_assert_cmpstr(g_environ_getenv(environment, "http_proxy"), ==, cases[i][2]);
+    }
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
     g_test_add_func("/cli/target", test_a_target_keeps_names_and_values_apart);
     g_test_add_func("/cli/events", test_events_are_the_same_however_the_stream_is_cut);
     g_test_add_func("/cli/check", test_a_check_reads_as_people_type_it);
+    g_test_add_func("/cli/proxy", test_a_program_is_sent_to_a_listener_that_it_can_reach);
     return g_test_run();
 }

@@ -2,15 +2,20 @@
 #include <zkside/base/duration.h>
 #include <zkside/base/text.h>
 
+#include "api/cli/client/app_config.h"
+#include "api/cli/client/host_services.h"
 #include "api/cli/wrap/attachment.h"
 #include "api/cli/wrap/child.h"
 #include "api/cli/wrap/hold.h"
+#include "api/cli/wrap/proxy_variables.h"
 #include "service_flags.h"
 
 #include <signal.h>
 
 static struct {
     int64_t hold, timeout;
+    bool proxy, config;
+    ConfigFlags view;
 } flags = { .hold = HOLD_AS_AGENT, .timeout = SECONDS(10) };
 
 typedef struct {
@@ -51,6 +56,52 @@ static void describe_service(Run *run, bool port_is_chosen)
         g_string_replace(text, "{port}", port, 0);
         text_replace(argument, g_string_free(text, false));
     }
+}
+
+/* As in Spring, a variable that is set already beats a property. */
+static bool add_properties(Run *run, GError **error)
+{
+    g_auto(GStrv) properties = app_config_variables(run->invocation->client, run->spec->name,
+                                                    &flags.view, run->environment, error);
+    if (!properties)
+        return false;
+    if (!*properties)
+        output_warning("--config: there are no properties for %s", run->spec->name);
+    g_autoptr(GStrvBuilder) all = g_strv_builder_new();
+    g_strv_builder_addv(all, (const char **)run->environment);
+    for (char **property = properties; *property; property++) {
+        g_autofree char *name = g_strndup(*property, strcspn(*property, "="));
+        if (!g_environ_getenv(run->environment, name))
+            g_strv_builder_add(all, *property);
+    }
+    g_strfreev(run->environment);
+    run->environment = g_strv_builder_end(all);
+    return true;
+}
+
+static bool ask_agent(Run *run, GError **error)
+{
+    Client *client = run->invocation->client;
+    g_autoptr(Answer) status = client_get(client, "/v1/status", error);
+    if (!status)
+        return false;
+    set_variable(run, "SERVICE_ADDRESS",
+                 run->spec->address ?: answer_text(status->json, "address"));
+    return (!flags.config || add_properties(run, error)) &&
+           (!flags.proxy ||
+            proxy_variables_set(&run->environment, status->json, client_place(client), error));
+}
+
+/* It comes before the registration, so that a program that cannot start is never listed. */
+static bool prepare_environment(Run *run, int64_t deadline, GError **error)
+{
+    while ((flags.proxy || flags.config) && !ask_agent(run, error)) {
+        if (!host_service_keep_waiting(*error, deadline))
+            return false;
+        g_clear_error(error);
+    }
+    output_progress_end();
+    return true;
 }
 
 static void detach(Run *run)
@@ -134,6 +185,8 @@ static void on_signal(int number, void *data)
 
 static int run_program(const Invocation *invocation, GError **error)
 {
+    if (!flags.config && (flags.view.profile || flags.view.order))
+        return cli_wrong_call(error, "--profile and --order apply to --config; add that");
     bool port_is_chosen;
     if (!service_flags_choose_port(&port_is_chosen, error))
         return EXIT_FAILURE;
@@ -149,10 +202,15 @@ static int run_program(const Invocation *invocation, GError **error)
                         .environment = g_get_environ(),
                         .error = error };
     describe_service(&run, port_is_chosen);
+    int64_t deadline = loop_now() + flags.timeout;
+    if (!prepare_environment(&run, deadline, error))
+        return EXIT_FAILURE;
+
     g_autoptr(Child) child =
         child_new(&(ChildEvents){ on_signal, on_child_exit, on_suspend }, &run);
     run.child = child;
-    run.attachment = attachment_new(invocation->client, run.spec, flags.timeout, on_attached, &run);
+    run.attachment =
+        attachment_new(invocation->client, run.spec, deadline - loop_now(), on_attached, &run);
     loop_run();
     return run.code;
 }
@@ -170,11 +228,19 @@ const Command run_command = {
     .examples =
         "zkside run --name orders --port 8080 -- ./orders\n"
         "zkside run --name orders --port 8080 --check http=/health --hold 5s -- node app.js\n"
-        "zkside run --name api --port auto -- ./api --port {port}",
+        "zkside run --name api --port auto --proxy --config -- ./api --port {port}",
     .child = CHILD_REQUIRED,
     .shared_options = service_flags,
     .options =
         (const Option[]){
+            { "proxy", NULL, "Set http_proxy and the like, so that it can call http://NAME/",
+              .flag = &flags.proxy },
+            { "config", NULL, "Give it the service's Spring properties, as CONFIG_ variables",
+              .flag = &flags.config },
+            { "profile", "A,B", "The active profiles; a later one wins (default: default)",
+              .text = &flags.view.profile },
+            { "order", "ORDER", "How Spring ranks contexts, as for \"config list\"",
+              .text = &flags.view.order },
             { "hold", "DURATION", HOLD_HELP, .duration = &flags.hold },
             { "timeout", "DURATION", "How long to wait for an agent at the start (default: 10s)",
               .duration = &flags.timeout },

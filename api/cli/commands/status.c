@@ -73,6 +73,35 @@ static void add_catalog_troubles(Table *table, const cJSON *catalog)
     }
 }
 
+/* The caller frees it. */
+static char *join_strings(const cJSON *list)
+{
+    GString *text = g_string_new(NULL);
+    const cJSON *item = NULL;
+    cJSON_ArrayForEach(item, list)
+        g_string_append_printf(text, "%s%s", text->len ? ", " : "",
+                               cJSON_GetStringValue(item) ?: "");
+    return g_string_free(text, false);
+}
+
+static void add_proxy(Table *table, const cJSON *proxy)
+{
+    g_autofree char *listeners = join_strings(json_get(proxy, "listen"));
+    g_autofree char *passed = join_strings(json_get(proxy, "pass_through"));
+    table_text(table, TONE_HEADING, "Proxy");
+    if (*listeners)
+        table_cell(table, TONE_PLAIN, "on %s%s%s", listeners, *passed ? "; passes through " : "",
+                   passed);
+    else
+        table_text(table, TONE_FAINT, "off");
+    const cJSON *forward = NULL;
+    cJSON_ArrayForEach(forward, json_get(proxy, "forward")) {
+        table_text(table, TONE_HEADING, "Forward");
+        table_cell(table, TONE_PLAIN, "%s to %s", answer_text(forward, "listen"),
+                   answer_text(forward, "service"));
+    }
+}
+
 static void print_agent(const cJSON *status, const char *place)
 {
     g_autoptr(Table) table = table_new("\t");
@@ -114,6 +143,7 @@ static void print_agent(const cJSON *status, const char *place)
         table_text(table, TONE_HEADING, "Zone");
         table_text(table, TONE_PLAIN, json_get_string(status, "zone"));
     }
+    add_proxy(table, json_get(status, "proxy"));
     table_print(table);
 }
 

@@ -78,6 +78,19 @@ static void describe_local(cJSON *object, const LocalStatus *status, const Local
         cJSON_AddNullToObject(object, "connection");
 }
 
+static void describe_proxy(cJSON *object, const ProxyConfig *config)
+{
+    json_add_strings(object, "listen", (const char *const *)config->listen);
+    json_add_strings(object, "pass_through",
+                     (const char *const *)config->pass_through ?: (const char *[]){ NULL });
+    cJSON *forwards = cJSON_AddArrayToObject(object, "forward");
+    for (char **pair = config->forward; pair && *pair; pair += 2) {
+        cJSON *forward = json_append_object(forwards);
+        json_add_string(forward, "listen", pair[0]);
+        json_add_string(forward, "service", pair[1]);
+    }
+}
+
 static void get_status(Request *request, void *context)
 {
     Agent *agent = context;
@@ -100,6 +113,7 @@ static void get_status(Request *request, void *context)
     describe_catalog(cJSON_AddObjectToObject(status, "catalog"), agent);
     describe_local(cJSON_AddObjectToObject(status, "local"), &local, agent->local);
     ConnectionCounts counts = connection_set_counts(connection_set_of(request_connection(request)));
+    describe_proxy(cJSON_AddObjectToObject(status, "proxy"), &config->proxy);
     cJSON *api = cJSON_AddObjectToObject(status, "api");
     json_add_count(api, "connections", counts.connections);
     json_add_count(api, "waiting", counts.waiting);
