@@ -16,6 +16,7 @@ security: [{}, {readToken: []}, {writeToken: []}]
 tags:
   - {name: look-up, description: Everyone's services}
   - {name: local, description: This host's services}
+  - {name: rules, description: "The fleet's traffic rules"}
   - {name: coordination, description: "Locks, elections, configuration, ids and queues"}
   - {name: agent, description: The agent itself}
 
@@ -365,6 +366,70 @@ paths:
       parameters:
         - $ref: "#/components/parameters/wait"
       responses: *hostChange
+
+  /v1/rules:
+    get:
+      operationId: listRules
+      tags: [rules]
+      summary: The services that have traffic rules, or rules that cannot be read
+      responses:
+        "200":
+          description: Sorted by name
+          headers:
+            Zkside-Stale: {$ref: "#/components/headers/Stale"}
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [stale, problem, services]
+                properties:
+                  stale: {type: boolean}
+                  problem: {type: [string, "null"], description: Why no rules can be read}
+                  services: {type: array, items: {$ref: "#/components/schemas/Rules"}}
+        default: *problem
+
+  /v1/rules/{name}:
+    parameters:
+      - $ref: "#/components/parameters/name"
+    get:
+      operationId: showRules
+      tags: [rules]
+      summary: A service's traffic rules, which may be none
+      responses: &rulesAnswers
+        "200":
+          description: The rules in force
+          headers: *versioned
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Rules"}
+        default: *problem
+    put:
+      operationId: replaceRules
+      tags: [rules]
+      summary: Replaces them all; 409 if that would leave the service with no instance
+      security: *trusted
+      parameters: &rulesConditions
+        - name: If-Match
+          in: header
+          description: The ETag of the rules that are replaced, or `*`. Needed if there are any
+          schema: {type: string}
+        - name: force
+          in: query
+          description: Also if it leaves no instance, or replaces rules that cannot be read
+          schema: {type: boolean}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Rules"}
+      responses: *rulesAnswers
+    delete:
+      operationId: deleteRules
+      tags: [rules]
+      summary: Removes them all
+      security: *trusted
+      parameters: *rulesConditions
+      responses: *rulesAnswers
 
   /v1/locks/{path}:
     post:
@@ -949,7 +1014,7 @@ components:
         detail: {type: string, description: The cause and the fix}
         reason:
           description: With `no_instance`
-          enum: [unknown_name, none_healthy, filtered, all_excluded]
+          enum: [unknown_name, none_healthy, disabled, filtered, all_excluded]
 
     Instance:
       type: object
@@ -1066,7 +1131,8 @@ components:
         withdrawn: {type: boolean}
 
     State:
-      enum: [read_only, stopping, drained, no_address, disabled, starting, failing, flapping,
+      enum: [read_only, stopping, drained, disabled,
+             no_address, disabled, starting, failing, flapping,
              disconnected, standby, conflict, name_clash, refused, detached, registering,
              registered]
 
@@ -1079,6 +1145,48 @@ components:
           at: {$ref: "#/components/schemas/EpochMs"}
           state: {$ref: "#/components/schemas/State"}
           reason: *maybeText
+
+    Rules:
+      type: object
+      properties:
+        version: {const: 1}
+        disabled: {type: array, maxItems: 256, items: {$ref: "#/components/schemas/DisableRule"}}
+        split:
+          type: [object, "null"]
+          required: [metadata, percent]
+          properties:
+            metadata: {type: object, additionalProperties: {type: string}}
+            percent: {type: number, minimum: 0, maximum: 100, description: At most two decimals}
+            by: {type: string}
+            since: {type: integer, description: Milliseconds since the epoch}
+        name: {type: string, readOnly: true}
+        index: {type: string, readOnly: true, description: "The ETag, without its quotes"}
+        stale: {type: boolean, readOnly: true}
+        problem:
+          type: [string, "null"]
+          readOnly: true
+          description: Why the stored rules cannot be read; these are then the last that could
+        settling:
+          type: boolean
+          readOnly: true
+          description: This agent has yet to change the status of a Spring instance
+        still_up:
+          type: array
+          readOnly: true
+          items: {type: string}
+          description: The endpoints of disabled instances whose nodes still say that they are up
+
+    DisableRule:
+      type: object
+      description: It has either `metadata`, or one or both of `id` and `endpoint`
+      properties:
+        id: {type: string}
+        endpoint: {type: string, description: "`host:port`"}
+        metadata: {type: object, additionalProperties: {type: string}}
+        reason: {type: string}
+        by: {type: string}
+        since: {type: integer, description: Milliseconds since the epoch}
+        until: {type: [integer, "null"], description: Milliseconds since the epoch}
 
     Drain:
       type: object

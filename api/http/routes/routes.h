@@ -19,6 +19,7 @@ extern const Route routes_metrics[];
 extern const Route routes_prometheus[];
 extern const Route routes_coord[];
 extern const Route routes_config[];
+extern const Route routes_rules[];
 extern const Route routes_files[];
 
 /* lookup_query.c: for lists, picks and events. */
