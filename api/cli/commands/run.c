@@ -224,7 +224,9 @@ const Command run_command = {
                    "skips the hold. The exit code is the program's.\n\n"
                    "The program gets SERVICE_NAME, SERVICE_ADDRESS and SERVICE_PORT. With \"--port "
                    "auto\" it is given a free port, in PORT and in place of {port} in its "
-                   "arguments.\n\n" SERVICE_FLAGS_HELP,
+                   "arguments.\n\n"
+                   "With --proxy, its calls to outside hosts are refused unless those are in "
+                   "no_proxy or in the agent's proxy.pass_through.\n\n" SERVICE_FLAGS_HELP,
     .examples =
         "zkside run --name orders --port 8080 -- ./orders\n"
         "zkside run --name orders --port 8080 --check http=/health --hold 5s -- node app.js\n"

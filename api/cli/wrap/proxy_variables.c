@@ -5,9 +5,8 @@
  *   https_proxy, HTTPS_PROXY   calls to https:// URLs, and Go's gRPC
  *   no_proxy, NO_PROXY         hosts that are called directly
  *
- * Services are called by http://, while nearly every outside host is called by https://. The proxy
- * refuses outside hosts, and no_proxy cannot say "every name with a dot". So https_proxy is set
- * only if the proxy passes everything through. */
+ * The proxy refuses hosts that are no service, and no_proxy cannot say "every name with a dot". So
+ * the user has to name the outside hosts, there or in pass_through. */
 #include "proxy_variables.h"
 
 #include "api/cli/client/client.h"
@@ -71,19 +70,10 @@ static char *direct_hosts(char **environment)
     return g_strdup("*");
 }
 
-static bool passes_everything(const cJSON *proxy)
-{
-    const cJSON *entry = NULL;
-    cJSON_ArrayForEach(entry, json_get(proxy, "pass_through"))
-        if (g_strcmp0(cJSON_GetStringValue(entry), "*") == 0)
-            return true;
-    return false;
-}
-
 bool proxy_variables_set(char ***environment, const cJSON *status, const char *place,
                          GError **error)
 {
-    const cJSON *proxy = json_get(status, "proxy"), *listeners = json_get(proxy, "listen");
+    const cJSON *listeners = json_get(json_get(status, "proxy"), "listen");
     if (cJSON_GetArraySize(listeners) == 0)
         return error_set(error, ERROR_CONFIG,
                          "--proxy: the agent's proxy is off. Set proxy.listen in its settings, "
@@ -102,7 +92,7 @@ bool proxy_variables_set(char ***environment, const cJSON *status, const char *p
     set_both_cases(environment, "no_proxy", direct);
     *environment = g_environ_setenv(*environment, "grpc_proxy", url, true);
     /* One that is set already may be the only way out of this network. */
-    if (passes_everything(proxy) && !environment_get((const char **)*environment, "https_proxy") &&
+    if (!environment_get((const char **)*environment, "https_proxy") &&
         !environment_get((const char **)*environment, "HTTPS_PROXY"))
         set_both_cases(environment, "https_proxy", url);
     return true;

@@ -102,27 +102,28 @@ def test_http_and_grpc_clients_call_services_by_name(make_proxy, owner):
     assert result.stdout.split() == [str(instance.port)] * 3 + ["0801"], result.stderr
 
 
-def test_calls_to_this_host_and_to_outside_https_do_not_meet_the_proxy(
+def test_this_host_is_called_directly_and_outside_hosts_have_to_be_named(
     make_proxy, owner, make_backend, tmp_path
 ):
     proxy, instance = make_proxy(), owner.own(Instance())
     certificate = Certificate(tmp_path / "outside", "DNS:api.example.test")
     outside = make_backend(tls=certificate.context)
     curl = [
-        "curl", "-sS", "-w", "status=%{http_code}\n", "--cacert", certificate.file,
+        "curl", "-sS", "-w", "status=%{http_code} %{http_connect}\n", "--cacert", certificate.file,
         "--resolve", f"api.example.test:{outside.port}:127.0.0.1",
         "--resolve", f"kept.test:{instance.port}:127.0.0.1",
         f"http://localhost:{instance.port}/", f"http://{instance.address}/",
         f"https://api.example.test:{outside.port}/", f"http://kept.test:{instance.port}/",
-        "http://other.test/",
+        "http://other.test/", "https://other.test/",
     ]
-    result = proxy.agent.cli(*UNCHECKED, "--proxy", "--", *curl, env={"NO_PROXY": "kept.test"})
-    statuses = [part[:3] for part in result.stdout.split("status=")[1:]]
-    assert statuses == ["200", "200", "200", "200", "403"], result.stderr
+    named = {"NO_PROXY": "kept.test,.example.test"}
+    result = proxy.agent.cli(*UNCHECKED, "--proxy", "--", *curl, env=named)
+    statuses = re.findall(r"status=(\d+ \d+)", result.stdout)
+    assert statuses == ["200 000"] * 4 + ["403 000", "000 403"], result.stderr
 
 
 def test_the_variables_keep_what_they_had(make_proxy):
-    proxy = make_proxy(pass_through="*")
+    proxy = make_proxy()
     options = [*UNCHECKED, "--proxy", "--address", "127.0.0.9"]
     before = {"no_proxy": "a.test, localhost", "NO_PROXY": ".b.test,a.test", "HTTP_PROXY": "x"}
     found = environment_of(proxy.agent, *options, env=before)
