@@ -334,6 +334,99 @@ class Guard:
         return Fault(path, "close its ACL and change it", begin, end)
 
 
+class Operator:
+    """Disables and enables the instances of one service from any host, while JVMs register again.
+
+    Once all has healed, every host has the last rules that were acknowledged, or some whose outcome
+    was never learnt. Exactly the instances that those disable are out, for Java callers too.
+    """
+
+    NAME, PATH = "steered", "/v1/rules/steered"
+    ANCHOR, JVMS, DOWN, OURS = 300, [301, 302], 303, 304  # Ports. DOWN is so by its owner's wish.
+
+    def __init__(self, tree, hosts, owner):
+        self.tree, self.hosts = tree, hosts
+        self.acknowledged, self.in_doubt = frozenset(), set()
+        self.under_way = {}  # By host: the orders that overlap with its own, and its own.
+        for port in (self.ANCHOR, *self.JVMS, self.DOWN):
+            status = "OUT_OF_SERVICE" if port == self.DOWN else "UP"
+            tree.put_instance(self.NAME, str(port), port=port, status=status)
+        service = {"name": self.NAME, "port": self.OURS, "checks": []}
+        owner.agent.put(f"/v1/local/{self.NAME}", json=service)
+
+    def draw_round(self, choose):
+        def order():
+            ports = choose.sample([*self.JVMS, self.DOWN, self.OURS], choose.randrange(1, 5))
+            return self._order(choose.choice(self.hosts), ports[0], frozenset(ports[1:]))
+
+        return [*(order() for _ in range(3)), self._register_again(choose.choice(self.JVMS))]
+
+    def judge(self, excuse_lost_orders):
+        wait_for_value(self._differences, [], HEALING_TIMEOUT)
+        disabled = self._disabled(self.hosts[0])
+        assert excuse_lost_orders or disabled in {self.acknowledged, *self.in_doubt}
+        self.acknowledged, self.in_doubt = disabled, set()
+
+    def _order(self, host, briefly, for_good):
+        calls, overlapping = [], set()
+
+        def begin():
+            for others, ports in self.under_way.values():
+                others.add(for_good)
+                overlapping.add(ports)
+            self.under_way[host.name] = overlapping, for_good
+            rules = [{"endpoint": f"127.0.0.1:{port}"} for port in (briefly, *for_good)]
+            rules[0]["until"] = int(time.time() * 1000) + 3000
+            body = {"disabled": rules, "split": {"metadata": {"version": "2"}, "percent": 5}}
+            calls.append(host.agent.send("PUT", self.PATH, json=body, headers={"If-Match": "*"}))
+
+        def end():
+            reply = calls.pop().reply()
+            del self.under_way[host.name]
+            assert reply.status in (200, 400, 503, 504), reply  # 400: its end came first.
+            if reply.status == 200:
+                # Orders overlap, so one that is acknowledged later may have been written earlier.
+                self.in_doubt |= overlapping
+                self.acknowledged = for_good
+            elif reply.status == 504:
+                self.in_doubt.add(for_good)
+
+        return Fault(host.name, f"disable {sorted(for_good)}, and {briefly} for 3 s", begin, end)
+
+    def _register_again(self, port):
+        def begin():
+            data = spring_instance(self.NAME, str(port), port=port)
+            self.tree.client.set_async(self.tree.path(self.NAME, str(port)), data)
+
+        return Fault("a JVM", f"register {port} again", begin)
+
+    def _disabled(self, host):
+        """None while the host's rules are stale, or one of them has yet to end."""
+        reply = host.agent.get(self.PATH)
+        rules = reply.json.get("disabled", [])
+        if reply.status != 200 or reply.json["stale"] or any(rule["until"] for rule in rules):
+            return None
+        return frozenset(int(rule["endpoint"].rpartition(":")[2]) for rule in rules)
+
+    def _differences(self):
+        followed = {self._disabled(host) for host in self.hosts}
+        if len(followed) > 1 or None in followed:
+            return [("rules", followed)]
+        up = {self.ANCHOR, *self.JVMS, self.OURS} - followed.pop()
+        try:
+            nodes = self.tree.instances(self.NAME).values()
+        except KazooException as error:
+            return [error]
+        statuses = {node["port"]: node["payload"]["metadata"]["instance_status"] for node in nodes}
+        expected = dict.fromkeys([*self.JVMS, self.DOWN], "OUT_OF_SERVICE") | dict.fromkeys(up, "UP")
+        found = [] if statuses == expected else [("statuses", statuses, expected)]
+        for host in self.hosts:
+            listed = host.agent.get(f"/v1/services/{self.NAME}").json.get("instances", [])
+            if {instance["port"] for instance in listed} != up:
+                found.append((host.name, listed))
+        return found
+
+
 class Election:
     """Hosts that each run `zkside elect` around a job whose worker has left its process group.
 
@@ -410,6 +503,7 @@ class Estate:
     def __init__(self, ensemble, tree, tenants, election):
         self.ensemble, self.tree, self.tenants, self.election = ensemble, tree, tenants, election
         self.guard = Guard(tree)
+        self.operator = Operator(tree, [t.host for t in tenants], next(iter(election.hosts.values())))
         self.servers = Servers(ensemble)
         self.nodes = {}  # Path to (instance, stat), as of the last healing.
 
@@ -452,6 +546,7 @@ class Estate:
             self.guard.close_service(choose.choice(GUARDED)),
             self.guard.close_instance(choose.choice(GUARDED)),
             *self.election.draw_round(choose),
+            *self.operator.draw_round(choose),
         ]
 
     def meddle(self, share, overwrite):
@@ -533,6 +628,7 @@ class Estate:
             HEALING_TIMEOUT,
         )
         self.election.judge(excuse_overlaps=diverged)
+        self.operator.judge(excuse_lost_orders=diverged)
 
         def begin_round(tenant):
             failed, withdrew = tenant.failed_picks, tenant.withdrew
