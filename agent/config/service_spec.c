@@ -140,6 +140,7 @@ static const Key keys[] = {
     [KEY_CHECKS] = { .name = "checks" },
     { "address", read_address, MEMBER(address) },
     { "secure", read_bool, MEMBER(secure) },
+    { "shared", read_bool, MEMBER(shared) },
     { "deregister_after", read_deregister_after, MEMBER(deregister_after), .max = DAYS(365) },
     { 0 },
 };
@@ -240,6 +241,9 @@ cJSON *service_spec_to_json(const ServiceSpec *spec)
         json_add_string(json, "address", spec->address);
     cJSON_AddNumberToObject(json, "port", spec->port);
     cJSON_AddBoolToObject(json, "secure", spec->secure);
+    /* Only if set, so that release 0.1 can read what is stored. */
+    if (spec->shared)
+        cJSON_AddTrueToObject(json, "shared");
     json_add_duration(json, "deregister_after", spec->deregister_after);
 
     cJSON *metadata = cJSON_AddObjectToObject(json, "metadata");

@@ -101,7 +101,7 @@ static bool find_leaving(DrainGuard *guard, GError **error)
             return false;
         bool is_out = !service.instance || service.drain ||
                       (service.withdrawn && service.code != LOCAL_REGISTERING);
-        if (is_out)
+        if (is_out || (service.spec->shared && !guard->keys))
             continue;
         GHashTable *endpoints = g_hash_table_lookup(guard->leaving, service.spec->name);
         if (!endpoints) {

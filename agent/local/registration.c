@@ -120,6 +120,7 @@ static void update_state(Registration *registration)
         .stopping = context->stopping,
         .drain = drain_of(registration),
         .disabled = is_disabled(registration) ? registration->disabled : NULL,
+        .shared = registration->spec->shared,
         .still_listed = is_still_listed(registration),
         .health = registration->health,
         .address_reason = host_address_reason(context->host),
@@ -270,7 +271,7 @@ void registration_refresh(Registration *registration)
     review_inherited_verdicts(registration);
     if (registration->node) {
         node_expect_others(registration->node,
-                           drain_of(registration) != NULL);
+                           registration->spec->shared || drain_of(registration));
         node_set_desired(registration->node, desired_by(registration), registration->instance);
     }
     update_expiry(registration);

@@ -65,6 +65,8 @@ char **spec_list_dropped(const ServiceSpec *old, const ServiceSpec *spec)
         g_ptr_array_add(dropped, g_strdup_printf("address %s", old->address));
     if (old->secure && !spec->secure)
         g_ptr_array_add(dropped, g_strdup("secure"));
+    if (old->shared && !spec->shared)
+        g_ptr_array_add(dropped, g_strdup("shared"));
     if (old->deregister_after && !spec->deregister_after)
         g_ptr_array_add(dropped, g_strdup("deregister_after"));
     g_ptr_array_add(dropped, NULL);

@@ -98,5 +98,5 @@ void help_print(FILE *stream, const char *path, const Command *command, GPtrArra
 extern const Command agent_command, config_command, deregister_command, doctor_command,
     disable_command, drain_command, enable_command, rules_command, split_command, elect_command,
     explain_command, heartbeat_command, id_command, lock_command, pick_command, queue_command,
-    register_command, reload_command, run_command, services_command, status_command,
-    undrain_command, validate_command, wait_command, watch_command;
+    register_command, reload_command, run_command, services_command, set_metadata_command,
+    status_command, undrain_command, validate_command, wait_command, watch_command;

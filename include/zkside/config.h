@@ -55,6 +55,7 @@ typedef struct {
     char *address; /* NULL: the host's */
     uint16_t port;
     bool secure;
+    bool shared;              /* several hosts register this endpoint, and all but one stand by */
     char **metadata;          /* key, value, key, value, NULL; in the order given */
     GPtrArray *checks;        /* CheckSpec */
     int64_t deregister_after; /* 0: never */

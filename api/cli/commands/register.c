@@ -145,7 +145,7 @@ static int run_set(const Invocation *invocation, GError **error)
     return EXIT_FAILURE;
 }
 
-const Command set_command = {
+const Command set_metadata_command = {
     .name = "set",
     .arguments = "KEY-OR-NAME...",
     .summary = "Change the metadata of a service of this host",

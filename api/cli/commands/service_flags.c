@@ -16,7 +16,7 @@
 static struct {
     char *name, *port, *address, *key, *deregister_after, *file;
     char **meta, **checks;
-    bool secure;
+    bool secure, shared;
 } flags;
 
 const Option service_flags[] = {
@@ -26,6 +26,7 @@ const Option service_flags[] = {
       .text = &flags.address },
     { "key", "KEY", "Its handle on this host (default: NAME-PORT)", .text = &flags.key },
     { "secure", NULL, "It speaks HTTPS", .flag = &flags.secure },
+    { "shared", NULL, "Other hosts register this endpoint too", .flag = &flags.shared },
     { "meta", "KEY=VALUE", "Metadata to publish", .list = &flags.meta },
     { "check", "CHECK", "A health check", .list = &flags.checks },
     { "deregister-after", "DURATION", "Drop it once it has failed for this long",
@@ -199,6 +200,7 @@ static ServiceSpec *spec_of_flags(GError **error)
     json_add_string(service, "name", flags.name);
     json_add_string(service, "port", flags.port);
     cJSON_AddBoolToObject(service, "secure", flags.secure);
+    cJSON_AddBoolToObject(service, "shared", flags.shared);
     if (flags.address)
         json_add_string(service, "address", flags.address);
     if (flags.deregister_after)
@@ -212,8 +214,8 @@ static ServiceSpec *spec_of_flags(GError **error)
 
 static GPtrArray *specs_of_file(GError **error)
 {
-    if (flags.name || flags.port || flags.address || flags.key || flags.secure || flags.meta ||
-        flags.checks || flags.deregister_after) {
+    if (flags.name || flags.port || flags.address || flags.key || flags.secure || flags.shared ||
+        flags.meta || flags.checks || flags.deregister_after) {
         error_set(error, ERROR_INVALID, "--file describes the whole service; drop the other flags");
         return NULL;
     }

@@ -84,6 +84,7 @@ cJSON *local_service_json(const LocalService *service, bool trusted)
     json_add_string(json, "host", instance ? instance->host : NULL);
     cJSON_AddNumberToObject(json, "port", spec->port);
     cJSON_AddBoolToObject(json, "secure", spec->secure);
+    cJSON_AddBoolToObject(json, "shared", spec->shared);
     add_metadata(json, service);
     if (service->patched)
         add_own_metadata(cJSON_AddObjectToObject(json, "patched_metadata"), spec);

@@ -199,7 +199,7 @@ static void await_host(Request *request, void *context)
     bool withdrawn = true, back = true;
     for (unsigned i = 0; i < services->len; i++) {
         const LocalService *service = &g_array_index(services, LocalService, i);
-        if (host_drain && service->still_listed) {
+        if (host_drain && service->still_listed && !service->spec->shared) {
             refuse_still_listed(request, service);
             return;
         }

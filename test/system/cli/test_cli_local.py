@@ -112,7 +112,8 @@ def test_a_name_with_several_instances_needs_all(zk, listed, make_backend):
     assert counts_after("drain", f"orders-{one.port}") == (1, 1)
     assert counts_after("drain", "orders", "--all") == (0, 1)
     assert counts_after("drain", "--all") == (0, 0)
-    assert counts_after("undrain", "--all") == (2, 1)
+    assert counts_after("undrain", "--all") == (0, 1)
+    assert counts_after("undrain", "orders", "--all") == (2, 1)
 
 
 @pytest.mark.parametrize("command", ["drain", "deregister"])

@@ -6,7 +6,7 @@ from signal import SIGKILL
 import pytest
 
 from harness import assert_stays, wait_for_value, wait_until
-from harness.local import checked, entry, reach, states, unchecked
+from harness.local import checked, entry, owner_of, reach, registered_path, states, unchecked
 
 LOCK = "/zkside-drains"
 
@@ -229,3 +229,38 @@ def test_a_drain_fails_if_the_application_registers_itself_too(zk, host):
     result = agent.cli("drain", "orders")
     assert result.returncode == 1 and "still listed" in result.stderr
     assert "still listed" in agent.cli("explain", "orders").stdout
+
+
+def test_the_other_hosts_of_a_shared_service_stand_by_and_take_over(zk, host):
+    first, second = host(unchecked(shared=True)), host()
+    path = registered_path(first, zk)
+    flags = ["--name", "orders", "--port", 8080, "--check", "none", "--shared", "--wait", "20s"]
+    assert "standby" in succeed(second, "register", *flags).stdout
+    second.restart(SIGKILL)
+    assert reach(second, "standby")["shared"]
+    succeed(second, "wait", "orders")
+    succeed(second, "explain", "orders")
+    assert "warning" not in second.log
+
+    # Maintenance of a host hands the service over, and that is no failure.
+    session = owner_of(zk, path)
+    succeed(first, "drain", "--all", "--min-healthy", "1")
+    reach(second, "registered")
+    assert owner_of(zk, path) not in (None, session)
+    wait_for_value(lambda: first.ids("orders"), zk.ids("orders"))
+    succeed(first, "undrain", "--all")
+    assert entry(first)["state"] == "standby"
+
+    # Whoever names the service wants its traffic to end.
+    assert "still listed" in second.cli("drain", "orders").stderr
+    reach(first, "registered")
+
+
+def test_a_shared_service_that_fails_here_is_still_found_through_another_host(zk, host):
+    beating = unchecked(shared=True, checks=[{"ttl": "1h"}])
+    first, second = host(), host()
+    for agent in (first, second):
+        agent.put("/v1/local/k?wait=20s", json=beating).expect(200)
+    first.put("/v1/local/k/heartbeat?status=fail").expect(200)
+    reach(second, "registered", "k")
+    wait_until(lambda: first.ids("orders"))

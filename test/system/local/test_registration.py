@@ -218,7 +218,7 @@ def test_two_agents_with_one_endpoint_report_a_conflict_and_do_not_fight(zk, mak
     with zk.assert_no_writes():
         second = make_agent(services=[unchecked()])
         assert f"0x{owner_of(zk, path):x}" in reach(second, "conflict")["reason"]
-        second.put("/v1/local/orders-8080/drain?wait=20s").expect(200)
+        second.put("/v1/local/orders-8080/drain?wait=20s").expect(409)
         wait_for_value(lambda: second.ids("orders"), zk.ids("orders"))
         second.delete("/v1/local/orders-8080/drain").expect(202)
         reach(second, "conflict")
@@ -249,7 +249,7 @@ def test_a_removal_that_waited_out_a_cut_spares_a_node_that_replaced_ours(zk, re
     zk.client.create(path, b"127.0.0.1:8080", ephemeral=True)
     with zk.assert_no_writes():
         relay.heal()
-        agent.put("/v1/local/orders-8080/drain?wait=20s").expect(200)
+        agent.put("/v1/local/orders-8080/drain?wait=20s").expect(409)
 
 
 def test_a_name_is_not_taken_for_clear_when_the_server_sheds_the_question(zk, relay, make_agent):
