@@ -742,22 +742,82 @@ paths:
     get:
       operationId: serviceStatus
       tags: [agent]
-      summary: Which of a service's instances this agent retains, avoids or gives no weight
+      summary: A service's rules in words, why instances get no traffic, and what each has got
       parameters:
         - $ref: "#/components/parameters/name"
       responses:
         "200":
-          description: Whether the registry has the name, and the ids in each condition
+          description: The service as this host's callers meet it
           content:
             application/json:
               schema:
                 type: object
-                required: [known, retained, avoided, zero_weight]
+                required: [known, rules, rules_problem, conditions, proxied]
                 properties:
                   known: {type: boolean}
-                  retained: {type: array, items: {type: string}}
-                  avoided: {type: array, items: {type: string}}
-                  zero_weight: {type: array, items: {type: string}}
+                  rules: {type: array, items: {type: string}}
+                  rules_problem: {type: [string, "null"]}
+                  conditions:
+                    type: array
+                    items:
+                      type: object
+                      required: [id, condition, detail]
+                      properties:
+                        id: {type: string}
+                        condition:
+                          enum: [disabled, out_of_service, weight_0, retained, avoided, other_zone,
+                                 canary, no_share]
+                        detail: {type: string}
+                  proxied:
+                    type: array
+                    items:
+                      type: object
+                      required: [id, tries, errors]
+                      properties:
+                        id: {type: string}
+                        tries: {type: integer}
+                        errors: {type: integer}
+        default: *problem
+
+  /v1/traffic:
+    get:
+      operationId: traffic
+      tags: [agent]
+      summary: What this host has called through the proxy in the last five minutes
+      responses:
+        "200":
+          description: The services that have had requests
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [index, proxy, period_seconds, kept_periods, recent_seconds, services]
+                properties:
+                  index: {type: string}
+                  proxy: {type: boolean}
+                  period_seconds: {type: integer}
+                  kept_periods: {type: integer}
+                  recent_seconds: {type: integer}
+                  services:
+                    type: array
+                    items:
+                      type: object
+                      required: [name, recent, periods]
+                      properties:
+                        name: {type: [string, "null"]}
+                        recent:
+                          type: object
+                          required: [requests, errors, mean_us, p99_within_us]
+                          properties:
+                            requests: {type: integer}
+                            errors: {type: integer}
+                            mean_us: {type: [integer, "null"]}
+                            p99_within_us: {type: [integer, "null"]}
+                        periods:
+                          description: Oldest first; each is requests, errors and mean_us
+                          type: array
+                          items: {type: array, items: {type: [integer, "null"]}}
+        "304": {description: No period has ended since the index in If-None-Match}
         default: *problem
 
   /v1/reload:

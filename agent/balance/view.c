@@ -119,6 +119,11 @@ const Selection *view_side(const View *view, SplitSide side)
     return view->is_split ? &view->sides[side] : &view->selection;
 }
 
+const Selection *selection_side(const Selection *selection, bool canary)
+{
+    return view_side((const View *)selection, canary ? SIDE_CANARY : SIDE_STABLE);
+}
+
 const Instance *view_pick(View *view, SplitSide side, const char *key)
 {
     Picker *picker = &view->pickers[view->is_split ? side : SIDE_STABLE];

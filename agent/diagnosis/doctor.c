@@ -1,6 +1,6 @@
 /* Walks the registry, or one service, and judges each node as a Java caller would meet it. The
  * nodes of different services come interleaved. */
-#include <zkside/diagnosis.h>
+#include "explain.h"
 
 #include <string.h>
 #include <zkside/base/error.h>
@@ -18,6 +18,7 @@
 
 typedef enum {
     FINDING_ENSEMBLE,
+    FINDING_RULES,
     FINDING_BREAKS_JAVA,
     FINDING_MIXED,
     FINDING_NESTED,
@@ -35,6 +36,7 @@ static const struct {
     bool breaks_spring, is_note;
 } kinds[] = {
     [FINDING_ENSEMBLE] = { .name = "ensemble" },
+    [FINDING_RULES] = { "rules", RULES_FIX },
     [FINDING_BREAKS_JAVA] = { "breaks_java",
                               "Correct the program that writes the node, or delete the node if it "
                               "is left over. One such node hides the whole service from Spring.",
@@ -308,6 +310,27 @@ static int compare_paths(const void *a, const void *b)
     return strcmp((*(const Finding *const *)a)->path, (*(const Finding *const *)b)->path);
 }
 
+static void find_rules_problem(DoctorJob *job, const Agent *agent, const char *name)
+{
+    const char *problem = rules_problem(agent->rules, name);
+    GPtrArray *findings = job->findings[FINDING_RULES];
+    if (!problem || findings->len == MAX_FINDINGS)
+        return;
+    find(job, FINDING_RULES, name ?: "", NULL, "%s", problem);
+    Finding *finding = findings->pdata[findings->len - 1];
+    text_replace(&finding->path,
+                 g_build_path("/", agent->config->zookeeper.rules_root, name, NULL));
+}
+
+/* These come from memory, since the rules lie outside the registry. */
+static void examine_rules(DoctorJob *job, const Agent *agent)
+{
+    find_rules_problem(job, agent, NULL);
+    g_autoptr(GPtrArray) names = rules_names(agent->rules);
+    for (unsigned i = 0; i < names->len && !rules_problem(agent->rules, NULL); i++)
+        find_rules_problem(job, agent, names->pdata[i]);
+}
+
 static const DoctorReport *finish_report(DoctorJob *job)
 {
     const EnsembleFault *fault = ensemble_fault(job->ensemble);
@@ -413,6 +436,8 @@ DoctorJob *doctor_job_new(Agent *agent, const char *name, bool trusted, DoctorDo
                      .data = data };
     for (size_t kind = 0; kind < FINDING_KIND_COUNT; kind++)
         job->findings[kind] = g_ptr_array_new_with_free_func(finding_free);
+    if (job->whole && agent->config->zookeeper.rules_root)
+        examine_rules(job, agent);
     walk_start(zk, root, name ? name : "", &handlers, job);
     return job;
 }

@@ -4,6 +4,11 @@
 
 #include <zkside/diagnosis.h>
 
+/* What to do about rules that cannot be read. */
+#define RULES_FIX                                                                                  \
+    "Mend the node or its ACL, or upgrade this agent if a newer one wrote it. Until then the "     \
+    "rules that were last read stay in force."
+
 /* An empty array that owns its ExplainSteps. */
 GPtrArray *step_list_new(void);
 /* Appends a step and returns it. `name` is a constant, and `fix` may be NULL. */

@@ -106,7 +106,7 @@ static void explain_instances(GPtrArray *steps, const Service *service, size_t o
                  count);
     else if (count > 0)
         step_add(steps, "instances", STEP_FAILED,
-                 "Put an instance back into service on its own host.",
+                 "The steps after this one say what keeps each instance out.",
                  "%zu registered, but none takes traffic", count);
     else if (service->known)
         step_add(steps, "instances", STEP_FAILED,
@@ -115,24 +115,47 @@ static void explain_instances(GPtrArray *steps, const Service *service, size_t o
                  "it has no instances");
 }
 
-static void explain_out_of_service(GPtrArray *steps, const Service *service)
+static void explain_rules(GPtrArray *steps, const ServiceStatus *status)
 {
-    g_auto(Mentions) out = { 0 };
-    for (size_t i = 0; i < service->count; i++) {
-        const Instance *instance = service->instances[i];
-        if (instance->healthy)
-            continue;
-        const char *status = instance_metadata(instance, "instance_status");
-        bool says_why = status && *status && g_ascii_strcasecmp(status, "UP") != 0;
-        mention_instance(&out, instance, says_why ? status : "disabled");
-    }
-    add_mentions(steps, "out_of_service", STEP_WARNING,
-                 "Each has set this itself; in Spring, through /actuator/serviceregistry.",
-                 "out of service", &out);
+    if (status->rules_problem)
+        step_add(steps, "rules", STEP_WARNING, RULES_FIX, "%s", status->rules_problem);
+    unsigned count = g_strv_length(status->rules);
+    for (unsigned i = 0; i < MIN(count, MAX_NAMED); i++)
+        step_add(steps, "rules", STEP_OK, NULL, "%s", status->rules[i]);
+    if (count > MAX_NAMED)
+        step_add(steps, "rules", STEP_OK, NULL, "and %u more, which \"zkside rules\" lists",
+                 count - MAX_NAMED);
 }
 
-static void explain_exceptions(GPtrArray *steps, Agent *agent, const char *name,
-                               const Service *service)
+static void explain_conditions(GPtrArray *steps, const GArray *conditions)
+{
+    /* A kind with no fix is nothing to warn of. A step has the name of its kind, unless given. */
+    static const struct {
+        const char *fix, *step;
+    } kinds[CONDITION_KIND_COUNT] = {
+        [CONDITION_DISABLED] = { "\"zkside enable\" ends a rule, from any host." },
+        [CONDITION_OUT_OF_SERVICE] = { "Each has set this itself; in Spring, through "
+                                       "/actuator/serviceregistry." },
+        [CONDITION_WEIGHT_0] = { "Give each a weight above 0, on its own host." },
+        [CONDITION_RETAINED] = { "Each goes when catalog.grace has passed, unless it registers "
+                                 "again.",
+                                 "held" },
+        [CONDITION_AVOIDED] = { "Each returns by itself once it answers again." },
+    };
+    for (ConditionKind kind = 0; kind < CONDITION_KIND_COUNT; kind++) {
+        g_auto(Mentions) instances = { 0 };
+        for (unsigned i = 0; i < conditions->len; i++) {
+            const Condition *condition = &g_array_index(conditions, Condition, i);
+            if (condition->kind == kind)
+                mention_instance(&instances, condition->instance, condition->detail);
+        }
+        add_mentions(steps, kinds[kind].step ?: condition_texts[kind].name,
+                     kinds[kind].fix ? STEP_WARNING : STEP_OK, kinds[kind].fix,
+                     condition_texts[kind].meaning, &instances);
+    }
+}
+
+static void explain_unreadable(GPtrArray *steps, Agent *agent, const char *name)
 {
     g_autoptr(GArray) nodes = catalog_unreadable(agent->catalog, name);
     g_auto(Mentions) unreadable = { 0 };
@@ -142,22 +165,6 @@ static void explain_exceptions(GPtrArray *steps, Agent *agent, const char *name,
     }
     add_mentions(steps, "unreadable", STEP_WARNING, "Correct the program that writes these nodes.",
                  "skipped, being no instances", &unreadable);
-
-    g_auto(Mentions) avoided = { 0 };
-    for (size_t i = 0; i < service->count; i++) {
-        const char *reason = balancer_why_avoided(agent->balancer, service->instances[i]);
-        if (reason)
-            mention_instance(&avoided, service->instances[i], reason);
-    }
-    add_mentions(steps, "avoided", STEP_WARNING, "Each returns by itself once it answers again.",
-                 "avoided", &avoided);
-
-    g_auto(Mentions) retained = { 0 };
-    for (size_t i = 0; i < service->retained_count; i++)
-        mention_instance(&retained, service->retained[i], NULL);
-    add_mentions(steps, "held", STEP_WARNING,
-                 "Each goes when catalog.grace has passed, unless it registers again.",
-                 "missing from ZooKeeper since an outage, and still listed", &retained);
 }
 
 static void explain_java(GPtrArray *steps, const Service *service, const GPtrArray *findings)
@@ -210,8 +217,12 @@ void explain_lookup(Explanation *explanation, Agent *agent, const DoctorReport *
                  "what follows was last confirmed by ZooKeeper %" PRId64 "s ago", staleness);
     explain_name(steps, agent, name, service, explanation->local->len > 0);
     explain_instances(steps, service, offered);
-    explain_out_of_service(steps, service);
-    explain_exceptions(steps, agent, name, service);
+    /* Unlike the count above, this shows the effect of the host's zone. */
+    selection = balancer_select(agent->balancer, &(Query){ .name = name }, NULL);
+    g_auto(ServiceStatus) status = service_status_of(agent, selection);
+    explain_rules(steps, &status);
+    explain_conditions(steps, status.conditions);
+    explain_unreadable(steps, agent, name);
     if (java_report)
         explain_java(steps, service, java_report->findings);
     else

@@ -117,8 +117,10 @@ static bool listen_on(HttpServer *server, Router *router, char **endpoints, bool
 
 /* The busiest come first. */
 static const Route *const route_tables[] = {
-    routes_lookup,     routes_agent, routes_local,  routes_events, routes_explain, routes_metrics,
-    routes_prometheus, routes_coord, routes_config, routes_rules,  routes_files,   NULL,
+    routes_lookup, routes_service_status, routes_agent,   routes_local,
+    routes_events, routes_explain,        routes_metrics, routes_prometheus,
+    routes_coord,  routes_config,         routes_rules,   routes_files,
+    NULL,
 };
 
 bool rest_api_serve(HttpServer *server, Agent *agent, GError **error)

@@ -1,6 +1,6 @@
 // Building and updating the page. Strings only ever become text nodes, never markup.
 
-/** @typedef {"good" | "warn" | "bad" | "plain"} Tone */
+/** @typedef {"good" | "warn" | "bad" | "info" | "plain"} Tone */
 
 /**
  * @param {string} tag
@@ -11,6 +11,19 @@
 export function element(tag, className, ...children) {
   const made = document.createElement(tag);
   if (className) made.className = className;
+  made.append(...children);
+  return made;
+}
+
+/**
+ * @param {string} tag
+ * @param {Record<string, string>} attributes
+ * @param {...Node} children
+ * @returns {Element}
+ */
+export function svg(tag, attributes, ...children) {
+  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
   made.append(...children);
   return made;
 }
@@ -34,7 +47,7 @@ export function byId(id) {
 
 /**
  * Like replaceChildren(), but it keeps the nodes that are there and changes only what differs, so
- * text that stays the same stays selected. Of an element's attributes it copies only the class.
+ * text that stays the same stays selected.
  * @param {Element} parent
  * @param {...Node} children
  */
@@ -46,7 +59,10 @@ export function setChildren(parent, ...children) {
     } else if (old.nodeName !== child.nodeName) {
       old.replaceWith(child);
     } else if (old instanceof Element && child instanceof Element) {
-      if (old.className !== child.className) old.className = child.className;
+      for (const name of old.getAttributeNames()) if (!child.hasAttribute(name)) old.removeAttribute(name);
+      for (const { name, value } of child.attributes) {
+        if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+      }
       setChildren(old, ...child.childNodes);
     } else if (old.nodeValue !== child.nodeValue) {
       old.nodeValue = child.nodeValue;
@@ -131,4 +147,17 @@ export function duration(seconds) {
  */
 export function count(number) {
   return number.toLocaleString("en");
+}
+
+/**
+ * @param {number} part
+ * @param {number} whole
+ * @returns {string} never 0% or 100% unless it is exactly that
+ */
+export function percent(part, whole) {
+  if (part === 0) return "0%";
+  if (part === whole) return "100%";
+  const share = (100 * part) / whole;
+  if (share < 0.1) return "<0.1%";
+  return `${Number(Math.min(share, 99.9).toFixed(1))}%`;
 }

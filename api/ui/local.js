@@ -32,6 +32,7 @@ function timeOf(at) {
  */
 function toneOf(state) {
   if (state === "registered") return "good";
+  if (state === "standby") return "plain";
   return BROKEN.includes(state) ? "bad" : "warn";
 }
 

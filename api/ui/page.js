@@ -5,16 +5,18 @@ import { followInstances, showInstances } from "./instances.js";
 import { showLocal } from "./local.js";
 import { onKey, revealChosen, showServices } from "./registry.js";
 import { showNoAgent, showStatus } from "./status.js";
+import { showTraffic } from "./traffic.js";
 import { amendView, currentView } from "./view.js";
 
-/** @type {Record<"services" | "local", import("./api.js").Answer>} */
-const latest = { services: {}, local: {} };
+/** @type {Record<"services" | "local" | "rules" | "traffic", import("./api.js").Answer>} */
+const latest = { services: {}, local: {}, rules: {}, traffic: {} };
 let chosen = "";
 
 function showAnswers() {
   const view = currentView();
   showLocal(latest.local, view);
-  showServices(latest.services, view);
+  showTraffic(latest.traffic, view);
+  showServices(latest.services, latest.rules, view);
 }
 
 function showView() {
@@ -35,14 +37,15 @@ async function followAgent() {
   /** @type {?number} */
   let heardAt = null;
   for (;;) {
-    const [status, services, local] =
-      await Promise.all([ask("v1/status"), ask("v1/services", latest.services), ask("v1/local")]);
-    const failed = status.problem ? status : [services, local].find(({ silent }) => silent);
+    const [status, services, local, rules, traffic] = await Promise.all([
+      ask("v1/status"), ask("v1/services", latest.services), ask("v1/local"), ask("v1/rules"),
+      ask("v1/traffic", latest.traffic)]);
+    const failed = status.problem ? status : [services, local, rules, traffic].find(({ silent }) => silent);
     if (failed) {
       showNoAgent(failed, heardAt);
     } else {
-      Object.assign(latest, { services, local });
-      showStatus(status.body, local.body ? local.body.unused_drains.length : 0);
+      Object.assign(latest, { services, local, rules, traffic });
+      showStatus(status.body, local.body, rules.body);
       showAnswers();
       // The first answers fill the page, which pushes a linked service down.
       if (heardAt === null) revealChosen();
@@ -58,6 +61,9 @@ for (const id of ["search", "filter"]) {
 }
 // A click on the service that is already chosen changes no fragment.
 byId("services").addEventListener("click", revealChosen);
+byId("traffic").addEventListener("click", ({ target }) => {
+  if (target instanceof HTMLAnchorElement) revealChosen();
+});
 document.addEventListener("keydown", onKey);
 window.addEventListener("hashchange", showView);
 showView();

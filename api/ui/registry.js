@@ -16,10 +16,10 @@ function toneOf({ instances, healthy }) {
 
 /**
  * @param {HTMLElement} row
- * @param {Service & {link: string, chosen: boolean, tabStop: boolean}} service
+ * @param {Service & {link: string, hasRules: boolean, chosen: boolean, tabStop: boolean}} service
  */
 function fillRow(row, service) {
-  const { name, instances, healthy, link, chosen, tabStop } = service;
+  const { name, instances, healthy, link, hasRules, chosen, tabStop } = service;
   row.className = `service ${toneOf(service)}`;
   row.style.setProperty("--share", `${instances ? (100 * Number(healthy)) / instances : 0}%`);
   row.setAttribute("href", link);
@@ -28,7 +28,7 @@ function fillRow(row, service) {
   else row.removeAttribute("aria-current");
   row.title = instances === null ? "not watched yet" : `${healthy} of ${instances} healthy`;
   setChildren(row,
-    element("span", "name", name),
+    element("span", "", element("span", "name", name), ...hasRules ? [element("span", "chip", "rules")] : []),
     element("span", "count", instances === null ? "?" : `${count(Number(healthy))} / ${count(instances)}`),
     element("span", "bar"));
 }
@@ -50,16 +50,18 @@ function search(services, typed) {
 
 /**
  * @param {import("./api.js").Answer} answer of v1/services
+ * @param {import("./api.js").Answer} rules of v1/rules
  * @param {import("./view.js").View} view
  */
-export function showServices({ body, problem }, view) {
+export function showServices({ body, problem }, rules, view) {
+  const ruled = new Set(rules.body ? rules.body.services.map((/** @type {Service} */ { name }) => name) : []);
   const found = search(body ? body.services : [], view.search.trim());
   // Tab stops at one row and the arrow keys walk the rest, so Tab can get past a thousand services.
   const tabStop = found.find(({ name }) => name === view.service) || found[0];
   const rows = found.map((service) => {
     const chosen = service.name === view.service;
     const link = linkTo(chosen ? view : { ...view, service: service.name, filter: "" });
-    return { ...service, link, chosen, tabStop: service === tabStop };
+    return { ...service, link, hasRules: ruled.has(service.name), chosen, tabStop: service === tabStop };
   });
   showRows(byId("services"), "a", rows, ({ name }) => name, fillRow);
 

@@ -19,6 +19,8 @@ import { badge, byId, count, duration, element, setChildren, setText, showRows }
  *   avoided: number, unreadable: number, snapshot_problem: ?string,
  *   unreadable_nodes: {name: string, id: string, reason: string}[]}} catalog
  * @property {{services: number, registered: number, unreadable_files: string[]}} local
+ * @typedef {{unused_drains: object[], host_drain: ?{reason: ?string}}} Local
+ * @typedef {{problem: ?string, services: {name: string, problem: ?string}[]}} Rules
  */
 
 /**
@@ -64,6 +66,24 @@ function noticesOf({ ready, zookeeper, catalog, local }) {
   }
   if (catalog.snapshot_problem) notices.push({ tone: "warn", text: catalog.snapshot_problem });
   if (local.unreadable_files.length > 0) notices.push({ tone: "bad", text: local.unreadable_files.join(" · ") });
+  return notices;
+}
+
+/**
+ * @param {Local} [local]
+ * @param {Rules} [rules]
+ * @returns {Message[]}
+ */
+function steeringNoticesOf(local, rules) {
+  /** @type {Message[]} */
+  const notices = [];
+  if (local && local.host_drain) {
+    const { reason } = local.host_drain;
+    notices.push({ tone: "warn", text: `This whole host is drained${reason ? `: ${reason}` : "."}` });
+  }
+  const unread = rules ? rules.services.filter(({ problem }) => problem).map(({ name }) => name) : [];
+  if (unread.length > 0) notices.push({ tone: "bad", text: `Rules that cannot be read: ${unread.join(", ")}` });
+  if (rules && rules.problem) notices.push({ tone: "warn", text: rules.problem });
   return notices;
 }
 
@@ -129,17 +149,18 @@ function showUnreadable({ zookeeper, catalog }) {
 
 /**
  * @param {Status} status
- * @param {number} unusedDrains
+ * @param {Local} [local]
+ * @param {Rules} [rules]
  */
-export function showStatus(status, unusedDrains) {
+export function showStatus(status, local, rules) {
   const facts = [status.address, status.zone, `v${status.version}`, `up ${duration(status.uptime_seconds)}`];
   setText("identity", facts.filter(Boolean).join(" · "));
   setText("age", "");
   document.title = status.address ? `zkside on ${status.address}` : "zkside";
   const connection = connectionOf(status);
   document.body.className = connection.tone === "good" ? "" : "stale";
-  showCondition(connection, noticesOf(status));
-  showTiles(status, unusedDrains);
+  showCondition(connection, [...noticesOf(status), ...steeringNoticesOf(local, rules)]);
+  showTiles(status, local ? local.unused_drains.length : 0);
   showUnreadable(status);
 }
 

@@ -62,6 +62,9 @@ size_t selection_rotate(Selection *selection);
 /* The next instance by weight, or with a `key` always the same one. NULL when empty. Under a
  * split it first chooses a side, and so may leave the preferred zone and `instances`. */
 const Instance *selection_pick(Selection *selection, const char *key);
+/* The instances that picks on one side of a split choose among. While nothing is split, or one side
+ * has no instance, that is `selection` itself. */
+const Selection *selection_side(const Selection *selection, bool canary);
 /* The text of every instance, each followed by a comma. It is kept until the selection changes, so
  * all callers must pass the same `text`. `*offset` is where `position` starts. */
 typedef const char *(*InstanceText)(const Instance *instance);

@@ -1,8 +1,47 @@
-/* What is behind `zkside explain` and `zkside doctor`: why one service is or is not listed, and
- * what in the whole registry would trouble a Java caller. */
+/* What is behind `zkside services`, `zkside explain` and `zkside doctor`: why an instance gets no
+ * traffic, why one service is or is not listed, and what in the whole registry would trouble a Java
+ * caller. */
 #pragma once
 
 #include <zkside/agent.h>
+
+/* Something that bears on whether, or how much, this host's callers use an instance. */
+typedef enum {
+    CONDITION_DISABLED,
+    CONDITION_OUT_OF_SERVICE,
+    CONDITION_WEIGHT_0,
+    CONDITION_RETAINED,
+    CONDITION_AVOIDED,
+    CONDITION_OTHER_ZONE,
+    CONDITION_CANARY,
+    CONDITION_NO_SHARE,
+    CONDITION_KIND_COUNT
+} ConditionKind;
+
+typedef struct {
+    const char *name, *meaning;
+} ConditionText;
+
+extern const ConditionText condition_texts[CONDITION_KIND_COUNT];
+
+typedef struct {
+    const Instance *instance;
+    ConditionKind kind;
+    char *detail; /* NULL if the kind's meaning says it all */
+} Condition;
+
+/* The one source of what `services`, `explain` and the status page say about who gets traffic.
+ * Valid until the loop's next turn. */
+typedef struct {
+    GArray *conditions;        /* Condition, in the order of the instances */
+    char **rules;              /* a sentence for each rule in force */
+    const char *rules_problem; /* why they cannot be read, or NULL */
+} ServiceStatus;
+
+/* `selection` answers a query with no filter. */
+ServiceStatus service_status_of(const Agent *agent, const Selection *selection);
+void service_status_clear(ServiceStatus *status);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ServiceStatus, service_status_clear)
 
 typedef enum {
     STEP_OK,

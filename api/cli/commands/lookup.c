@@ -57,32 +57,112 @@ static void add_counts(Table *table, const cJSON *service)
     table_cell(table, healthy == 0 ? TONE_BAD : tone, "%d", healthy);
 }
 
-static void print_services(const cJSON *services)
+/* For what only adds to a list, which is still worth printing without it. */
+static Answer *get_extra(Client *client, const char *target)
 {
-    g_autoptr(Table) table = table_new("SERVICE\tINSTANCES\tHEALTHY");
+    g_autoptr(GError) error = NULL;
+    Answer *answer = client_get(client, target, &error);
+    if (!answer)
+        output_warning("rules and conditions are not shown: %s", error->message);
+    return answer;
+}
+
+/* Adds to the text that `notes` has under `key`, which it borrows. Takes `note`. */
+static void add_note(GHashTable *notes, const char *key, char *note)
+{
+    g_autofree char *added = note;
+    const char *earlier = g_hash_table_lookup(notes, key);
+    g_hash_table_insert(notes, (char *)key,
+                        earlier ? g_strjoin("; ", earlier, added, NULL) : g_strdup(added));
+}
+
+static void note_rules(GHashTable *notes, const cJSON *rules)
+{
+    const char *name = answer_text(rules, "name");
+    const cJSON *percent = json_get(json_get(rules, "split"), "percent");
+    int disabled = cJSON_GetArraySize(json_get(rules, "disabled"));
+    if (percent) {
+        g_autofree char *canary = metadata_of(json_get(rules, "split"));
+        add_note(notes, name, g_strdup_printf("%g%% to %s", percent->valuedouble, canary));
+    }
+    if (disabled > 0)
+        add_note(notes, name, g_strdup_printf("%d disabling", disabled));
+    if (json_get_string(rules, "problem"))
+        add_note(notes, name, g_strdup("unreadable"));
+}
+
+static void print_services(Client *client, const cJSON *services)
+{
+    g_autoptr(Answer) rules = get_extra(client, "/v1/rules");
+    g_autoptr(GHashTable) notes = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
     const cJSON *service = NULL;
+    cJSON_ArrayForEach(service, json_get(rules ? rules->json : NULL, "services"))
+        note_rules(notes, service);
+    bool has_notes = g_hash_table_size(notes) > 0;
+
+    g_autoptr(Table) table =
+        table_new(has_notes ? "SERVICE\tINSTANCES\tHEALTHY\tRULES" : "SERVICE\tINSTANCES\tHEALTHY");
     cJSON_ArrayForEach(service, services) {
         table_text(table, TONE_PLAIN, json_get_string(service, "name"));
         add_counts(table, service);
+        if (has_notes)
+            table_text(table, TONE_WARNING,
+                       g_hash_table_lookup(notes, answer_text(service, "name")));
     }
     table_print(table);
 }
 
-static void print_instances(const cJSON *instances)
+static char *describe_condition(const cJSON *condition)
 {
-    g_autoptr(Table) table = table_new("ADDRESS\tSTATUS\tID\tMETADATA");
-    const cJSON *instance = NULL;
+    g_autofree char *name = g_strdelimit(g_strdup(answer_text(condition, "condition")), "_", ' ');
+    const char *detail = answer_text(condition, "detail");
+    return strstr(detail, name) ? g_strdup(detail) : g_strconcat(name, ": ", detail, NULL);
+}
+
+/* `status` may be NULL. */
+static void print_instances(const cJSON *instances, const cJSON *status)
+{
+    g_autoptr(GHashTable) notes = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
+    g_autoptr(GHashTable) disabled = g_hash_table_new(g_str_hash, g_str_equal);
+    const cJSON *condition = NULL, *instance = NULL;
+    cJSON_ArrayForEach(condition, json_get(status, "conditions")) {
+        add_note(notes, answer_text(condition, "id"), describe_condition(condition));
+        if (g_str_equal(answer_text(condition, "condition"), "disabled"))
+            g_hash_table_add(disabled, (char *)answer_text(condition, "id"));
+    }
+    bool has_notes = g_hash_table_size(notes) > 0;
+
+    g_autoptr(Table) table = table_new(has_notes ? "ADDRESS\tSTATUS\tID\tMETADATA\tNOTE"
+                                                 : "ADDRESS\tSTATUS\tID\tMETADATA");
     cJSON_ArrayForEach(instance, instances) {
+        const char *id = answer_text(instance, "id");
         g_autofree char *endpoint = endpoint_of(instance);
         g_autofree char *metadata = metadata_of(instance);
-        bool healthy = json_get_bool(instance, "healthy");
         table_cell(table, TONE_PLAIN, "%s%s", json_get_bool(instance, "secure") ? "https://" : "",
                    endpoint);
-        table_text(table, healthy ? TONE_GOOD : TONE_BAD, healthy ? "up" : "out");
-        table_text(table, TONE_FAINT, json_get_string(instance, "id"));
+        if (g_hash_table_contains(disabled, id))
+            table_text(table, TONE_BAD, "disabled");
+        else if (json_get_bool(instance, "healthy"))
+            table_text(table, TONE_GOOD, "up");
+        else
+            table_text(table, TONE_BAD, "out");
+        table_text(table, TONE_FAINT, id);
         table_text(table, TONE_PLAIN, metadata);
+        if (has_notes)
+            table_text(table, TONE_WARNING, g_hash_table_lookup(notes, id));
     }
     table_print(table);
+}
+
+/* On standard error, so that the output stays one table. */
+static void print_rules(const cJSON *status)
+{
+    output_flush();
+    const cJSON *rule = NULL;
+    cJSON_ArrayForEach(rule, json_get(status, "rules"))
+        output_note("rule: %s", cJSON_GetStringValue(rule) ?: "");
+    if (json_get_string(status, "rules_problem"))
+        output_warning("%s", json_get_string(status, "rules_problem"));
 }
 
 static bool has_filters(void)
@@ -102,7 +182,7 @@ static int list_services(const Invocation *invocation, GError **error)
     if (invocation->json)
         output_json(answer->json);
     else if (cJSON_GetArraySize(services) > 0)
-        print_services(services);
+        print_services(invocation->client, services);
     else
         output_note("the registry has no services; \"zkside status\" shows where the agent looks");
     output_staleness(answer->stale);
@@ -121,16 +201,21 @@ static int list_instances(const Invocation *invocation, const char *name, GError
     if (!answer)
         return EXIT_FAILURE;
 
+    g_autoptr(GString) status_target = target_new("/v1/status/", name);
+    g_autoptr(Answer) extra =
+        invocation->json ? NULL : get_extra(invocation->client, status_target->str);
+    const cJSON *status = extra ? extra->json : NULL;
     const cJSON *instances = json_get(answer->json, "instances");
     if (invocation->json)
         output_json(answer->json);
     else if (cJSON_GetArraySize(instances) > 0)
-        print_instances(instances);
+        print_instances(instances, status);
     else if (suggest_for_unknown_service(invocation->client, name, error))
         return EXIT_FAILURE;
     else
         output_note("%s has no %sinstances; \"zkside explain %s\" may say why", name,
                     has_filters() ? "such " : "", name);
+    print_rules(status);
     output_staleness(answer->stale);
     return EXIT_SUCCESS;
 }

@@ -106,35 +106,6 @@ static void get_list(Request *request, void *context)
     reply_rotated(request, head, instances, offset, LOOKUP_LIST_TAIL);
 }
 
-/* What this agent alone knows about a service's instances. A list cannot hold it, since a list's
- * index is the same on every host. */
-static void get_service_status(Request *request, void *context)
-{
-    Agent *agent = context;
-    Query query = { .all = true, .only_looks = true };
-    query.name = lookup_name(request, request_subject(request));
-    const Selection *selection = query.name ? lookup_select(request, agent, &query) : NULL;
-    if (!selection)
-        return;
-    const Service *service = selection->service;
-    g_autoptr(cJSON) json = cJSON_CreateObject();
-    cJSON_AddBoolToObject(json, "known", service->known);
-    cJSON *retained = cJSON_AddArrayToObject(json, "retained");
-    for (size_t i = 0; i < service->retained_count; i++)
-        json_append_string(retained, service->retained[i]->id);
-    cJSON *avoided = cJSON_AddArrayToObject(json, "avoided");
-    cJSON *zero_weight = cJSON_AddArrayToObject(json, "zero_weight");
-    for (size_t i = 0; i < selection->count; i++) {
-        const Instance *instance = selection->instances[i];
-        if (balancer_why_avoided(agent->balancer, instance))
-            json_append_string(avoided, instance->id);
-        if (instance->weight == 0)
-            json_append_string(zero_weight, instance->id);
-    }
-    reply_staleness(request, catalog_staleness(agent->catalog, service));
-    reply_json(request, 200, json);
-}
-
 /* Rendered once per state of the catalog, however many callers wait on it. */
 static struct {
     uint64_t version;
@@ -192,6 +163,5 @@ const Route routes_lookup[] = {
     { "GET", "/v1/services/{name}", ACCESS_READ, LOOKUP_FILTERS " failed+ all order index wait",
       get_list },
     { "GET", "/v1/services", ACCESS_READ, "index wait", get_services },
-    { "GET", "/v1/status/{name}", ACCESS_READ, NULL, get_service_status },
     { 0 },
 };

@@ -11,6 +11,7 @@
 #include <zkside/rest.h>
 
 extern const Route routes_lookup[];
+extern const Route routes_service_status[];
 extern const Route routes_events[];
 extern const Route routes_agent[];
 extern const Route routes_local[];

@@ -218,9 +218,11 @@ def test_a_caller_is_shown_the_instances_that_it_does_not_get(zk, make_agent, ba
 
     steps = lookup_steps(agent, "orders")
     assert steps["instances"]["detail"] == "callers on this host get 1 of 3"
-    assert steps["out_of_service"]["detail"].endswith("127.0.0.1:8081 (OUT_OF_SERVICE)")
+    assert steps["out_of_service"]["detail"].endswith(
+        "127.0.0.1:8081 (its instance_status is OUT_OF_SERVICE)"
+    )
     assert "junk (" in steps["unreadable"]["detail"]
-    assert steps["avoided"]["detail"].endswith(f"127.0.0.1:{dead}")
+    assert steps["avoided"]["detail"].endswith(f":{dead} (this agent cannot connect to it)")
     assert steps["java"]["detail"].endswith("throws on: /services/orders/junk")
     assert agent.cli("explain", "orders").stdout.endswith("but see the warnings above.\n")
 

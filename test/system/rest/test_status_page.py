@@ -11,6 +11,7 @@ import pytest
 from kazoo.security import make_acl
 
 from harness import free_port, wait_for_value, wait_until
+from harness.proxy import Instance, Proxy
 
 pytestmark = pytest.mark.large
 
@@ -65,6 +66,10 @@ class Page:
             .filter(e => getComputedStyle(e).color == 'rgb(20, 115, 60)')
             .filter(e => getComputedStyle(e.closest('section, header')).filter == 'none')
             .map(e => e.textContent)""")
+
+    def sticking_out(self):
+        return self.run("""return [...document.querySelectorAll('body *')]
+            .filter(e => e.getBoundingClientRect().right > innerWidth).map(e => e.outerHTML)""")
 
     def in_view(self, selector):
         """Whether it is on the screen, with nothing over it."""
@@ -192,9 +197,7 @@ def test_it_fits_a_narrow_screen_in_light_and_dark(zk, make_agent, page):
     for scheme in ["light", "dark"]:
         page.open(agent, f"#service={name}", width=360, scheme=scheme)
         wait_until(lambda: page.text(".instance") and page.text("#local summary"))
-        sticking_out = """return [...document.querySelectorAll('body *')]
-            .filter(e => e.getBoundingClientRect().right > 360).map(e => e.outerHTML)"""
-        assert page.run(sticking_out) == []
+        assert page.sticking_out() == []
         backgrounds.append(page.run("return getComputedStyle(document.body).backgroundColor"))
     assert backgrounds == ["rgb(245, 246, 248)", "rgb(16, 19, 24)"]
 
@@ -268,7 +271,7 @@ def test_retained_and_avoided_instances_are_marked(make_zookeeper, make_agent, b
     server.kill()
     server.wipe()
     server.start()
-    wait_until(lambda: agent.get("/v1/status/orders").json["retained"], timeout=60)
+    wait_until(lambda: agent.get("/v1/status/orders").json["conditions"], timeout=60)
     page.open(agent, "#service=orders")
     wait_for_value(page.states, {"alive": "retained", "dead": "retained, avoided"})
     wait_until(lambda: "2 retained, 1 avoided" in page.text("#tiles"))
@@ -450,3 +453,71 @@ def test_tab_reaches_the_results_and_the_filter_matches_what_is_shown(zk, make_a
         page.find("#filter").clear()
         page.find("#filter").send_keys(text)
         assert list(page.states()) == ids
+
+
+def test_rules_and_their_reasons_are_shown_as_they_come_and_go(zk, make_agent, page):
+    for id, version in (("a", "1"), ("b", "1"), ("c", "2")):
+        zk.put_instance("orders", id, metadata={"version": version})
+    zk.put_instance("billing")
+    agent = make_agent()
+    page.open(agent, "#service=orders", width=360)
+    wait_until(page.states)
+    assert not page.find("#traffic-section").is_displayed()
+
+    reason = MARKUP + "wide" * 40
+    assert agent.cli("disable", "orders", "a", "--reason", reason, "--for", "1h").returncode == 0
+    assert agent.cli("split", "orders", "version=2", "100").returncode == 0
+    wait_for_value(page.states, {"a": "disabled", "c": "canary, healthy", "b": "no share, healthy"})
+    assert re.match(rf"disabled by \S+ until .+{re.escape(reason)}", page.text(".why"))
+    assert page.texts("#rules p") == agent.get("/v1/status/orders").json["rules"]
+    wait_for_value(lambda: page.texts(".service:has(.chip) .name"), ["orders"])
+    assert page.texts("main img, main b") == page.sticking_out() == []
+
+    agent.cli("enable", "orders", "--all")
+    agent.cli("split", "orders", "--clear")
+    wait_for_value(page.states, dict.fromkeys("abc", "healthy"))
+    wait_for_value(lambda: page.texts("#rules p, .why, .service .chip"), [])
+
+    zk.put("/zkside/services/orders", b"not rules")
+    wait_until(lambda: "orders" in page.text("#notices") and page.text("#rules .bad"))
+
+
+def test_calls_made_before_the_page_was_opened_are_drawn(zk, make_agent, owner, page):
+    port = free_port()
+    proxy = Proxy(make_agent(proxy={"listen": f"127.0.0.1:{port}"}), zk, port)
+    page.open(proxy.agent)
+    assert page.text("#traffic-note") == "No request in the last 5 min."
+    page.driver.get("about:blank")
+
+    stable, canary = owner.own(Instance()), owner.own(Instance())
+    canary.status = 500
+    long_name = "long" * 15
+    proxy.add("orders", stable.port, id="stable")
+    proxy.add("orders", canary.port, id="canary", metadata={"version": "2"})
+    proxy.add(long_name, stable.port)
+    proxy.agent.cli("split", "orders", "version=2", "25")
+    for name in ["orders"] * 40 + [long_name]:
+        proxy.call(f"/{name}/")
+    wait_until(lambda: long_name in proxy.agent.get("/v1/traffic").text)
+
+    bar_heights = """return [...document.querySelectorAll('.called svg path')]
+        .map(e => e.getBoundingClientRect().height > 20)"""
+    for width in (1200, 360):
+        page.open(proxy.agent, width=width, height=640)
+        assert page.texts(".called .name") == [long_name, "orders"]
+        assert page.texts(".errors strong") == ["0%", "25%"]
+        assert all(re.fullmatch(r"[\d.]+/s", text) for text in page.texts(".rate strong"))
+        assert "99% within" in page.text(".latency")
+        assert page.run(bar_heights) == [True, False, True, True, True, True]
+
+        page.find('.called a[href="#service=orders"]').click()
+        wait_for_value(lambda: page.texts(".share strong"), ["25%", "75%"])
+        assert page.texts(".share .bad") == ["10 failed", ""]
+        assert "The canary got 25%" in page.text("#rules")
+        assert page.in_view("#detail-name") and page.sticking_out() == []
+
+    # A new period moves the bars of the page that is open, and leaves the focus where it is.
+    page.run("document.querySelector('.called a').focus()")
+    outline = page.find(".called path").get_attribute("d")
+    wait_until(lambda: page.find(".called path").get_attribute("d") != outline)
+    assert page.run("return document.activeElement.textContent") == long_name
