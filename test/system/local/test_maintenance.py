@@ -136,6 +136,17 @@ def test_min_healthy_counts_only_other_endpoints_that_get_traffic(zk, host):
     succeed(agent, "drain", "orders", "--min-healthy", "5")
 
 
+def test_min_healthy_and_the_hosts_drain_follow_the_rules(zk, host):
+    agent = host(unchecked(port=1), unchecked(port=2))
+    zk.put_instance("orders", "other", port=3)
+    wait_until(lambda: "other" in agent.ids("orders"))
+    succeed(agent, "disable", "orders", "other")
+    succeed(agent, "disable", "orders", "127.0.0.1:2")
+    assert agent.cli("drain", "orders-1", "--min-healthy", "1").returncode == 1
+    succeed(agent, "drain", "--all")
+    assert "orders-2: disabled" in succeed(agent, "undrain", "--all").stdout
+
+
 def test_min_healthy_drains_several_services_together_or_not_at_all(zk, host):
     agent = host(unchecked(port=1), unchecked(port=2), unchecked("billing"))
     zk.put_instance("billing", "other", port=9)
@@ -221,6 +232,15 @@ def test_a_drain_fails_if_another_agent_takes_the_endpoint_over(zk, host, words)
     succeed(other, "drain", "orders")
     succeed(owner, "drain", *words)
     assert not zk.ids("orders")
+
+
+@pytest.mark.parametrize("fault", ["disconnect", "expire"])
+def test_a_takeover_is_noticed_also_after_a_reconnect(zk, host, relay, fault):
+    agent = host(unchecked(), via=relay)
+    agent.put("/v1/local/orders-8080/drain?wait=20s").expect(200)
+    getattr(relay, fault)()
+    host(unchecked())
+    wait_until(lambda: entry(agent)["still_listed"] and agent.ids("orders"))
 
 
 def test_a_drain_fails_if_the_application_registers_itself_too(zk, host):
