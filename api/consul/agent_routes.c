@@ -106,17 +106,17 @@ static char *check_id(const ServiceSpec *spec, size_t position)
                                   : g_strdup_printf("service:%s:%zu", spec->key, position + 1);
 }
 
-static void add_check(GString *out, const LocalService *service, const ConsulCheck *check,
+static void add_check(GString *out, const ConsulEntry *entry, const ConsulCheck *check,
                       Expression *filter)
 {
-    ConsulEntry entry = entry_of(service);
     g_autoptr(GString) document = g_string_new(NULL);
-    document_check(document, &entry, check);
+    document_check(document, entry, check);
     add_member(out, check->id, document, filter);
 }
 
 static void add_checks(GString *out, const LocalService *service, Expression *filter)
 {
+    ConsulEntry entry = entry_of(service);
     g_autofree char *name = g_strdup_printf("Service '%s' check", service->spec->name);
     for (size_t i = 0; i < health_check_count(service->health); i++) {
         CheckStatus status = health_check(service->health, i);
@@ -127,15 +127,28 @@ static void add_checks(GString *out, const LocalService *service, Expression *fi
                               "",
                               status.summary ? status.summary : "",
                               status.up };
-        add_check(out, service, &check, filter);
+        add_check(out, &entry, &check, filter);
     }
-    if (!service->drain)
+    if (!service->drain || strcmp(service->drain->key, HOST_DRAIN_KEY) == 0)
         return;
     g_autofree char *id = g_strconcat("_service_maintenance:", service->spec->key, NULL);
     ConsulCheck check = {
         id, "Service Maintenance Mode", "maintenance", service->drain->reason, "", false
     };
-    add_check(out, service, &check, filter);
+    add_check(out, &entry, &check, filter);
+}
+
+static void add_host_drain(GString *out, const Agent *agent, Expression *filter)
+{
+    g_autoptr(Instance) no_service =
+        instance_new(&(InstanceFields){ .id = "", .name = "", .host = node_name(agent) });
+    ConsulCheck check = { "_node_maintenance",
+                          "Node Maintenance Mode",
+                          "maintenance",
+                          local_host_drain(agent->local)->reason,
+                          "",
+                          false };
+    add_check(out, &(ConsulEntry){ .instance = no_service, .id = "" }, &check, filter);
 }
 
 static bool require_address(Request *request, const LocalService *service)
@@ -164,6 +177,8 @@ static void reply_local(Request *request, Agent *agent, MemberWriter add, Docume
             return;
         add(out, service, filter);
     }
+    if (add == add_checks && local_host_drain(agent->local))
+        add_host_drain(out, agent, filter);
     document_close(out, '}');
     reply_document(request, g_steal_pointer(&out));
 }
@@ -224,10 +239,8 @@ static ServiceSpec *read_registration(Request *request, bool *starts_passing)
 static void confirm_registration(Request *request, void *context)
 {
     LocalServices *local = ((ConsulApi *)context)->agent->local;
-    bool starts_passing, unsaved;
+    bool starts_passing;
     g_autoptr(ServiceSpec) spec = read_registration(request, &starts_passing);
-    if (starts_passing && !request_is_retried(request))
-        local_heartbeat(local, spec->key, true, NULL, &unsaved, NULL);
     confirm(request, local, spec->key);
 }
 
@@ -236,11 +249,12 @@ static void register_service(Request *request, void *context)
     const ConsulApi *api = context;
     bool starts_passing;
     g_autoptr(ServiceSpec) spec = read_registration(request, &starts_passing);
-    if (spec)
-        rest_change_local(
-            request, api->agent->local,
-            &(ChangeRequest){ .kind = CHANGE_REGISTER, .key = spec->key, .spec = spec },
-            confirm_registration);
+    if (!spec)
+        return;
+    ChangeRequest change = {
+        .kind = CHANGE_REGISTER, .key = spec->key, .spec = spec, .awaits_heartbeat = !starts_passing
+    };
+    rest_change_local(request, api->agent->local, &change, confirm_registration);
 }
 
 static void deregister_service(Request *request, void *context)
@@ -250,19 +264,32 @@ static void deregister_service(Request *request, void *context)
     rest_change_local(request, api->agent->local, &change, confirm_change);
 }
 
+static void confirm_host_change(Request *request, void *context)
+{
+    LocalServices *local = ((ConsulApi *)context)->agent->local;
+    bool is_done = !local_host_drain(local) || local_status(local).registered == 0;
+    if (is_done || !request_retry(request, local_changes(local), NULL, REGISTRY_WAIT))
+        reply_empty(request, 200);
+}
+
+/* Of the service that the path names, or else of the host. */
 static void set_maintenance(Request *request, void *context)
 {
-    static const char *const flags[] = { "false", "true", "0", "1", NULL };
+    static const char *const flags[] = { "false", "true", NULL };
     const ConsulApi *api = context;
-    unsigned flag = 0;
-    if (!request_parameter(request, "enable")) {
+    unsigned enable = UINT_MAX;
+    if (!request_choice(request, "enable", flags, &enable) || enable == UINT_MAX) {
         reply_problem(request, ERROR_INVALID, "enable: expected true or false");
-    } else if (request_choice(request, "enable", flags, &flag)) {
-        ChangeRequest change = { .kind = flag % 2 == 1 ? CHANGE_DRAIN : CHANGE_UNDRAIN,
-                                 .key = request_subject(request),
-                                 .reason = request_parameter(request, "reason") };
-        rest_change_local(request, api->agent->local, &change, confirm_change);
+        return;
     }
+    ChangeRequest change = { .key = request_subject(request),
+                             .reason = request_parameter(request, "reason") };
+    if (change.key)
+        change.kind = enable ? CHANGE_DRAIN : CHANGE_UNDRAIN;
+    else
+        change.kind = enable ? CHANGE_DRAIN_HOST : CHANGE_UNDRAIN_HOST;
+    rest_change_local(request, api->agent->local, &change,
+                      change.key ? confirm_change : confirm_host_change);
 }
 
 static bool has_ttl_check(const ServiceSpec *spec, const char *wanted)
@@ -346,6 +373,7 @@ const Route consul_routes_agent[] = {
     WRITE("agent/service/register", register_service),
     WRITE("agent/service/deregister/{key}", deregister_service),
     WRITE("agent/service/maintenance/{key}", set_maintenance),
+    WRITE("agent/maintenance", set_maintenance),
     READ("agent/services", get_local_services),
     READ("agent/service/{key}", get_local_service),
     READ("agent/checks", get_local_checks),

@@ -109,7 +109,7 @@ def test_an_instance_that_gets_no_traffic_is_critical(zk, make_api, backend):
     zk.put_instance("orders", "weightless", metadata={"weight": 0})
     api = make_api()
     checks, _ = park(api, "health/state/critical")
-    zk.put_instance("orders", "disabled", status="DOWN")
+    assert api.agent.cli("disable", "orders", "disabled").returncode == 0
     assert [check["ServiceID"] for check in checks.reply().json] == ["disabled", "weightless"]
 
     service, _ = park(api, "health/service/orders?passing")
@@ -153,6 +153,25 @@ def test_no_change_is_missed_between_queries_or_across_a_restart(zk, api):
     for index in (0, second, 2**63):
         reply = api.get(f"{path}?index={index}")
         assert index_of(reply) > second and len(reply.json) == 2
+
+
+def test_an_answer_is_rendered_once_and_keeps_its_index_when_its_body_is_dropped(zk, make_api):
+    zk.put_instances("orders", 1000, metadata={"notes": "x" * 500})
+    api = make_api()
+
+    def cpu_for(queries):
+        before = api.agent.process.cpu_seconds()
+        for query in queries:
+            web.request(api.port, "HEAD", f"/v1/health/service/orders?{query}").expect()
+        return api.agent.process.cpu_seconds() - before
+
+    first = api.get("health/service/orders")
+    repeated = cpu_for([""] * 20)
+    # Twenty bodies of 2 MB are more than is kept.
+    rendered = cpu_for("filter=" + "+" * count for count in range(20))
+    assert repeated < rendered / 10
+    again = api.get("health/service/orders")
+    assert (index_of(again), again.body) == (index_of(first), first.body)
 
 
 def test_an_outage_shows_in_the_headers(zk, relay, make_api):

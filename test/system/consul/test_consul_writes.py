@@ -30,6 +30,7 @@ def test_a_registration_is_an_ordinary_local_service(zk, api, make_api):
 
 def test_a_ttl_check_passes_warns_and_fails(api):
     api.register(name="web", port=81, check={"ttl": "1m"}).expect()
+    assert api.ids("web") == []
     for path, body, ids in [
         ("pass", None, ["web"]),
         ("fail", None, []),
@@ -85,6 +86,13 @@ def test_maintenance_is_a_drain(api):
     assert api.read("agent/checks")["_service_maintenance:web"]["Notes"] == "disk"
     api.put("agent/service/maintenance/web?enable=false").expect()
     assert api.ids("web") == ["web"]
+
+    api.put("agent/maintenance?enable=true&reason=kernel").expect()
+    api.register(Name="mail", Port=82).expect()
+    assert api.ids("web") == api.ids("mail") == []
+    assert [check["Notes"] for check in api.read("agent/checks").values()] == ["kernel"]
+    api.put("agent/maintenance?enable=false").expect()
+    wait_for_value(lambda: api.ids("web") + api.ids("mail"), ["web", "mail"])
 
 
 def test_what_cannot_be_honoured_is_refused_by_name(api):
