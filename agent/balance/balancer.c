@@ -283,10 +283,15 @@ const Instance *balancer_pick_for_request(Balancer *balancer, const Query *query
         narrower.excluded = (const char *const *)excluded->pdata;
         selection = balancer_select(balancer, &narrower, NULL);
         if (!selection || selection->count == 0)
-            break;
+            return picked;
         view = (View *)selection;
         picked = view_pick(view, side, key);
     }
+    /* Its own side had nothing better, so that side is as good as gone. */
+    SplitSide other = side == SIDE_CANARY ? SIDE_STABLE : SIDE_CANARY;
+    if (view->is_split &&
+        outliers_is_frozen_beside(balancer->outliers, picked, view_side(view, other)))
+        return view_pick(view, other, key);
     return picked;
 }
 

@@ -44,11 +44,6 @@ static bool speaks_http(const Instance *instance, G_GNUC_UNUSED const void *data
     return instance_http_port(instance) != 0;
 }
 
-bool query_metadata_matches(const char *const *metadata, const Instance *instance)
-{
-    return instance_has_metadata(instance, metadata);
-}
-
 static bool has_metadata(const Instance *instance, const void *metadata)
 {
     return instance_has_metadata(instance, metadata);

@@ -188,6 +188,14 @@ bool outliers_pass_over(Outliers *outliers, const Instance *picked, const Select
            (outlier_lags(outlier, now) && is_backed_up(outliers, picked, outlier, selection, now));
 }
 
+bool outliers_is_frozen_beside(Outliers *outliers, const Instance *picked, const Selection *others)
+{
+    const CalledInstance *called = g_hash_table_lookup(outliers->by_instance, picked);
+    int64_t now = g_get_monotonic_time();
+    return called && outlier_is_frozen(&called->outlier, now) &&
+           is_backed_up(outliers, picked, &called->outlier, others, now);
+}
+
 const char *outliers_ejection(const Outliers *outliers, const Instance *instance)
 {
     if (outliers->ejected_count == 0)

@@ -14,6 +14,8 @@ void outliers_end(Outliers *outliers, const ProxyAttempt *attempt, AttemptOutcom
 /* Whether `picked` should pass this request on to another instance of `selection`. */
 bool outliers_pass_over(Outliers *outliers, const Instance *picked, const Selection *selection,
                         bool sticky);
+/* Whether `picked` is frozen, and far behind `others`, which do not include it. */
+bool outliers_is_frozen_beside(Outliers *outliers, const Instance *picked, const Selection *others);
 
 /* Why the instance is ejected, or NULL. */
 const char *outliers_ejection(const Outliers *outliers, const Instance *instance);

@@ -1,11 +1,16 @@
 #include "marks.h"
 
 #define OUT_OF_SERVICE "OUT_OF_SERVICE"
+/* Keeps the rules' node, with a batch of instances, within one request. */
+#define MAX_MARKS 4000
 
 static bool needs_mark(const ServiceRules *rules, const Instance *instance)
 {
     if (!instance || !instance->healthy || instance->format != INSTANCE_FORMAT_CURATOR ||
         !service_rules_disabling(rules, instance))
+        return false;
+    if (g_hash_table_size(rules->marks) >= MAX_MARKS &&
+        !g_hash_table_contains(rules->marks, instance->id))
         return false;
     g_autofree char *id_from_zkside =
         instance_id_for(instance->name, instance->host, instance->port);

@@ -10,6 +10,8 @@
 
 /* Timers run on the monotonic clock, and ends are on the wall clock, which can jump. */
 #define LONGEST_WAIT_FOR_END_MS SECONDS(10)
+/* After this, look-ups stop waiting for a server that has gone silent during the first load. */
+#define LONGEST_SILENCE_MS (CATALOG_LOAD_WAIT_MS / 2)
 
 typedef struct {
     ServiceRules *rules; /* NULL if the node has never been readable, or is empty */
@@ -315,7 +317,7 @@ Rules *rules_new(const Config *config, Ensemble *ensemble, Catalog *catalog)
     bool loaded = load(rules, config->state_dir);
     /* A catalog that is ready this early has a snapshot, so an earlier process has read the rules.
      */
-    rules->known = loaded && catalog_is_ready(catalog);
+    rules->known = catalog_is_ready(catalog);
     rules->writer = state_writer_new(config->state_dir, &writer_handlers, rules);
     if (!loaded)
         state_writer_save(rules->writer);
@@ -363,7 +365,9 @@ bool rules_are_known(const Rules *rules)
 
 bool rules_are_loading(const Rules *rules)
 {
-    return !rules->known && zk_status(rules->zk)->connected;
+    const ZkStatus *status = zk_status(rules->zk);
+    bool hangs = status->silent_since && loop_now() - status->silent_since > LONGEST_SILENCE_MS;
+    return !rules->known && status->connected && !hangs;
 }
 
 const char *rules_problem(const Rules *rules, const char *name)

@@ -21,9 +21,6 @@ typedef struct {
     bool only_looks;
 } Query;
 
-/* Whether the instance has all of `metadata`, given as in a Query. */
-bool query_metadata_matches(const char *const *metadata, const Instance *instance);
-
 /* The instances that answer a query. Valid until the next balancer_select() or turn. */
 typedef struct {
     const Service *service;

@@ -312,11 +312,15 @@ static int run_disable(const Invocation *invocation, GError **error)
         return EXIT_FAILURE;
 
     answer = await_nodes(invocation, answer, true);
-    const cJSON *still_up = json_get(answer->json, "still_up"), *endpoint = NULL;
-    cJSON_ArrayForEach(endpoint, still_up)
+    const cJSON *still_up = json_get(answer->json, "still_up");
+    int count = cJSON_GetArraySize(still_up);
+    if (count > 0)
         output_warning("the node of %s still says that it is up, so callers that read ZooKeeper "
                        "themselves may go on calling it",
-                       cJSON_GetStringValue(endpoint));
+                       cJSON_GetStringValue(still_up->child));
+    if (count > 1)
+        output_warning("likewise %d more; \"zkside rules %s --json\" lists them", count - 1,
+                       invocation->arguments[0]);
     report(invocation, answer);
     output_hint("Spring's callers follow when their cached list runs out, by default within 35s.");
     return EXIT_SUCCESS;

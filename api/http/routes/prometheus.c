@@ -141,7 +141,7 @@ static bool collect_local(Request *request, Agent *agent, GPtrArray *names, Targ
                           "this host has no address to advertise yet; wait, or set \"address\"");
             return false;
         }
-        if (query_metadata_matches(metadata, service->instance))
+        if (instance_has_metadata(service->instance, metadata))
             target_list_add_local(list, service);
     }
     return true;
@@ -197,7 +197,7 @@ static bool collect_catalog(Request *request, Agent *agent, GPtrArray *names, Ta
     for (size_t i = 0; i < services->len; i++) {
         const Service *service = services->pdata[i];
         for (size_t position = 0; position < service->count; position++)
-            if (query_metadata_matches(metadata, service->instances[position]))
+            if (instance_has_metadata(service->instances[position], metadata))
                 target_list_add(list, service->instances[position]);
     }
     return true;

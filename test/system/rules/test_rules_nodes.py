@@ -6,7 +6,7 @@ import pytest
 from kazoo.exceptions import NoAuthError
 from kazoo.security import OPEN_ACL_UNSAFE, make_digest_acl
 
-from harness import assert_stays, wait_for_value, wait_until
+from harness import Op, assert_stays, wait_for_value, wait_until
 
 RULES = "/zkside/services"
 SPLIT = {"split": {"metadata": {"version": "2"}, "percent": 5}}
@@ -128,3 +128,22 @@ def test_rules_are_never_kept_inside_the_registry(zk, make_agent, zkside):
     moved = make_agent(zookeeper={"root": "/zkside", "rules_root": "/rules"})
     moved.put("/v1/rules/orders", json=SPLIT).expect(200)
     assert zk.children("/") == ["rules"]
+
+
+@pytest.mark.parametrize("saved", [None, b"damaged"])
+@pytest.mark.parametrize("server", ["down", "hangs on the rules"])
+def test_a_snapshot_answers_with_no_saved_rules(zk, pair, relay, make_agent, saved, server):
+    agent = make_agent(relay)
+    wait_until((agent.state_dir / "catalog").exists)
+    agent.stop()
+    if saved:
+        (agent.state_dir / "rules").write_bytes(saved)
+    if server == "down":
+        relay.cut()
+        agent.start()
+    else:
+        held = relay.hold_replies(Op.GET_DATA, RULES)
+        agent.start()
+        assert held.wait(20)
+    assert sorted(agent.ids("orders")) == ["a", "b"]
+    relay.heal()

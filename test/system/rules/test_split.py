@@ -1,9 +1,12 @@
 """`zkside split`, as picks and the proxy follow it."""
 
+import threading
+import time
+
 import pytest
 
 from harness import free_port, wait_until
-from harness.proxy import Instance, Proxy
+from harness.proxy import Instance, Proxy, response
 
 
 @pytest.fixture
@@ -77,3 +80,31 @@ def test_a_dead_side_fails_no_request(proxy, make_side):
         instance.close()
     assert {proxy.call("/orders/").status for _ in range(10)} == {200}
     assert served(stable) == 10
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_the_share_of_a_frozen_side_goes_to_the_other(proxy, make_side, count):
+    stable, canary = make_side(1, 1), make_side(count, 2)
+    split(proxy.agent, "100")
+    proxy.call("/orders/", "GET", "Zkside-Meta: version=1")
+    thawed, wires = threading.Event(), []
+    for instance in canary:
+        instance.answer = lambda wire, _: thawed.wait() and wire.send(response())
+
+    def another_request_reaches_stable():
+        wires.append(proxy.connect().send("GET /orders/ HTTP/1.1\r\nHost: localhost\r\n\r\n"))
+        wait_until(lambda: served(stable + canary) > len(wires))
+        time.sleep(0.05)  # Bounds how many pile up in the second after which it counts as frozen.
+        return served(stable) > 1
+
+    try:
+        wait_until(another_request_reaches_stable, 10)
+        thawed.set()
+        assert {wire.read().status for wire in wires} == {200}
+    finally:
+        thawed.set()
+        for wire in wires:
+            wire.close()
+    before = served(canary)
+    assert {proxy.call("/orders/").status for _ in range(4)} == {200}
+    assert served(canary) == before + 4
