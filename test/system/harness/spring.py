@@ -95,6 +95,10 @@ class SpringApp:
         """The properties that it took from ZooKeeper, merged."""
         return self._get("/properties")
 
+    def resolved(self, key: str) -> Any:
+        """One property's value, or None if a placeholder in it cannot be resolved."""
+        return next(iter(self._get(f"/property?key={key}")), None)
+
     def contexts(self) -> Any:
         """The configuration contexts that it read, highest precedence first."""
         return self._get("/contexts")

@@ -9,6 +9,7 @@ import java.util.stream.Stream;
 import org.springframework.core.env.ConfigurableEnvironment;
 import org.springframework.core.env.EnumerablePropertySource;
 import org.springframework.web.bind.annotation.GetMapping;
+import org.springframework.web.bind.annotation.RequestParam;
 import org.springframework.web.bind.annotation.RestController;
 
 /** Shows the configuration that the application took from ZooKeeper. */
@@ -33,6 +34,16 @@ class ConfigRoutes {
         sources().flatMap(source -> Arrays.stream(source.getPropertyNames()))
                 .forEach(key -> properties.put(key, environment.getProperty(key)));
         return properties;
+    }
+
+    /** A list of the key's value; an empty one if a placeholder in it cannot be resolved. */
+    @GetMapping("/property")
+    List<String> property(@RequestParam("key") String key) {
+        try {
+            return List.of(environment.getRequiredProperty(key));
+        } catch (IllegalArgumentException unresolvable) {
+            return List.of();
+        }
     }
 
     /**
