@@ -432,6 +432,36 @@ paths:
       responses: *rulesAnswers
 
   /v1/locks/{path}:
+    get:
+      operationId: showLock
+      tags: [coordination]
+      summary: Who has a lock, and who waits
+      description: A caller that may not write gets only what an anonymous ZooKeeper client could read.
+      parameters:
+        - $ref: "#/components/parameters/path"
+      responses:
+        "200":
+          description: The first 1,000 contenders, in the order of their arrival
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [owners, waiting, count]
+                properties:
+                  owners: &contenders
+                    type: array
+                    items:
+                      type: object
+                      required: [host, mode, age_ms, fence, node]
+                      properties:
+                        host: {type: [string, "null"], description: The node's data}
+                        mode: {enum: [exclusive, read, write]}
+                        age_ms: {type: integer, description: Since it asked}
+                        fence: {type: string}
+                        node: {type: string}
+                  waiting: *contenders
+                  count: {type: integer, description: Of all contenders}
+        default: *problem
     post:
       operationId: lock
       tags: [coordination]

@@ -63,6 +63,14 @@ char *duration_format(int64_t duration)
     return g_strdup_printf("%" PRId64 "%s", duration / units[i].length, units[i].suffix);
 }
 
+char *duration_format_age(int64_t age)
+{
+    size_t i = 0;
+    while (units[i].length > SECONDS(1) && age < 2 * units[i].length)
+        i++;
+    return duration_format(age - age % units[i].length);
+}
+
 int64_t duration_backoff(int64_t first, int64_t longest, unsigned attempt, double random)
 {
     double delay = fmin(ldexp((double)first, (int)MIN(attempt, 62)), (double)longest);

@@ -15,8 +15,10 @@ struct Coord {
     Session *owner;
     RecipePaths *paths;
     Ids *ids;
+    Readings *owner_readings; /* here, so that a refusal opens no other session */
 
     Session *observer;
+    Readings *readings;
     Elections *elections;
     ConfigTree *config_tree;
 };
@@ -50,8 +52,10 @@ Coord *coord_new(Config *config, Ensemble *ensemble)
     coord->owner = session_new(ensemble, SESSION_OWNER, on_owner_event, coord);
     coord->paths = recipe_paths_new(coord->owner);
     coord->ids = ids_new(coord->owner);
+    coord->owner_readings = readings_new(coord->owner, 1);
     coord->observer = session_new(ensemble, SESSION_OBSERVER, on_observer_event, coord);
-    coord->elections = elections_new(coord->observer);
+    coord->readings = readings_new(coord->observer, COORD_MAX_CANDIDATES);
+    coord->elections = elections_new(coord->observer, coord->readings);
     coord->config_tree = config_tree_new(coord->observer, config->zookeeper.config_root);
     return coord;
 }
@@ -67,6 +71,8 @@ void coord_free(Coord *coord)
     recipe_paths_free(coord->paths);
     ids_free(coord->ids);
     elections_free(coord->elections);
+    readings_free(coord->readings);
+    readings_free(coord->owner_readings);
     config_tree_free(coord->config_tree);
     session_free(coord->owner);
     session_free(coord->observer);
@@ -101,7 +107,7 @@ static bool check_path(const Coord *coord, const char *path, GError **error)
     return true;
 }
 
-/* These two answer the caller if the call may not go on. */
+/* These three answer the caller if the call may not go on. */
 static bool admit_write(const Coord *coord, Caller *caller)
 {
     if (coord->config->read_only)
@@ -110,14 +116,17 @@ static bool admit_write(const Coord *coord, Caller *caller)
     return !coord->config->read_only;
 }
 
-static bool admit_recipe(const Coord *coord, const char *path, Caller *caller)
+static bool admit_path(const Coord *coord, const char *path, Caller *caller)
 {
-    if (!admit_write(coord, caller))
-        return false;
     g_autoptr(GError) error = NULL;
     if (!check_path(coord, path, &error))
         caller_refuse(caller, error);
     return !error;
+}
+
+static bool admit_recipe(const Coord *coord, const char *path, Caller *caller)
+{
+    return admit_write(coord, caller) && admit_path(coord, path, caller);
 }
 
 LeaseId coord_acquire(Coord *coord, const LeaseAsk *ask, CoordDone done, void *data)
@@ -185,6 +194,25 @@ void coord_take_ids(Coord *coord, const char *path, int64_t count, CoordDone don
     Caller caller = { done, data };
     if (admit_recipe(coord, path, &caller))
         ids_take(coord->ids, path, count, caller);
+}
+
+void coord_read_lock(Coord *coord, const char *path, CoordDone done, void *data)
+{
+    Caller caller = { done, data };
+    if (admit_path(coord, path, &caller))
+        readings_ask(coord->readings, path, caller);
+}
+
+void coord_read_owner(Coord *coord, const char *path, CoordDone done, void *data)
+{
+    Caller caller = { done, data };
+    if (admit_path(coord, path, &caller))
+        readings_ask(coord->owner_readings, path, caller);
+}
+
+void coord_refresh_election(Coord *coord, const char *path, CoordDone done, void *data)
+{
+    elections_refresh(coord->elections, path, (Caller){ done, data });
 }
 
 bool coord_election(Coord *coord, const char *path, bool trusted, ElectionView *view,

@@ -28,6 +28,28 @@ Coord *coord_new(Config *config, Ensemble *ensemble);
 /* Leaves its session open while a lease is valid. Open calls are answered with an error. */
 void coord_free(Coord *coord);
 
+typedef struct {
+    char *node;  /* its name */
+    char *label; /* its data, as text: a host, or a candidate's id */
+    const char *mode;
+    int64_t fence;
+    int64_t created_at; /* milliseconds since the epoch, on the ensemble's clock */
+} ContenderView;
+
+/* Who was at a lock's or an election's path at one time. */
+typedef struct {
+    char *path;
+    GArray *contenders;       /* ContenderView: the first ones, in order; the owners come first */
+    unsigned owners, waiting; /* of all, not only of those */
+    bool is_election;
+    bool is_public; /* a ZooKeeper client with no credentials could have read all this */
+    GError *error;
+} LockReading;
+
+/* Call it before showing anything of a reading. A caller that is not `trusted` may see only a
+ * public one. */
+bool lock_reading_check(const LockReading *reading, bool trusted, GError **error);
+
 /* Valid during the callback. Each call fills in the members that concern it. */
 typedef struct {
     const GError *error;
@@ -47,6 +69,8 @@ typedef struct {
     const char *const *names; /* of the configuration root's children; `length` counts them */
 
     int64_t first, count; /* of a block of ids */
+
+    const LockReading *reading;
 } CoordReply;
 
 /* Called exactly once per call, possibly from inside it. */
@@ -90,8 +114,12 @@ void coord_acknowledge(Coord *coord, const char *lease, CoordDone done, void *da
 
 void coord_take_ids(Coord *coord, const char *path, int64_t count, CoordDone done, void *data);
 
+/* Each answers with a new `reading`: of up to COORD_MAX_CANDIDATES contenders, or of the first. */
+void coord_read_lock(Coord *coord, const char *path, CoordDone done, void *data);
+void coord_read_owner(Coord *coord, const char *path, CoordDone done, void *data);
+
 typedef struct {
-    const GPtrArray *candidates; /* their ids, the leader's first */
+    const GArray *candidates; /* ContenderView, the leader first */
     Index index;
     int64_t stale_seconds; /* negative: current */
 } ElectionView;
@@ -101,5 +129,8 @@ typedef struct {
  * until the loop's next turn. */
 bool coord_election(Coord *coord, const char *path, bool trusted, ElectionView *view,
                     GError **error);
+/* Answers once coord_election() would go by ACLs that were read after this call. In an outage, when
+ * its view is marked stale, that is at once. */
+void coord_refresh_election(Coord *coord, const char *path, CoordDone done, void *data);
 /* Its topics are the elections' paths. */
 Notifier *coord_election_changes(Coord *coord);

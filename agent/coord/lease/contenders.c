@@ -4,15 +4,16 @@
 #include <zkside/base/error.h>
 
 #define SEQUENCE_DIGITS 10
+#define UUID_DIGITS 32
 
 static const ContenderKind kinds[] = {
-    [RECIPE_EXCLUSIVE] = { "lock-", FAMILY_MUTEX,
+    [RECIPE_EXCLUSIVE] = { "lock-", FAMILY_MUTEX, "exclusive",
                            .title = "an exclusive lock or a LeaderSelector" },
-    [RECIPE_READ] = { "__READ__", FAMILY_READ_WRITE, "a read-write lock", .shared = true },
-    [RECIPE_WRITE] = { "__WRIT__", FAMILY_READ_WRITE, .title = "a read-write lock" },
-    [RECIPE_LATCH] = { "latch-", FAMILY_LATCH, .title = "a LeaderLatch" },
-    { "__lock__", FAMILY_MUTEX, "kazoo's Lock", .kazoo = true },
-    { "__rlock__", FAMILY_MUTEX, "kazoo's ReadLock", .shared = true, .kazoo = true },
+    [RECIPE_READ] = { "__READ__", FAMILY_READ_WRITE, "read", "a read-write lock", .shared = true },
+    [RECIPE_WRITE] = { "__WRIT__", FAMILY_READ_WRITE, "write", .title = "a read-write lock" },
+    [RECIPE_LATCH] = { "latch-", FAMILY_LATCH, "exclusive", .title = "a LeaderLatch" },
+    { "__lock__", FAMILY_MUTEX, "exclusive", "kazoo's Lock", .kazoo = true },
+    { "__rlock__", FAMILY_MUTEX, "read", "kazoo's ReadLock", .shared = true, .kazoo = true },
 };
 
 const ContenderKind *contender_kind_for(Recipe recipe)
@@ -112,20 +113,33 @@ bool contenders_admit(const Contenders *contenders, const ContenderKind *kind, G
                      contenders->all[0].kind->title, kind->title);
 }
 
-/* Curator puts "_c_", a UUID and a dash before the marker. Its oldest versions put nothing. */
-static bool is_candidate(const Contender *contender)
+/* Curator puts "_c_", a UUID and a dash before the marker. Its oldest versions put nothing. kazoo
+ * puts a UUID's digits. */
+static bool is_well_named(const Contender *contender)
 {
     const char *name = contender->name;
     const char *marker = g_strrstr(name, contender->kind->marker);
-    return contender->kind->family != FAMILY_READ_WRITE && !contender->kind->kazoo &&
-           (marker == name || (g_str_has_prefix(name, "_c_") && marker[-1] == '-'));
+    if (contender->kind->kazoo)
+        return marker == name + UUID_DIGITS && strspn(name, "0123456789abcdef") == UUID_DIGITS;
+    return marker == name || (g_str_has_prefix(name, "_c_") && marker[-1] == '-');
+}
+
+bool contenders_are_well_named(const Contenders *contenders)
+{
+    for (size_t i = 0; i < contenders->count; i++)
+        if (!is_well_named(&contenders->all[i]))
+            return false;
+    return true;
 }
 
 bool contenders_are_election(const Contenders *contenders)
 {
-    for (size_t i = 0; i < contenders->count; i++)
-        if (!is_candidate(&contenders->all[i]))
+    for (size_t i = 0; i < contenders->count; i++) {
+        const Contender *contender = &contenders->all[i];
+        if (contender->kind->family == FAMILY_READ_WRITE || contender->kind->kazoo ||
+            !is_well_named(contender))
             return false;
+    }
     return true;
 }
 

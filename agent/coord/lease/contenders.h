@@ -19,6 +19,7 @@ typedef enum {
 typedef struct {
     const char *marker;
     Family family;
+    const char *mode; /* as users know it */
     const char *title;
     bool shared; /* several of its kind own the lock together */
     bool kazoo;  /* made by Python's kazoo, which passes Curator's nodes by unless told not to */
@@ -54,6 +55,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Contenders, contenders_free)
 
 /* Fails with ERROR_CONFLICT if the path is in use by another family. */
 bool contenders_admit(const Contenders *contenders, const ContenderKind *kind, GError **error);
+/* Whether all are named exactly as Curator or kazoo names its nodes. */
+bool contenders_are_well_named(const Contenders *contenders);
 /* Whether all are named exactly as LeaderLatch or LeaderSelector names its nodes. */
 bool contenders_are_election(const Contenders *contenders);
 

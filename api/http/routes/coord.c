@@ -3,6 +3,8 @@
 
 /* A call ends by itself, at the latest when its connection gives up. This only backs that up. */
 #define CALL_TIMEOUT MINUTES(1)
+/* How long a refusal waits for the name of the lock's owner. */
+#define OWNER_TIMEOUT SECONDS(1)
 
 static void on_call_timeout(Request *request, G_GNUC_UNUSED void *work)
 {
@@ -108,6 +110,51 @@ static void on_acquired(const CoordReply *reply, void *pending)
     on_lease(reply, pending);
 }
 
+/* The ensemble's clock may be ahead of ours. */
+static int64_t age_of(const ContenderView *contender)
+{
+    return MAX(g_get_real_time() / 1000 - contender->created_at, 0);
+}
+
+/* `work` is a LockReading, or NULL if there is none. */
+static void reply_busy(Request *request, void *work)
+{
+    const LockReading *reading = work;
+    g_autoptr(GString) detail = g_string_new(NULL);
+    g_string_printf(detail, "/%s is taken", request_subject(request));
+    if (reading && reading->contenders->len > 0) {
+        const ContenderView *owner = &g_array_index(reading->contenders, ContenderView, 0);
+        g_autofree char *age = duration_format_age(age_of(owner));
+        g_autofree char *label = text_printable(*owner->label ? owner->label : owner->node);
+        g_string_append_printf(detail, " by %s, which asked for it %s ago", label, age);
+        if (reading->owners > 1)
+            g_string_append_printf(detail, ", and by %u more", reading->owners - 1);
+    }
+    reply_problem(request, ERROR_BUSY, "%s; try again, or pass a longer wait", detail->str);
+}
+
+static void on_owner_read(const CoordReply *reply, void *data)
+{
+    g_autoptr(Pending) pending = data;
+    if (pending_request(pending))
+        reply_busy(pending_request(pending), (void *)reply->reading);
+}
+
+static void on_contended(const CoordReply *reply, void *data)
+{
+    Request *request = pending_request(data);
+    if (!request || !g_error_matches(reply->error, ERROR_DOMAIN, ERROR_BUSY)) {
+        on_acquired(reply, data);
+        return;
+    }
+    static const PendingKind kind = { .timed_out = reply_busy };
+    g_autoptr(Pending) pending = data;
+    const Agent *agent = pending_context(pending);
+    g_autofree char *path = zookeeper_path(request);
+    if (pending_new(request, OWNER_TIMEOUT, &kind))
+        coord_read_owner(agent->coord, path, on_owner_read, pending_ref(pending));
+}
+
 /* An empty queue is no fault. */
 static void on_claimed(const CoordReply *reply, void *pending)
 {
@@ -140,7 +187,7 @@ static void await_lease(Request *request, Coord *coord, const LeaseAsk *ask)
     *acquisition = (Acquisition){ .coord = coord };
     pending_set_work(pending, acquisition);
 
-    CoordDone done = ask->recipe == RECIPE_CLAIM ? on_claimed : on_acquired;
+    CoordDone done = ask->recipe == RECIPE_CLAIM ? on_claimed : on_contended;
     const char *lease = request_parameter(request, "lease");
     if (lease)
         coord_renew(coord, lease, ask, done, pending_ref(pending));
@@ -192,7 +239,43 @@ static void handle_claim(Request *request, void *agent)
     acquire(request, agent, RECIPE_CLAIM);
 }
 
-static void handle_election(Request *request, void *context)
+static void on_lock_read(const CoordReply *reply, void *pending)
+{
+    Request *request = coord_call_end(pending, reply);
+    if (!request)
+        return;
+    const LockReading *reading = reply->reading;
+    g_autoptr(GError) error = NULL;
+    if (!lock_reading_check(reading, request_is_trusted(request), &error)) {
+        reply_error(request, error);
+        return;
+    }
+    g_autoptr(cJSON) json = cJSON_CreateObject();
+    cJSON *owners = cJSON_AddArrayToObject(json, "owners");
+    cJSON *waiting = cJSON_AddArrayToObject(json, "waiting");
+    for (unsigned i = 0; i < reading->contenders->len; i++) {
+        const ContenderView *contender = &g_array_index(reading->contenders, ContenderView, i);
+        cJSON *item = json_append_object(i < reading->owners ? owners : waiting);
+        json_add_string(item, "host", *contender->label ? contender->label : NULL);
+        json_add_string(item, "mode", contender->mode);
+        json_add_count(item, "age_ms", (uint64_t)age_of(contender));
+        json_add_int64(item, "fence", contender->fence);
+        json_add_string(item, "node", contender->node);
+    }
+    json_add_count(json, "count", reading->owners + reading->waiting);
+    reply_json(request, 200, json);
+}
+
+static void handle_show_lock(Request *request, void *context)
+{
+    Agent *agent = context;
+    g_autofree char *path = zookeeper_path(request);
+    Pending *pending = coord_call_begin(request, false);
+    if (pending)
+        coord_read_lock(agent->coord, path, on_lock_read, pending);
+}
+
+static void show_election(Request *request, void *context)
 {
     Agent *agent = context;
     g_autofree char *path = zookeeper_path(request);
@@ -209,13 +292,39 @@ static void handle_election(Request *request, void *context)
     reply_etag(request, view.index.text);
 
     g_autoptr(cJSON) json = cJSON_CreateObject();
-    json_add_string(json, "leader", view.candidates->len ? view.candidates->pdata[0] : NULL);
+    const ContenderView *all = (const ContenderView *)(void *)view.candidates->data;
+    json_add_string(json, "leader", view.candidates->len > 0 ? all[0].label : NULL);
     cJSON *candidates = cJSON_AddArrayToObject(json, "candidates");
     for (unsigned i = 0; i < view.candidates->len; i++)
-        cJSON_AddItemToArray(candidates, cJSON_CreateString(view.candidates->pdata[i]));
+        json_append_string(candidates, all[i].label);
     json_add_string(json, "index", view.index.text);
     cJSON_AddBoolToObject(json, "stale", view.stale_seconds >= 0);
     reply_json(request, 200, json);
+}
+
+/* After an interruption the handler starts again, and finds the outage or a new connection. */
+static void on_election_refreshed(const CoordReply *reply, void *data)
+{
+    g_autoptr(Pending) pending = data;
+    Request *request = pending_request(pending);
+    if (request && !reply->error)
+        request_set_handler(request, show_election);
+    if (request)
+        request_run_handler(request);
+}
+
+/* What a caller with no token may see depends on the ACLs, which may have changed unannounced. */
+static void handle_election(Request *request, void *context)
+{
+    Agent *agent = context;
+    if (request_is_trusted(request)) {
+        show_election(request, agent);
+        return;
+    }
+    g_autofree char *path = zookeeper_path(request);
+    Pending *pending = coord_call_begin(request, false);
+    if (pending)
+        coord_refresh_election(agent->coord, path, on_election_refreshed, pending);
 }
 
 static void handle_renew(Request *request, void *context)
@@ -292,6 +401,7 @@ static void handle_add(Request *request, void *context)
 
 const Route routes_coord[] = {
     { "POST", "/v1/locks/{path}", ACCESS_TRUSTED, "mode wait ttl lease", handle_lock },
+    { "GET", "/v1/locks/{path}", ACCESS_READ, NULL, handle_show_lock },
     { "POST", "/v1/elections/{path}", ACCESS_TRUSTED, "id recipe wait ttl lease", handle_stand },
     { "GET", "/v1/elections/{path}", ACCESS_READ, "index wait", handle_election },
     { "PUT", "/v1/leases/{lease}", ACCESS_TRUSTED, NULL, handle_renew },

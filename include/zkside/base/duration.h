@@ -14,6 +14,8 @@
 bool duration_parse(const char *text, int64_t *duration);
 /* The shortest text that duration_parse() reads back. The caller frees it. */
 char *duration_format(int64_t duration);
+/* For people: rounded down to the largest unit of which there are two, and at least to seconds. */
+char *duration_format_age(int64_t age);
 
 /* `first` doubled `attempt` times, capped at `longest`, then scaled to between a half and the
  * whole by `random` in [0, 1). */

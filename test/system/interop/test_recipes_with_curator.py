@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import ipaddress
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -111,3 +112,28 @@ def test_java_reads_the_properties_format_back_unchanged(zk, agent, jvm):
         zk.put(f"/config/app/{key}", value.encode())
     text = agent.get("/v1/config/app?format=properties", unix=True).expect(200).text
     assert jvm.call("parse_properties", text=text) == values
+
+
+def test_javas_owners_and_waiters_are_shown(zk, agent, recipes):
+    def shown(path):
+        lock = agent.get(f"/v1/locks{path}").expect(200).json
+        roles = (lock["owners"], lock["waiting"])
+        return [[(each["host"], each["mode"]) for each in role] for role in roles]
+
+    assert recipes.lock("/locks/rw", "write")
+    java = zk.client.get(f"/locks/rw/{zk.children('/locks/rw')[0]}")[0].decode()
+    assert ipaddress.ip_address(java)
+    assert f"taken by {java}," in agent.cli("lock", "/locks/rw", "--mode=read", "--", "true").stderr
+    waiter = Asking(agent, "/v1/locks/locks/rw?mode=read&wait=20s")
+    wait_for_value(lambda: shown("/locks/rw"), [[(java, "write")], [("127.0.0.1", "read")]])
+    recipes.unlock("/locks/rw", "write")
+    waiter.granted()
+
+    lease = take(agent, "/v1/locks/locks/a")
+    with ThreadPoolExecutor(1) as pool:
+        locking = pool.submit(recipes.lock, "/locks/a", wait=20)
+        theirs = [(java, "exclusive")]
+        wait_for_value(lambda: shown("/locks/a"), [[("127.0.0.1", "exclusive")], theirs])
+        lease.release()
+        assert locking.result()
+    assert shown("/locks/a") == [theirs, []]
