@@ -181,6 +181,7 @@ static size_t on_first_bytes(const char *bytes, size_t length, void *data)
     static const ConnectionEvents events = { .request = on_request,
                                              .closed = on_connection_closed };
     ProxyCaller *caller = data;
+    bool had_spoken = caller->has_spoken;
     caller->has_spoken = true;
     Guess http2 = http2_recognises_client(bytes, length), http1 = GUESS_UNDECIDED;
     if (http2 == GUESS_NO)
@@ -192,7 +193,8 @@ static size_t on_first_bytes(const char *bytes, size_t length, void *data)
             g_steal_pointer(&caller->stream), &events, caller);
     } else if (http1 == GUESS_NO) {
         become_tunnel(caller);
-    } else if (!caller->timer) {
+    } else if (!had_spoken) {
+        end_trial(caller);
         caller->timer = timer_new(on_too_slow, caller);
         timer_start(caller->timer, HEAD_TIMEOUT_MS);
     }

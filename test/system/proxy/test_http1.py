@@ -300,6 +300,9 @@ def test_heads_of_64_kib_pass_both_ways_and_larger_ones_are_refused(proxy, insta
 def test_a_slow_head_is_refused_and_a_slow_body_or_an_idle_caller_is_not(proxy, instance):
     with proxy.connect() as idle, proxy.connect() as uploader, proxy.connect() as slow:
         uploader.send(POST + "Content-Length: 2\r\n\r\na")
-        assert slow.send(POST).read().status == 408
+        with proxy.tunnel("orders:80") as undecided:
+            undecided.send("GET /")
+            assert slow.send(POST).read().status == 408
+            assert undecided.input.read() == b""
         assert uploader.send("b").read().status == 200
         assert idle.send(GET).read().status == 200
