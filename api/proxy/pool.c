@@ -11,8 +11,8 @@
 #include <string.h>
 
 #define SWEEP_INTERVAL 250
-/* This is also how long it is remembered that a server speaks no HTTP/2. */
-#define FORGET_ORIGIN_AFTER SECONDS(60)
+/* A server that ends the connection as it restarts looks like one that speaks no HTTP/2. */
+#define TRY_HTTP2_AGAIN_AFTER SECONDS(10)
 
 struct Pool {
     GHashTable *origins; /* OriginName → Origin */
@@ -42,12 +42,10 @@ struct Origin {
     char *endpoint;
     Pool *pool;
     unsigned users;
-    bool used_lately;
-    int64_t unused_since;
     GQueue idle, shared; /* Upstream */
     Upstream *opening;   /* the next shared one */
     GQueue waiting;      /* PoolRequest, for that */
-    bool lacks_http2;
+    int64_t lacks_http2_until;
 };
 
 struct PoolRequest {
@@ -60,6 +58,11 @@ struct PoolRequest {
 };
 
 static void open_for(PoolRequest *request);
+
+static bool lacks_http2(const Origin *origin)
+{
+    return loop_now() < origin->lacks_http2_until;
+}
 
 static void leave_queue(Upstream *upstream)
 {
@@ -113,7 +116,7 @@ static void fail_opening(Upstream *upstream, ConnectResult result, const char *r
     if (request)
         answer(request, failure);
     for (; count > 0 && (request = next_waiting(origin)); count--) {
-        if (request->protocol == PROTOCOL_HTTP_2_OR_1 && origin->lacks_http2)
+        if (request->protocol == PROTOCOL_HTTP_2_OR_1 && lacks_http2(origin))
             open_for(request);
         else
             answer(request, failure);
@@ -130,7 +133,7 @@ static void share(Upstream *upstream)
     Origin *origin = upstream->origin;
     g_clear_pointer(&upstream->greeting, timer_free);
     origin->opening = NULL;
-    origin->lacks_http2 = false;
+    origin->lacks_http2_until = 0;
     g_queue_push_head_link(&origin->shared, &upstream->link);
     bool has_served = false;
     for (unsigned count = origin->waiting.length; count > 0 && origin->waiting.head; count--) {
@@ -169,7 +172,7 @@ static void on_closed(G_GNUC_UNUSED const char *reason, void *data)
         upstream_free(upstream);
         return;
     }
-    upstream->origin->lacks_http2 = true;
+    upstream->origin->lacks_http2_until = loop_now() + TRY_HTTP2_AGAIN_AFTER;
     fail_opening(upstream, CONNECT_REFUSED, "it does not answer in HTTP/2");
 }
 
@@ -186,7 +189,7 @@ static void on_connected(ConnectResult result, Stream *stream, const char *reaso
     if (!stream) {
         /* A TLS server may turn the offer of HTTP/2 down by ending the handshake. */
         if (result == CONNECT_TLS_FAILED && upstream->protocol == PROTOCOL_HTTP_2)
-            upstream->origin->lacks_http2 = true;
+            upstream->origin->lacks_http2_until = loop_now() + TRY_HTTP2_AGAIN_AFTER;
         fail_opening(upstream, result, reason);
     } else if (upstream->protocol == PROTOCOL_HTTP_2) {
         upstream->connection = http2_to_instance(stream, &events, upstream);
@@ -234,7 +237,7 @@ static Protocol spoken_protocol(const Origin *origin, Protocol wanted)
 {
     if (wanted != PROTOCOL_HTTP_2_OR_1)
         return wanted;
-    return origin->lacks_http2 ? PROTOCOL_HTTP_1 : PROTOCOL_HTTP_2;
+    return lacks_http2(origin) ? PROTOCOL_HTTP_1 : PROTOCOL_HTTP_2;
 }
 
 static void open_for(PoolRequest *request)
@@ -314,11 +317,7 @@ static int sweep_origin(G_GNUC_UNUSED void *name, void *value, void *clock)
         else if (has_expired(upstream, now))
             upstream_free(upstream);
     }
-    if (origin->users > 0 || origin->used_lately)
-        origin->unused_since = now;
-    origin->used_lately = false;
-    return origin->users == 0 &&
-           (!origin->lacks_http2 || now - origin->unused_since > FORGET_ORIGIN_AFTER);
+    return origin->users == 0 && !lacks_http2(origin);
 }
 
 static void sweep(void *data)
@@ -363,7 +362,6 @@ Origin *pool_origin(Pool *pool, const OriginName *name)
         timer_ensure(pool->sweeper, SWEEP_INTERVAL);
     }
     origin->users++;
-    origin->used_lately = true;
     return origin;
 }
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import struct
+from socket import MSG_PEEK
 
 import h2.events
 import pytest
@@ -78,6 +79,19 @@ def test_an_instance_that_speaks_only_http1_is_spoken_to_in_that(instance, calle
     post(caller)
     reply = caller.read()
     assert reply.field("grpc-status") == "14" and "HTTP/2" in reply.field("grpc-message")
+
+
+@pytest.mark.large
+def test_an_instance_that_once_closed_at_the_preface_is_offered_http2_again(instance, caller):
+    def status():
+        caller.start()
+        return caller.read().status
+
+    instance.serve = lambda wire: wire.reset()
+    assert status() == 502
+    serve_http2 = speak_http2(instance).serve
+    instance.serve = lambda wire: wire.socket.recv(1, MSG_PEEK) == b"P" and serve_http2(wire)
+    wait_for_value(status, 200)
 
 
 def test_the_proxys_errors_are_grpc_statuses_for_grpc_alone(caller):
