@@ -252,6 +252,12 @@ def test_a_drain_is_shown_after_its_program_has_ended(agent, page):
     assert f"zkside undrain {entry['key']}" in page.text("#local .facts")
 
 
+def test_a_drain_of_the_whole_host_is_shown_though_it_has_no_service(agent, page):
+    agent.put("/v1/drain?reason=new+kernel").expect()
+    page.open(agent)
+    assert page.text("#notices") == "This whole host is drained: new kernel"
+
+
 def test_a_state_file_that_cannot_be_read_is_named(agent, page):
     agent.put("/v1/local/web", json={"name": "web", "port": 1, "checks": []})
     agent.stop()
