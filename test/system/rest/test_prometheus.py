@@ -105,7 +105,8 @@ def test_requests_are_counted_by_route_and_add_no_series(zk, make_agent):
 
 
 def test_the_manual_and_the_alerts_name_the_metrics_that_exist(make_agent):
-    text = make_agent(dns=DnsClient().settings, proxy={"listen": free_port()}).get("/metrics").text
+    listeners = {name: {"listen": free_port()} for name in ("proxy", "consul")}
+    text = make_agent(dns=DnsClient().settings, **listeners).get("/metrics").text
     families = set(re.findall(r"^# TYPE (\w+)", text, re.MULTILINE))
 
     def named_in(path):
