@@ -23,9 +23,15 @@ struct Answers {
     int64_t published_at, rendering_us; /* time spent rendering since the last notice */
 };
 
-static void publish(void *data)
+static void publish_when_due(void *data)
 {
     Answers *answers = data;
+    int64_t pause = MIN(answers->rendering_us * PAUSE_PER_RENDERING / 1000, LONGEST_PAUSE);
+    int64_t left = answers->published_at + pause - loop_now();
+    if (left > 0) {
+        timer_start(answers->pause, left);
+        return;
+    }
     answers->published_at = loop_now();
     answers->rendering_us = 0;
     notifier_publish(answers->registry_changes, NULL);
@@ -35,8 +41,7 @@ static void on_change(G_GNUC_UNUSED const char *name, void *data)
 {
     Answers *answers = data;
     answers->notices++;
-    int64_t pause = MIN(answers->rendering_us * PAUSE_PER_RENDERING / 1000, LONGEST_PAUSE);
-    timer_ensure(answers->pause, MAX(answers->published_at + pause - loop_now(), 0));
+    timer_ensure(answers->pause, 0);
 }
 
 Answers *answers_new(Catalog *catalog)
@@ -47,7 +52,7 @@ Answers *answers_new(Catalog *catalog)
         .by_query = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free),
         .subscription = notifier_subscribe(catalog_changes(catalog), NULL, on_change, answers),
         .registry_changes = notifier_new(),
-        .pause = timer_new(publish, answers),
+        .pause = timer_new(publish_when_due, answers),
     };
     return answers;
 }

@@ -9,6 +9,8 @@
 #include <string.h>
 
 #define DEFAULT_WAIT MINUTES(5)
+/* A filter writes and parses a document for each instance, while the loop waits. */
+#define MAX_FILTERED 10000
 
 /* One request for a list. */
 typedef struct Listing Listing;
@@ -121,7 +123,7 @@ static bool is_wanted(const Listing *listing, const ConsulEntry *entry, Expressi
     if ((listing->node && g_ascii_strcasecmp(listing->node, entry->instance->host) != 0) ||
         (listing->state && strcmp(listing->state, entry->passing ? "passing" : "critical") != 0))
         return false;
-    if (!request_parameter(listing->request, "filter"))
+    if (expression_is_empty(filter))
         return true;
     g_autoptr(GString) document = g_string_new(NULL);
     listing->write(document, entry);
@@ -162,11 +164,24 @@ static void add_entries(Listing *listing, const char *name, Expression *filter,
     }
 }
 
+static bool check_filter_limit(const Listing *listing, const Expression *filter, GError **error)
+{
+    if (expression_is_empty(filter))
+        return true;
+    size_t count = listing->service ? select_instances(listing, listing->service, true)->count
+                                    : catalog_status(listing->agent->catalog).instances;
+    return count <= MAX_FILTERED ||
+           error_set(error, ERROR_INVALID,
+                     "filter: it would test %zu instances, and the limit is %d; ask for one "
+                     "service, or use tag",
+                     count, MAX_FILTERED);
+}
+
 static GString *render(Listing *listing, GError **error)
 {
     g_autoptr(Expression) filter =
         expression_new(request_parameter(listing->request, "filter"), listing->write, error);
-    if (!filter)
+    if (!filter || !check_filter_limit(listing, filter, error))
         return NULL;
     const char *const *node_metadata = request_parameters(listing->request, "node-meta");
     g_autoptr(GArray) entries = listing->entries = g_array_new(false, false, sizeof(ConsulEntry));

@@ -168,9 +168,14 @@ static bool evaluate_any(Expression *expression)
     return result;
 }
 
+bool expression_is_empty(const Expression *expression)
+{
+    return expression->words->len == 0;
+}
+
 bool expression_matches(Expression *expression, const char *document)
 {
-    if (expression->words->len == 0)
+    if (expression_is_empty(expression))
         return true;
     g_autoptr(cJSON) json = cJSON_Parse(document);
     expression->document = json;

@@ -11,4 +11,5 @@ Expression *expression_new(const char *text, DocumentWriter write, GError **erro
 void expression_free(Expression *expression);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Expression, expression_free)
 
+bool expression_is_empty(const Expression *expression);
 bool expression_matches(Expression *expression, const char *document);

@@ -1,5 +1,6 @@
 """The catalog and health routes of Consul's API, and its blocking queries."""
 
+import time
 from urllib.parse import quote
 
 import pytest
@@ -168,10 +169,30 @@ def test_an_answer_is_rendered_once_and_keeps_its_index_when_its_body_is_dropped
     first = api.get("health/service/orders")
     repeated = cpu_for([""] * 20)
     # Twenty bodies of 2 MB are more than is kept.
-    rendered = cpu_for("filter=" + "+" * count for count in range(20))
+    rendered = cpu_for(f"filter=Service.Port!={count}" for count in range(20))
     assert repeated < rendered / 10
     again = api.get("health/service/orders")
     assert (index_of(again), again.body) == (index_of(first), first.body)
+
+
+@pytest.mark.large
+def test_a_large_registry_is_followed_at_a_bounded_cost(zk, make_api):
+    for number in range(20):
+        zk.put_instances(f"service-{number}", 1000)
+    api = make_api()
+    assert "limit is 10000" in api.get("catalog/nodes?filter=Node==a").expect(400).text
+    assert len(api.ids("service-0", "filter=Service.Port!=1")) == 1000
+
+    # Each change has this rendered from every instance, and none changes its answer.
+    call, _ = park(api, "catalog/services")
+    began, before = time.monotonic(), api.agent.process.cpu_seconds()
+    while time.monotonic() < began + 3:
+        zk.put_instance("service-0", "busy")
+        time.sleep(0.005)
+    share = (api.agent.process.cpu_seconds() - before) / (time.monotonic() - began)
+    assert share < 0.35 and not call.answered
+    zk.put_instance("new")
+    assert "new" in call.reply().json
 
 
 def test_an_outage_shows_in_the_headers(zk, relay, make_api):
