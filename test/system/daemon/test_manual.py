@@ -42,7 +42,6 @@ def test_a_broken_link_or_anchor_is_found(tmp_path):
 def test_the_state_files_and_their_versions_are_those_that_an_agent_writes(agent):
     agent.cli("register", "--name", "orders", "--port", 1, "--check", "none", "--wait", "20s")
     agent.cli("drain", "orders", "--hold", 0)
-    agent.put("/v1/drain")
     agent.cli("drain", "--all", "--hold", 0)
     agent.cli("split", "orders", "version=2", 5, "--force")
     wait_until((agent.state_dir / "catalog").exists)
