@@ -63,12 +63,14 @@ static int run_lock(const Invocation *invocation, GError **error)
     g_autoptr(GString) target =
         lease_owner_target("/v1/locks/", invocation->arguments[0], flags.ttl);
     target_add(target, "mode", flags.mode);
+    g_autofree char *target_without_lease = g_strdup(target->str);
     target_add(target, "lease", flags.lease);
 
     g_autoptr(LeaseOwner) owner = lease_owner_new(invocation->client);
     int code = lease_owner_acquire(owner, target->str, flags.wait, error);
     if (code != EXIT_SUCCESS)
         return code;
+    lease_owner_keep_once_started(owner, target_without_lease, flags.at_least);
     code = lease_owner_run(owner, invocation->child, error);
     /* A job that never started is left to another host. */
     lease_owner_release(owner, *error ? 0 : flags.at_least);

@@ -38,6 +38,9 @@ struct LeaseOwner {
     int64_t granted_at, valid_until, validity;
     bool lost;
 
+    const char *reentry_target; /* NULL unless the lock is to be kept */
+    int64_t at_least;
+
     Child *child;
     int status;
 };
@@ -267,6 +270,24 @@ const cJSON *lease_owner_grant(const LeaseOwner *owner)
     return owner->grant;
 }
 
+void lease_owner_keep_once_started(LeaseOwner *owner, const char *target, int64_t at_least)
+{
+    owner->reentry_target = at_least > 0 ? target : NULL;
+    owner->at_least = at_least;
+}
+
+/* The agent learns how long to keep a lock from a release, and we may be killed before our last.
+ * So we enter the lock again, and release that entry. */
+static void ask_to_keep(LeaseOwner *owner)
+{
+    g_autoptr(GString) target = g_string_new(owner->reentry_target);
+    target_add(target, "lease", answer_text(owner->grant, "lease"));
+    g_autoptr(Answer) answer =
+        client_call(owner->client, &(Call){ .method = "POST", .target = target->str }, NULL);
+    if (answer)
+        lease_owner_release(owner, owner->at_least);
+}
+
 int lease_owner_run(LeaseOwner *owner, char *const *argv, GError **error)
 {
     static const char *const variables[][2] = { { "ZKSIDE_FENCE", "fence" },
@@ -280,6 +301,8 @@ int lease_owner_run(LeaseOwner *owner, char *const *argv, GError **error)
     }
     if (!child_start(owner->child, argv, environment, time_to_kill(owner), error))
         return child_spawn_failure_code(*error);
+    if (owner->reentry_target)
+        ask_to_keep(owner);
     schedule(owner);
     loop_run();
     return owner->lost && owner->status == EXIT_SUCCESS ? EXIT_FAILURE : owner->status;

@@ -23,6 +23,9 @@ GString *lease_owner_target(const char *route, const char *path, int64_t ttl);
  * or the exit code: EX_TEMPFAIL if others had it all that time. */
 int lease_owner_acquire(LeaseOwner *owner, const char *target, int64_t wait, GError **error);
 const cJSON *lease_owner_grant(const LeaseOwner *owner);
+/* From the program's start, the lock at `target` stays taken for `at_least` after its grant, even
+ * if we are killed. `target` names no lease, and must last until lease_owner_run() returns. */
+void lease_owner_keep_once_started(LeaseOwner *owner, const char *target, int64_t at_least);
 
 /* Returns the program's exit code, but never 0 if the lease was lost under it. */
 int lease_owner_run(LeaseOwner *owner, char *const *argv, GError **error);

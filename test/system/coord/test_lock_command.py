@@ -54,6 +54,23 @@ def test_at_least_keeps_a_quick_job_from_running_twice(make_agent):
     assert [(run.returncode, run.stdout) for run in runs] == [(0, "ran\n"), (75, "")]
 
 
+@pytest.mark.parametrize("mode", ["exclusive", "write"])
+def test_at_least_outlasts_a_killed_wrapper(agent, mode):
+    lock = ["lock", "/locks/a", "--mode", mode, "--ttl", "1s"]
+    job = agent.spawn_cli(*lock, "--at-least", "5m", "--", "sh", "-c", "sleep 1; kill -9 $(cat)")
+    job.send(str(job.pid))
+    job.close_input()
+    assert job.wait() == -SIGKILL
+    assert problem(agent.post(f"/v1/locks/locks/a?mode={mode}&wait=2s")) == (409, "busy")
+
+
+def test_at_least_of_a_nested_command_outlasts_the_outer_one(agent):
+    inner = '"$0" lock /locks/a --lease "$ZKSIDE_LEASE" --at-least 5m -- true'
+    job = agent.cli("lock", "/locks/a", "--ttl", "1s", "--", "sh", "-c", inner, BINARY)
+    assert (job.returncode, job.stderr) == (0, "")
+    assert problem(agent.post("/v1/locks/locks/a?wait=1500ms")) == (409, "busy")
+
+
 def test_a_nested_command_can_re_enter(agent):
     inner = '"$0" lock /locks/a --lease "$ZKSIDE_LEASE" -- echo inner; "$0" lock /locks/a -- true'
     job = agent.cli("lock", "/locks/a", "--", "sh", "-c", inner, BINARY)
