@@ -16,6 +16,10 @@
 /* Bounds a request's head, and is the most that a connection costs in libmicrohttpd. A browser
  * sends the cookies of every program on localhost, whatever its port: this has room for 8 KiB. */
 #define CONNECTION_MEMORY ((size_t)12 * 1024)
+/* The reply's head is made in that memory too, and each header of the request has a record there.
+ */
+#define REPLY_HEAD_MEMORY 1280
+#define HEADER_RECORD_MEMORY 64
 /* How long a stopping server goes on answering. */
 #define STOP_TIMEOUT_MS 250
 
@@ -82,12 +86,24 @@ static void *on_request_line(G_GNUC_UNUSED void *server, const char *target,
     return request;
 }
 
-static enum MHD_Result on_request(G_GNUC_UNUSED void *server,
-                                  G_GNUC_UNUSED struct MHD_Connection *handle,
+/* Without that room, libmicrohttpd would let the request be carried out and then close in silence.
+ */
+static bool has_room_for_reply(struct MHD_Connection *handle)
+{
+    size_t head =
+        MHD_get_connection_info(handle, MHD_CONNECTION_INFO_REQUEST_HEADER_SIZE)->header_size;
+    size_t headers = (size_t)MHD_get_connection_values(handle, MHD_HEADER_KIND, NULL, NULL);
+    return head + headers * HEADER_RECORD_MEMORY + REPLY_HEAD_MEMORY <= CONNECTION_MEMORY;
+}
+
+static enum MHD_Result on_request(G_GNUC_UNUSED void *server, struct MHD_Connection *handle,
                                   G_GNUC_UNUSED const char *url, const char *method,
                                   G_GNUC_UNUSED const char *version, const char *upload,
                                   size_t *upload_size, void **request)
 {
+    if (!has_room_for_reply(handle))
+        connection_refuse(request_connection(*request), ERROR_HEAD_TOO_LARGE,
+                          "a request's line and headers may have about 10 KiB");
     if (*upload_size == 0)
         return request_advance(*request, method) ? MHD_YES : MHD_NO;
     request_take_body(*request, upload, *upload_size);

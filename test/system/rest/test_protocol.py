@@ -72,6 +72,17 @@ def test_too_much_is_refused_once(agent):
         assert answer.startswith(b"HTTP/1.1 %d" % status) and answer.count(b"HTTP/1.1") == 1
 
 
+@pytest.mark.parametrize("headers", [0, 50])
+def test_a_head_near_the_limit_is_answered_or_refused(agent, headers):
+    others = [f"H{number}: x" for number in range(headers)]
+    statuses = set()
+    for size in range(6000, 12_200, 50):
+        with web.connect(agent.socket) as peer:
+            peer.sendall(head("GET /", *others, "Padding: " + "x" * size).encode())
+            statuses.add(peer.recv(12))
+    assert statuses == {b"HTTP/1.1 200", b"HTTP/1.1 431"}
+
+
 @pytest.mark.parametrize("unix", [False, True])
 def test_a_caller_that_has_finished_sending_is_answered(make_agent, tmp_path, unix):
     (tmp_path / "token").write_text("0123456789abcdef")
