@@ -5,9 +5,13 @@
  *   {"status": {"code": "DOWN"}}    such keys nested; Kibana has status.overall.level
  *   {"db": {"healthy": false}}      Dropwizard, which has no overall status
  *   Unhealthy                       the whole body is one word, as from ASP.NET Core
+ *   DOWN: no database               text that begins with a verdict
+ *   <Health><status>DOWN</status>   the same keys in XML, as from Actuator with Jackson's XML
+ * module
  *
- * This scans the bytes as they arrive and builds no tree. The overall status may follow megabytes
- * of details, and must still count if those hold NaN or invalid UTF-8, which cJSON refuses.
+ * Text and XML are judged by their beginning. JSON is scanned as it arrives, with no tree built:
+ * the overall status may follow megabytes of details, and must still count if those hold NaN or
+ * invalid UTF-8, which cJSON refuses.
  *
  * A token is a key or a value, reduced to its letters and digits in lower case. So OUT_OF_SERVICE,
  * "out of service" and OutOfService are one word. */
@@ -17,10 +21,12 @@
 
 #define MAX_TOKEN 32
 #define MAX_DEPTH 3
+#define MAX_BEGINNING 4096
 
 static const char *const overall_keys[] = {
-    "status", "outcome", "health", "healthy", "ishealthy",     "healthstatus", "overall",
-    "ok",     "up",      "ready",  "alive",   "overallstatus", NULL,
+    "status",        "outcome", "health",  "healthy", "ishealthy", "healthstatus",
+    "overall",       "ok",      "up",      "ready",   "alive",     "overallstatus",
+    "overallresult", "isready", "isalive", "success", NULL,
 };
 /* These carry a status only inside an overall key. */
 static const char *const inner_keys[] = { "code", "level", "state", "value", "name", NULL };
@@ -68,6 +74,17 @@ static const char *const down_words[] = {
     "timeout during health check",
     NULL,
 };
+/* These can begin a sentence that gives the reason. Others, such as "maintenance", begin too many
+ * that report no failure. */
+static const char *const leading_down_words[] = {
+    "DOWN",     "OUT_OF_SERVICE", "unhealthy",   "not healthy",
+    "fail",     "failed",         "failure",     "error",
+    "critical", "fatal",          "KO",          "NOK",
+    "not ok",   "not ready",      "unavailable", "service unavailable",
+    NULL,
+};
+/* As in "Failed: 0". */
+static const char *const denials[] = { "0", "no", "none", "false", "null", "nil", NULL };
 
 typedef enum {
     KEY_NONE,    /* an array's element, or a key of no interest */
@@ -79,7 +96,7 @@ typedef enum {
 
 struct HealthBody {
     bool is_done; /* the rest of the body cannot change the report */
-    bool is_array;
+    bool is_json, is_array;
     bool in_string, in_escape;
     size_t depth;
     KeyRole keys[MAX_DEPTH + 1]; /* the current key at each depth */
@@ -90,6 +107,8 @@ struct HealthBody {
         bool unhealthy, critical;
     } component; /* the current object at depth 2 */
     BodyReport overall, fallback;
+    char beginning[MAX_BEGINNING + 1]; /* of a body that is not JSON */
+    size_t beginning_length;
 };
 
 static bool is_word(const char *token, const char *word)
@@ -225,16 +244,20 @@ static void scan_json(HealthBody *body, char c)
     }
 }
 
-/* Until a bracket shows that the body is JSON, it may be a single word. */
+/* A bracket before any word or tag shows that the body is JSON. */
 static void scan_text(HealthBody *body, char c)
 {
     if ((c == '{' || c == '[') && body->token_length == 0) {
+        body->is_json = true;
         body->is_array = c == '[';
         body->depth = 1;
         return;
     }
     add_to_token(body, c);
-    body->is_done = body->token_length == MAX_TOKEN;
+    /* UTF-16 pads each letter with a zero. */
+    if (c != '\0')
+        body->beginning[body->beginning_length++] = c;
+    body->is_done = body->beginning_length == MAX_BEGINNING;
 }
 
 HealthBody *health_body_new(void)
@@ -245,7 +268,7 @@ HealthBody *health_body_new(void)
 void health_body_feed(HealthBody *body, const char *bytes, size_t length)
 {
     for (size_t i = 0; i < length && !body->is_done; i++) {
-        if (body->depth > 0)
+        if (body->is_json)
             scan_json(body, bytes[i]);
         else
             scan_text(body, bytes[i]);
@@ -263,17 +286,107 @@ static BodyReport read_text(const char *token)
     return report;
 }
 
+static void add_text_to_token(HealthBody *body, const char *text, size_t length)
+{
+    for (size_t i = 0; i < length; i++)
+        add_to_token(body, text[i]);
+}
+
+/* The token of what comes before the first of `ends`. */
+static const char *token_before(HealthBody *body, const char *text, const char *ends)
+{
+    add_text_to_token(body, text, strcspn(text, ends));
+    return take_token(body);
+}
+
+/* The first line may be a verdict, or begin with one and go on to its reason. */
+static BodyReport read_lines(HealthBody *body, const char *text)
+{
+    static const char phrase_ends[] = "\n:,;(-";
+    BodyReport report = read_text(token_before(body, text, ""));
+    keep_weightier(&report, read_text(token_before(body, text, "\n")));
+    const char *word = find_word(token_before(body, text, phrase_ends), leading_down_words);
+    const char *rest = strpbrk(text, phrase_ends);
+    bool is_hyphen = rest && rest[0] == '-' && rest[1] != ' ';
+    if (word && rest && !is_hyphen && !find_word(token_before(body, rest + 1, "\n,;"), denials))
+        return (BodyReport){ BODY_SAYS_DOWN, word };
+    return report;
+}
+
+/* XML is read as JSON would be: the root element is the outer object, and any other element or
+ * attribute is a key. The root's own name is the key of its text. */
+static void set_xml_key(HealthBody *body, const char *name)
+{
+    const char *colon = strchr(name, ':');
+    const char *local_name = colon ? colon + 1 : name;
+    add_text_to_token(body, local_name, strlen(local_name));
+    end_key(body);
+}
+
+static void on_element(G_GNUC_UNUSED GMarkupParseContext *context, const char *name,
+                       const char **attributes, const char **values, void *data, GError **error)
+{
+    HealthBody *body = data;
+    if (g_ascii_strcasecmp(name, "html") == 0) {
+        g_set_error_literal(error, G_MARKUP_ERROR, G_MARKUP_ERROR_UNKNOWN_ELEMENT, "a web page");
+        return;
+    }
+    take_token(body);
+    bool is_root = body->depth == 0;
+    if (!is_root)
+        set_xml_key(body, name);
+    body->depth++;
+    for (; *attributes; attributes++, values++) {
+        set_xml_key(body, *attributes);
+        add_text_to_token(body, *values, strlen(*values));
+        end_value(body);
+    }
+    if (is_root)
+        set_xml_key(body, name);
+}
+
+static void on_element_end(G_GNUC_UNUSED GMarkupParseContext *context,
+                           G_GNUC_UNUSED const char *name, void *data, G_GNUC_UNUSED GError **error)
+{
+    HealthBody *body = data;
+    if (body->depth > 1)
+        body->depth--;
+    end_value(body);
+}
+
+static void on_element_text(G_GNUC_UNUSED GMarkupParseContext *context, const char *text,
+                            size_t length, void *body, G_GNUC_UNUSED GError **error)
+{
+    add_text_to_token(body, text, length);
+}
+
+/* What comes before a fault or the cut still counts. */
+static void scan_xml(HealthBody *body, const char *text)
+{
+    static const GMarkupParser parser = { .start_element = on_element,
+                                          .end_element = on_element_end,
+                                          .text = on_element_text };
+    g_autoptr(GMarkupParseContext) context =
+        g_markup_parse_context_new(&parser, G_MARKUP_TREAT_CDATA_AS_TEXT, body, NULL);
+    g_markup_parse_context_parse(context, text, -1, NULL);
+}
+
 BodyReport health_body_finish(HealthBody *body)
 {
-    if (body->depth == 0 && !body->is_done)
-        return read_text(take_token(body));
+    if (!body->is_json) {
+        take_token(body);
+        const char *text = body->beginning;
+        while (*text && !g_ascii_isgraph(*text))
+            text++;
+        if (*text != '<')
+            return read_lines(body, text);
+        scan_xml(body, text);
+    }
     return body->overall.meaning != BODY_SAYS_NOTHING ? body->overall : body->fallback;
 }
 
 bool health_body_text_means_up(const char *text)
 {
     HealthBody body = { 0 };
-    for (const char *c = text; *c; c++)
-        add_to_token(&body, *c);
-    return read_text(take_token(&body)).meaning == BODY_SAYS_UP;
+    return read_text(token_before(&body, text, "")).meaning == BODY_SAYS_UP;
 }
