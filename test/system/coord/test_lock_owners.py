@@ -55,6 +55,12 @@ def test_a_java_writer_that_also_reads_owns_both_of_its_nodes(zk, agent):
     assert modes(agent) == [["write", "read"], ["read"]]
 
 
+def test_a_crowd_is_cut_off_and_counted(zk, agent):
+    zk.create_many((f"/locks/a/lock-{number:010}", b"host") for number in range(1005))
+    shown = agent.cli("lock", "/locks/a", "--show")
+    assert len(shown.stdout.splitlines()) == 1001 and "and 5 more" in shown.stderr
+
+
 def test_showing_goes_with_no_program(agent):
     for words in ("", "--show -- true", "--show --wait 1s", "--json -- true"):
         assert agent.cli("lock", "/locks/a", *words.split()).returncode == 2
