@@ -1,5 +1,3 @@
-#include "agent_readers.h"
-
 #include <string.h>
 #include <zkside/base/net.h>
 #include <zkside/config.h>

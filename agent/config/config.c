@@ -8,9 +8,7 @@
 #include <zkside/base/net.h>
 #include <zkside/base/path.h>
 
-#include "agent_readers.h"
 #include "places.h"
-#include "proxy_readers.h"
 #include "readers.h"
 #include "service_spec.h"
 

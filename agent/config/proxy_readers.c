@@ -1,10 +1,7 @@
-#include "proxy_readers.h"
-
 #include <string.h>
 #include <zkside/base/net.h>
 #include <zkside/instance.h>
 
-#include "agent_readers.h"
 #include "readers.h"
 
 #define MAX_ENTRIES 256

@@ -1,4 +1,4 @@
-/* Readers for the kinds of value that several keys have. The comment gives the member's type. */
+/* The readers that the tables of keys name. The comment gives the member's type. */
 #pragma once
 
 #include "keys.h"
@@ -19,6 +19,25 @@ bool read_path(const Value *value, const Key *key, void *slot, GError **error);
 bool read_host(const Value *value, const Key *key, void *slot, GError **error);
 /* One that zkside advertises. */
 bool read_address(const Value *value, const Key *key, void *slot, GError **error);
+
+/* For the agent's own keys, in agent_readers.c. */
+/* char *: host:port pairs, and then the chroot, if any. */
+bool read_connect(const Value *value, const Key *key, void *slot, GError **error);
+/* char *: a path in ZooKeeper. */
+bool read_znode(const Value *value, const Key *key, void *slot, GError **error);
+/* char **: endpoints; the key's `min` is the port of one that names none. */
+bool read_listen(const Value *value, const Key *key, void *slot, GError **error);
+/* char *: what the named file holds. */
+bool read_token_file(const Value *value, const Key *key, void *slot, GError **error);
+bool read_digest_file(const Value *value, const Key *key, void *slot, GError **error);
+
+/* For the keys under `proxy`, in proxy_readers.c. All char **. */
+/* Addresses and subnets. */
+bool read_subnets(const Value *value, const Key *key, void *slot, GError **error);
+/* Those, host names, ".domain" and "*", in lower case. */
+bool read_host_patterns(const Value *value, const Key *key, void *slot, GError **error);
+/* Endpoint, service, endpoint, service. */
+bool read_forwards(const Value *value, const Key *key, void *slot, GError **error);
 
 /* Takes `text` into a member of type char *. Returns true, to end a reader with. */
 bool slot_take_string(void *slot, char *text);
