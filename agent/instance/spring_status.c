@@ -4,16 +4,17 @@
 
 #include <string.h>
 
-#define JSON_SPACE " \t\r\n"
-
 /* Where a member stands in the text. */
 typedef struct {
     const char *key, *value, *end;
 } MemberSpan;
 
+/* cJSON takes every control character for white space. */
 static const char *skip_space(const char *text)
 {
-    return text + strspn(text, JSON_SPACE);
+    while (*text && (unsigned char)*text <= ' ')
+        text++;
+    return text;
 }
 
 /* The last member of that name, which is the one that Java reads, in the valid object at `object`.

@@ -418,7 +418,8 @@ class Operator:
         except KazooException as error:
             return [error]
         statuses = {node["port"]: node["payload"]["metadata"]["instance_status"] for node in nodes}
-        expected = dict.fromkeys([*self.JVMS, self.DOWN], "OUT_OF_SERVICE") | dict.fromkeys(up, "UP")
+        expected = dict.fromkeys([*self.JVMS, self.DOWN], "OUT_OF_SERVICE")
+        expected |= dict.fromkeys(up, "UP")
         found = [] if statuses == expected else [("statuses", statuses, expected)]
         for host in self.hosts:
             listed = host.agent.get(f"/v1/services/{self.NAME}").json.get("instances", [])
@@ -503,7 +504,8 @@ class Estate:
     def __init__(self, ensemble, tree, tenants, election):
         self.ensemble, self.tree, self.tenants, self.election = ensemble, tree, tenants, election
         self.guard = Guard(tree)
-        self.operator = Operator(tree, [t.host for t in tenants], next(iter(election.hosts.values())))
+        owner, *_ = election.hosts.values()
+        self.operator = Operator(tree, [tenant.host for tenant in tenants], owner)
         self.servers = Servers(ensemble)
         self.nodes = {}  # Path to (instance, stat), as of the last healing.
 

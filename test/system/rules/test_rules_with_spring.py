@@ -57,7 +57,7 @@ def test_a_jvm_is_disabled_and_a_canary_grows(zk, make_agent, make_spring, make_
         for seen in (java, proxied):
             wait_for_value(lambda: {*next_answers(seen, 12)}, expected)
 
-    calls = lambda: caller.call("orders"), lambda: web.request(port, "GET", "/orders/")
+    calls = [lambda: caller.call("orders"), lambda: web.request(port, "GET", "/orders/")]
     with load(*calls) as (java, proxied):
         both_reach({"old", "spring"})
         order("disable", "orders", id, "--reason", "heap dump")
