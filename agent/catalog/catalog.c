@@ -90,7 +90,7 @@ static bool demand(Catalog *catalog, const char *name, GError **error)
 {
     if (!catalog->on_demand || mirror_cache_use(catalog->on_demand, name))
         return true;
-    if (!mirror_cache_make_room(catalog->on_demand))
+    if (!mirror_cache_make_room(catalog->on_demand, 0))
         return error_set(error, ERROR_LIMIT,
                          "%d services are watched on demand, which is the limit; lower "
                          "catalog.idle, or set catalog.watch to all",

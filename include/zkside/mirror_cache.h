@@ -32,8 +32,9 @@ void *mirror_cache_find(const MirrorCache *cache, const char *path);
 /* Likewise, for a caller: it counts as a use. */
 void *mirror_cache_use(MirrorCache *cache, const char *path);
 
-/* Evicts a subtree if that is needed and allowed. False: refuse the caller. */
-bool mirror_cache_make_room(MirrorCache *cache);
+/* Evicts subtrees if that is needed and allowed. This caller may go past the limit by `reserve`.
+ * False: refuse the caller. */
+bool mirror_cache_make_room(MirrorCache *cache, unsigned reserve);
 /* Follows a subtree that the cache does not have, after mirror_cache_make_room(). Takes `value`. */
 void mirror_cache_add(MirrorCache *cache, const char *path, void *value);
 /* Likewise for one that the agent itself needs, which takes up no room. */

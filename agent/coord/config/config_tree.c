@@ -213,7 +213,7 @@ static bool follow(ConfigTree *tree, const char *context, GError **error)
     if (branch && (!branch->oversize_at || loop_now() - branch->oversize_at < OVERSIZE_RETRY))
         return true;
     mirror_cache_evict(tree->branches, name);
-    if (!mirror_cache_make_room(tree->branches))
+    if (!mirror_cache_make_room(tree->branches, 0))
         return error_set(error, ERROR_LIMIT,
                          "this agent follows its limit of %d configuration contexts; ask for fewer "
                          "applications and profiles",

@@ -4,6 +4,8 @@
 
 /* A change of ACL fires no watch, so any caller that finds a reading this old starts a new one. */
 #define REREAD_AFTER SECONDS(2)
+/* So that callers with no token cannot keep trusted ones from reading an election. */
+#define TRUSTED_RESERVE 64
 
 struct Elections {
     Session *session;
@@ -175,14 +177,14 @@ void elections_free(Elections *elections)
     g_free(elections);
 }
 
-static Election *follow(Elections *elections, const char *path, GError **error)
+static Election *follow(Elections *elections, const char *path, bool trusted, GError **error)
 {
     if (!elections->mirror)
         start_mirror(elections);
     Election *election = mirror_cache_use(elections->followed, path + 1);
     if (election)
         return election;
-    if (!mirror_cache_make_room(elections->followed)) {
+    if (!mirror_cache_make_room(elections->followed, trusted ? TRUSTED_RESERVE : 0)) {
         error_set(error, ERROR_LIMIT, "callers are waiting on this agent's limit of %d elections",
                   COORD_MAX_ELECTIONS);
         return NULL;
@@ -222,7 +224,7 @@ void elections_refresh(Elections *elections, const char *path, Caller caller)
 bool elections_view(Elections *elections, const char *path, bool trusted, ElectionView *view,
                     GError **error)
 {
-    Election *election = follow(elections, path, error);
+    Election *election = follow(elections, path, trusted, error);
     if (!election)
         return false;
     if (!election->last)

@@ -102,12 +102,8 @@ void *mirror_cache_use(MirrorCache *cache, const char *path)
     return subtree->value;
 }
 
-bool mirror_cache_make_room(MirrorCache *cache)
+static bool evict_oldest(MirrorCache *cache)
 {
-    if (cache->room_taken < cache->policy.limit)
-        return true;
-    if (cache->policy.sweep_interval > 0)
-        return false;
     CachedSubtree *subtree, *oldest = NULL;
     GHashTableIter subtrees;
     g_hash_table_iter_init(&subtrees, cache->subtrees);
@@ -118,6 +114,14 @@ bool mirror_cache_make_room(MirrorCache *cache)
     if (oldest)
         evict(oldest);
     return oldest != NULL;
+}
+
+bool mirror_cache_make_room(MirrorCache *cache, unsigned reserve)
+{
+    while (cache->room_taken >= cache->policy.limit + reserve)
+        if (cache->policy.sweep_interval > 0 || !evict_oldest(cache))
+            return false;
+    return true;
 }
 
 static CachedSubtree *add(MirrorCache *cache, const char *path, void *value)

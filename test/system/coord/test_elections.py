@@ -60,6 +60,8 @@ def test_only_elections_that_are_waited_on_count_toward_the_limit(agent):
         for n in range(256):
             polls.enter_context(agent.send("GET", f"{ELECTION}{n}?index={indexes[n]}&wait=1m"))
         wait_for_value(lambda: agent.get(f"{ELECTION}-more").status, 429)
+        agent.get(f"{ELECTION}-trusted", unix=True).expect(200)
+        agent.get(f"{ELECTION}-another").expect(429)
     wait_for_value(lambda: agent.get(f"{ELECTION}-more").status, 200)
 
 
