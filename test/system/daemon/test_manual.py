@@ -55,3 +55,11 @@ def test_the_state_files_and_their_versions_are_those_that_an_agent_writes(agent
             assert path.read_bytes().startswith(f"zkside {path.name} {version} ".encode())
             described.add(path)
     assert {path for path in agent.state_dir.rglob("*") if path.is_file()} <= described
+
+
+def test_the_architecture_names_every_module_and_only_files_that_exist():
+    text = (REPOSITORY / "docs/architecture.md").read_text()
+    named = set(re.findall(r"`((?:agent|api|include|docs)/[^`]*)`", text))
+    modules = re.findall(r"zkside_module\((\S+)", (REPOSITORY / "CMakeLists.txt").read_text())
+    assert [path for path in named if not (REPOSITORY / path).exists()] == []
+    assert set(modules) - named == set()
