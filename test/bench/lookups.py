@@ -2,7 +2,7 @@
 
 from typing import Sequence
 
-from harness import web
+from harness import free_port, wait_until, web
 
 from . import servers
 from .estate import TRACKS, ZONES, Shape
@@ -11,8 +11,9 @@ from .load import http_trial
 from .model import CPU, Contender, Scenario, Target, Trial
 from .servers import first_service
 
-_ONE, _TEN, _THOUSAND = Shape(1, 1), Shape(1, 10), Shape(1, 1000)
+_ONE, _TEN, _THOUSAND, _PAIR = Shape(1, 1), Shape(1, 10), Shape(1, 1000), Shape(2, 1000)
 _PICK, _LIST = "/v1/pick/{}", "/v1/services/{}"
+_HEALTH = "/v1/health/service/{}?passing&cached"
 
 
 def _zkside(shape: Shape, route: str, queries: Sequence[str] = ("",)) -> Contender:
@@ -37,7 +38,7 @@ def _nginx(shape: Shape, route: str) -> Contender:
 def _consul(shape: Shape) -> Contender:
     def prepare(lab: Lab) -> Trial:
         agent = servers.consul(lab, shape)
-        path = f"/v1/health/service/{first_service(lab, shape)}?passing&cached"
+        path = _HEALTH.format(first_service(lab, shape))
         web.request(agent.port, "GET", path).expect(200)
         reply = web.request(agent.port, "GET", path)
         assert len(reply.json) == servers.instance_count(lab, shape), reply
@@ -55,6 +56,35 @@ def _list(shape: Shape, times_consul: int) -> Scenario:
         {"nginx": _nginx(shape, _LIST), "Consul": _consul(shape)},
         [Target("Consul", CPU, times_consul)],
     )
+
+
+def _consul_api(shape: Shape, times_consul: int) -> Scenario:
+    def ours(lab: Lab) -> Trial:
+        port, path = free_port(), _HEALTH.format(first_service(lab, shape))
+        agent = servers.zkside(lab, shape, consul={"listen": f"127.0.0.1:{port}"})
+        reply = web.request(port, "GET", path).expect(200)
+        assert len(reply.json) == servers.instance_count(lab, shape), reply
+        return http_trial(lab, agent.process, port, [path])
+
+    return Scenario(
+        f"consul-api-{shape.size}",
+        f"Consul's health route, for a service of {shape.size:,}",
+        ours,
+        {"Consul": _consul(shape)},
+        [Target("Consul", CPU, times_consul)],
+    )
+
+
+def _pick_under_rules(lab: Lab) -> Trial:
+    """The plain pick has a service of its own, in the same agent."""
+    agent = lab.shared(servers.zkside, _PAIR)
+    name, instances = list(lab.shared(servers.estate, _PAIR).items())[-1]
+    disabled = instances[0].id
+    for command in (["split", name, "track=canary", "5%"], ["disable", name, disabled]):
+        assert (done := agent.cli(*command)).returncode == 0, done
+    wait_until(lambda: not agent.get(f"/v1/rules/{name}").json["settling"])
+    assert disabled not in agent.ids(name)
+    return http_trial(lab, agent.process, agent.port, [_PICK.format(name)])
 
 
 def _special_pick(kind: str, shape: Shape, queries: Sequence[str]) -> Scenario:
@@ -81,4 +111,13 @@ SCENARIOS = [
     _special_pick("filtered", _THOUSAND, [f"?meta.track={track}" for track in TRACKS]),
     _special_pick("zoned", _THOUSAND, [f"?zone={zone}" for zone in ZONES]),
     _special_pick("sticky", _THOUSAND, [f"?key=customer-{n}" for n in range(5000)]),
+    Scenario(
+        "pick-rules",
+        "a pick among 1,000 under a split and a disable, beside one with no rules",
+        _pick_under_rules,
+        {"plain": _zkside(_PAIR, _PICK)},
+        [Target("plain", CPU, 1 / 1.2)],
+    ),
+    _consul_api(_ONE, times_consul=5),
+    _consul_api(_THOUSAND, times_consul=50),
 ]

@@ -6,14 +6,14 @@ import subprocess
 import time
 from typing import Callable, NamedTuple, Sequence
 
-from harness import spring_instance, wait_for_value
+from harness import free_port, spring_instance, wait_for_value, web
 
 from . import servers
 from .estate import Shape, generate
 from .lab import Lab
 from .model import Study
 from .report import number, print_table, print_verdict
-from .scaling_calls import COMMANDS, ROUTES, Call
+from .scaling_calls import COMMANDS, CONSUL_ROUTES, ROUTES, Call
 
 # The large site. The small one has a hundredth of each.
 _SIZES = {
@@ -55,17 +55,19 @@ class _Site:
         token_file.write_text(_TOKEN)
         token_file.chmod(0o600)
         names = [f"local-{n}" for n in range(local)]
+        self._consul_port = free_port()
         self.agent = servers.new_agent(
             lab,
             tree.connect,
             api={"token_file": str(token_file)},
+            consul={"listen": f"127.0.0.1:{self._consul_port}"},
             services=[{"key": name, "name": name, "port": 7000, "checks": []} for name in names],
         )
         self.agent.launch()
         self.agent.wait_ready(_TIMEOUT)
         wait_for_value(self._registered, local, _TIMEOUT)
         self._numbers = itertools.count()
-        self._words = {"big": big[0].service, "file": str(self.agent.config_file)}
+        self._words = {"big": big[0].service, "id": big[0].id, "file": str(self.agent.config_file)}
 
     def _registered(self) -> int:
         return int(self.agent.get("/v1/status", token=_TOKEN).json["local"]["registered"])
@@ -73,7 +75,8 @@ class _Site:
     def request(self, call: Call, unix: bool) -> None:
         method, path = call.text.format(n=next(self._numbers), **self._words).split()
         options = {"body": call.body, "token": _TOKEN, "timeout": _TIMEOUT}
-        with self.agent.send(method, path, unix, **options) as sent:
+        headers = {"If-Match": "*"} if path.startswith("/v1/rules") else {}
+        with self.agent.send(method, path, unix, headers=headers, **options) as sent:
             if path == "/v1/events":
                 assert b"event: synced\n" in sent.response, "the stream ended early"
                 return
@@ -81,6 +84,10 @@ class _Site:
         assert reply.status in (200, 201, 204), (call, reply)
         if method == "POST" and b'"lease"' in reply.body:
             self._words["lease"] = reply.json["lease"]
+
+    def consul_request(self, call: Call, unix: bool) -> None:
+        method, path = call.text.format_map(self._words).split()
+        web.request(self._consul_port, method, path, body=call.body, token=_TOKEN).expect(200)
 
     def command(self, call: Call, unix: bool) -> None:
         target = str(self.agent.socket) if unix else self.agent.url
@@ -139,9 +146,13 @@ def _run(lab: Lab) -> None:
     sites = _Site(lab, small_sizes), _Site(lab, large_sizes)
 
     rows = []
-    for make, cycles in ((_Site.request, ROUTES), (_Site.command, COMMANDS)):
+    for make, cycles, interfaces in (
+        (_Site.request, ROUTES, ["TCP", "socket"]),
+        (_Site.consul_request, CONSUL_ROUTES, ["Consul's API"]),
+        (_Site.command, COMMANDS, ["TCP", "socket"]),
+    ):
         for cycle in cycles:
-            for interface in ("TCP", "socket"):
+            for interface in interfaces:
                 unix = interface == "socket"
                 small, large = (_costs(site, make, cycle, unix) for site in sites)
                 rows += [_row(c, interface, s, g, factor) for c, s, g in zip(cycle, small, large)]
