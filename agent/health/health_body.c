@@ -6,8 +6,7 @@
  *   {"db": {"healthy": false}}      Dropwizard, which has no overall status
  *   Unhealthy                       the whole body is one word, as from ASP.NET Core
  *   DOWN: no database               text that begins with a verdict
- *   <Health><status>DOWN</status>   the same keys in XML, as from Actuator with Jackson's XML
- * module
+ *   <Health><status>DOWN</status>   the same keys in XML, which Actuator can also write
  *
  * Text and XML are judged by their beginning. JSON is scanned as it arrives, with no tree built:
  * the overall status may follow megabytes of details, and must still count if those hold NaN or

@@ -2,8 +2,9 @@
  *
  *     ABSENT    it is drained or disabled, the agent is stopping, or its checks do not pass
  *     KEEP      it passes, but only on the word of the last process: its verdicts are inherited and
- *               its node has not been read yet, or its caller has not attached again; or the rules
- * are not known yet PRESENT   otherwise
+ *               its node has not been read yet, or its caller has not attached again. Also while
+ *               the rules are not known yet
+ *     PRESENT   otherwise
  *
  * A service *expires* when it has failed for its deregister_after, or when its caller has not
  * attached again in time. */

@@ -21,13 +21,13 @@ static const Command version_command = {
 };
 
 static const Command *const commands[] = {
-    &agent_command,    &validate_command, &reload_command,     &status_command,
-    &services_command, &pick_command,     &watch_command,      &run_command,
-    &register_command, &set_metadata_command,      &deregister_command, &heartbeat_command,
-    &drain_command,    &undrain_command,  &wait_command,       &disable_command,
-    &enable_command,   &split_command,    &rules_command,      &explain_command,
-    &doctor_command,   &lock_command,     &elect_command,      &config_command,
-    &id_command,       &queue_command,    &version_command,    NULL,
+    &agent_command,    &validate_command,     &reload_command,     &status_command,
+    &services_command, &pick_command,         &watch_command,      &run_command,
+    &register_command, &set_metadata_command, &deregister_command, &heartbeat_command,
+    &drain_command,    &undrain_command,      &wait_command,       &disable_command,
+    &enable_command,   &split_command,        &rules_command,      &explain_command,
+    &doctor_command,   &lock_command,         &elect_command,      &config_command,
+    &id_command,       &queue_command,        &version_command,    NULL,
 };
 
 static const Command program = {

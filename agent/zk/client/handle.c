@@ -11,7 +11,7 @@
  * library delivers a session event once for each distinct context, in quadratic time. One is
  * enough, because replies come in the order of the requests. So the library holds nothing that the
  * loop owns, and the loop can abandon a handle at any moment. */
-#include "requests.h"
+#include "library_calls.h"
 
 #include <zkside/base/duration.h>
 #include <zkside/base/loop.h>

@@ -1,12 +1,13 @@
 /* A terminal gives its input and its Ctrl-C to one process group, the *foreground*. The program
- * normally has a group of its own, so that a SIGTERM for ours does not reach it before the hold. We
- * then *lend* it the terminal by making its group the foreground.
+ * normally has a group of its own, so that a SIGTERM for ours does not reach it before its callers
+ * have had time to leave (hold.h). We then *lend* it the terminal by making its group the
+ * foreground.
  *
  *   The wrapper was started                       The program
  *   alone, at a shell's prompt                    is lent the terminal from its start
- *   in a script or pipeline, on the keyboard      runs in our group, since the others need the
+ *   in a script or pipeline, stdin the terminal   runs in our group, since the others need the
  *                                                 terminal too
- *   in the background, or with other input        is lent the terminal once the kernel has stopped
+ *   in the background, or with another stdin      is lent the terminal once the kernel has stopped
  *                                                 it for using it, and we are in the foreground
  *
  * The shell sees only our group. So when the program is suspended we suspend ourselves, and when we

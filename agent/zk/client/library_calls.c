@@ -1,4 +1,4 @@
-#include "requests.h"
+#include "library_calls.h"
 
 /* Servers send it since 3.7, but the library's header does not name it. */
 #define ZQUOTAEXCEEDED_CODE (-125)
