@@ -153,6 +153,8 @@ static bool read_disable(const cJSON *json, DisableRule *rule, GError **error)
         !read_time(json, "since", &rule->since, error) ||
         !read_time(json, "until", &rule->until, error))
         return false;
+    if (rule->id && !*rule->id)
+        return error_set(error, ERROR_INVALID, "id: got an empty text, expected an instance's id");
     bool names_one = rule->id || rule->host;
     bool has_metadata = member(json, "metadata") != NULL;
     if (names_one == has_metadata)
