@@ -9,6 +9,7 @@ import pytest
 from harness import free_port, wait_until
 from harness.agent import BINARY
 from harness.checks import Certificate, GrpcServer
+from harness.peers import go
 from harness.proxy import Instance, Proxy
 
 RUN = ["run", "--name", "api", "--hold", 0]
@@ -100,6 +101,18 @@ def test_http_and_grpc_clients_call_services_by_name(make_proxy, owner):
     program = ["sh", "-c", script, sys.executable, python]
     result = proxy.agent.cli(*UNCHECKED, "--proxy", "--", *program)
     assert result.stdout.split() == [str(instance.port)] * 3 + ["0801"], result.stderr
+
+
+@pytest.mark.large
+def test_gos_grpc_calls_by_name_and_each_call_is_balanced(make_proxy):
+    agent = make_proxy().agent
+    for _ in range(2):
+        server = ["--name", "orders", "--port", "auto", "--", *go("serve-grpc", "{port}")]
+        agent.spawn_cli("run", "--hold", 0, *server)
+    wait_until(lambda: len(agent.ids("orders")) == 2)
+    ports = {str(i["port"]) for i in agent.get("/v1/services/orders").json["instances"]}
+    caller = agent.spawn_cli(*UNCHECKED, "--proxy", "--", *go("call-grpc", "orders"))
+    wait_until(lambda: ports <= {*caller.stdout.split()})
 
 
 def test_this_host_is_called_directly_and_outside_hosts_have_to_be_named(
