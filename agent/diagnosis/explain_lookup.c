@@ -79,12 +79,18 @@ static void explain_name(GPtrArray *steps, Agent *agent, const char *name, const
 {
     /* Spring itself makes nested names, so they get a remark in place of the warning. */
     bool nested = strchr(name, '/') != NULL;
+    const ServiceRules *rules = rules_find(agent->rules, name);
     if (service->known)
         step_add(steps, "name", STEP_OK, NULL, "the registry knows %s%s", name,
                  nested ? " (RestTemplate and Gateway cannot call a name with a slash)" : "");
     else if (is_local)
         step_add(steps, "name", STEP_FAILED, "See this host's steps.", "no host has registered %s",
                  name);
+    else if (rules && rules->disabled->len > 0)
+        step_add(steps, "name", STEP_FAILED,
+                 "An agent withdraws a disabled instance. \"zkside enable\" ends a rule, from any "
+                 "host.",
+                 "%s is not in the registry, and has rules that disable instances", name);
     else
         step_add(steps, "name", STEP_FAILED,
                  "Check the spelling, and that the service uses this ensemble and root. Then run "

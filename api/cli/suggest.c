@@ -10,18 +10,24 @@ char *suggest_closest(const char *word, const char *const *candidates)
     return closest ? g_strdup_printf(" Did you mean \"%s\"?", closest) : g_strdup("");
 }
 
-/* NULL if the agent cannot say. */
-static char **known_services(Client *client)
+static bool add_names(GStrvBuilder *names, Client *client, const char *target)
 {
-    g_autoptr(Answer) answer = client_get(client, "/v1/services", NULL);
-    if (!answer)
-        return NULL;
-
-    g_autoptr(GStrvBuilder) names = g_strv_builder_new();
+    g_autoptr(Answer) answer = client_get(client, target, NULL);
     const cJSON *service = NULL;
-    cJSON_ArrayForEach(service, json_get(answer->json, "services"))
+    cJSON_ArrayForEach(service, json_get(answer ? answer->json : NULL, "services"))
         if (json_get_string(service, "name"))
             g_strv_builder_add(names, json_get_string(service, "name"));
+    return answer != NULL;
+}
+
+/* NULL if the agent cannot say. A service with rules counts, since it leaves the registry when they
+ * withdraw its last node. */
+static char **known_services(Client *client)
+{
+    g_autoptr(GStrvBuilder) names = g_strv_builder_new();
+    if (!add_names(names, client, "/v1/services"))
+        return NULL;
+    add_names(names, client, "/v1/rules");
     return g_strv_builder_end(names);
 }
 

@@ -353,6 +353,9 @@ static int run_enable(const Invocation *invocation, GError **error)
     g_autoptr(cJSON) target = flags.all ? NULL : read_target(invocation, error);
     if (!target && !flags.all)
         return EXIT_WRONG_CALL;
+    const char *name = invocation->arguments[0];
+    if (!flags.force && suggest_for_unknown_service(invocation->client, name, error))
+        return EXIT_FAILURE;
     g_autoptr(Answer) answer = change_rules(invocation, remove_disable, target, error);
     if (!answer)
         return EXIT_FAILURE;
@@ -378,7 +381,7 @@ static cJSON *read_split(const Invocation *invocation, GError **error)
         cli_wrong_call(error, "got \"%s\", expected a percentage from 0 to 100, such as 5%%", text);
         return NULL;
     }
-    if (!strchr(invocation->arguments[1], '=')) {
+    if (!strchr(invocation->arguments[1], '=') || invocation->arguments[1][0] == '=') {
         cli_wrong_call(error, "got \"%s\", expected the canary's metadata, such as version=2",
                        invocation->arguments[1]);
         return NULL;
@@ -399,7 +402,7 @@ static int run_split(const Invocation *invocation, GError **error)
     g_autoptr(cJSON) split = flags.clear ? NULL : read_split(invocation, error);
     if (!split && !flags.clear)
         return EXIT_WRONG_CALL;
-    if (split && !flags.force && suggest_for_unknown_service(invocation->client, name, error))
+    if (!flags.force && suggest_for_unknown_service(invocation->client, name, error))
         return EXIT_FAILURE;
     g_autoptr(Answer) answer = change_rules(invocation, set_split, split, error);
     if (!answer)

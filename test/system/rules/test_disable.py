@@ -226,6 +226,9 @@ def test_the_last_instance_goes_only_by_force(zk, agent, pair, make_agent):
         ("disable orders --meta instance_status=UP", 2, "cannot choose by instance_status"),
         ("enable orders 127.0.0.1:3", 1, "no rule for"),
         ("enable orders a --all", 2, "--all"),
+        ("enable order --all", 1, 'Did you mean "orders"'),
+        ("split order --clear", 1, 'Did you mean "orders"'),
+        ("split orders =2 5", 2, "version=2"),
         ("split orders version=2 101", 2, "percentage"),
         ("split orders version=2 0.001", 2, "two decimals"),
         ("split orders version 5", 2, "version=2"),
@@ -236,6 +239,31 @@ def test_the_last_instance_goes_only_by_force(zk, agent, pair, make_agent):
 def test_a_slip_changes_nothing(zk, agent, pair, arguments, code, words):
     assert words in run(agent, *arguments.split(), code=code).stderr
     assert zk.children("/") == ["services"]
+
+
+def test_an_empty_id_is_refused_and_one_in_zookeeper_is_reported(zk, agent, pair):
+    # As from a shell variable that is not set.
+    assert "id: " in run(agent, "disable", "orders", "", "--force", code=2).stderr
+    assert zk.children("/") == ["services"]
+
+    zk.put(f"{RULES}/orders", b'{"version":1,"disabled":[{"id":""}]}')
+    wait_until(lambda: agent.get("/v1/status/orders").json["rules_problem"])
+    assert sorted(agent.ids("orders")) == ["a", "b"]
+
+
+def test_a_service_whose_nodes_are_all_withdrawn_is_not_called_unknown(zk, agent, make_agent):
+    make_agent(services=[{"name": "orders", "port": 1, "checks": []}])
+    wait_until(lambda: agent.ids("orders"))
+    run(agent, "disable", "orders", "127.0.0.1:1", "--force", "--reason", "bad disk")
+    # ZooKeeper removes the empty container.
+    wait_until(lambda: not agent.get("/v1/status/orders").json["known"])
+
+    assert "bad disk" in run(agent, "services", "orders").stderr
+    assert "disabled" in run(agent, "pick", "orders", code=1).stderr
+    explained = run(agent, "explain", "orders", code=1).stdout
+    assert "zkside enable" in explained and "spelling" not in explained
+    run(agent, "enable", "orders", "--all")
+    wait_until(lambda: agent.ids("orders"))
 
 
 def test_rules_hold_and_end_on_time_after_a_restart_with_zookeeper_away(zk, relay, make_agent):
