@@ -227,10 +227,12 @@ static size_t send_plain(Stream *stream, const void *more, size_t length)
     size_t gathered = stream->output ? stream->output->len - stream->sent : 0;
     struct iovec parts[] = { { gathered ? stream->output->str + stream->sent : NULL, gathered },
                              { (void *)more, length } };
+    /* The last bytes wait for the shutdown that follows, and then leave in one packet with it. */
+    int last_flags = stream->must_shut_down ? MSG_NOSIGNAL | MSG_MORE : MSG_NOSIGNAL;
     ssize_t result =
         length ? sendmsg(stream->fd, &(struct msghdr){ .msg_iov = parts, .msg_iovlen = 2 },
                          MSG_NOSIGNAL)
-               : send(stream->fd, parts[0].iov_base, gathered, MSG_NOSIGNAL);
+               : send(stream->fd, parts[0].iov_base, gathered, last_flags);
     if (result < 0 && errno != EAGAIN) {
         break_on_write(stream, errno);
         return length;

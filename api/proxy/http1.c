@@ -511,7 +511,8 @@ static void send_end(Channel *channel, const Head *trailers)
     http->sent_all = true;
     if (http->sends_chunks)
         http1_write_last_chunk(stream_output(http->stream), trailers);
-    else if (http->sends_until_close && http->reading != READING_DONE)
+    if (http->is_server && !http->keep_alive &&
+        (http->sends_until_close || http->reading == READING_DONE))
         stream_shutdown(http->stream);
 }
 
