@@ -65,7 +65,7 @@ cJSON *json_get(const cJSON *object, const char *name)
     cJSON *found = NULL;
     cJSON *member;
     cJSON_ArrayForEach(member, object) {
-        if (strcmp(member->string, name) == 0)
+        if (member->string[0] == name[0] && strcmp(member->string, name) == 0)
             found = member;
     }
     return found;
