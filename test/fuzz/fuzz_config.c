@@ -28,7 +28,7 @@ static void make_folder(void)
     g_assert(atexit(remove_folder) == 0);
 }
 
-static bool leaves_folder(const Node *key, const Node *value)
+static bool leaves_folder(const DocumentNode *key, const DocumentNode *value)
 {
     bool is_read =
         g_str_has_suffix(key->text, "_file") || g_str_has_suffix(key->text, "services_dir");
@@ -40,7 +40,7 @@ static bool names_other_files(const char *text, size_t size)
 {
     g_autoptr(Source) source = source_from_yaml(file, text, size, environment, NULL);
     for (unsigned n = 0; source && n < source->document->nodes->len; n++) {
-        const Node *node = source->document->nodes->pdata[n];
+        const DocumentNode *node = source->document->nodes->pdata[n];
         for (unsigned i = 0; node->kind == NODE_MAP && i < node->items->len; i += 2)
             if (leaves_folder(node->items->pdata[i], node->items->pdata[i + 1]))
                 return true;

@@ -21,7 +21,9 @@ def remove(zk, ids):
 
 
 @pytest.mark.parametrize("expire", [False, True])
-def test_the_missing_are_retained_until_half_are_back(zk, relay, make_agent, orders, backend, expire):
+def test_the_missing_are_retained_until_half_are_back(
+    zk, relay, make_agent, orders, backend, expire
+):
     zk.put_instance("billing", "x")
     agent = make_agent(relay)
     with unseen(agent, relay, expire):
