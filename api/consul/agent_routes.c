@@ -352,15 +352,15 @@ static void fail_check(Request *request, void *api)
 
 static void update_check(Request *request, void *api)
 {
-    static const char *const statuses[] = { "passing", "warning", "critical", NULL };
     size_t length;
     const char *text = request_body(request, &length);
     g_autoptr(cJSON) body = json_parse(text, length, NULL, NULL);
     /* These look-ups ignore letter case, as Consul does. */
     const char *status = cJSON_GetStringValue(cJSON_GetObjectItem(body, "Status"));
     const char *output = cJSON_GetStringValue(cJSON_GetObjectItem(body, "Output"));
-    if (status && g_strv_contains(statuses, status))
-        feed_check(request, api, strcmp(status, "critical") != 0, output);
+    bool passing;
+    if (registration_read_status(status, &passing))
+        feed_check(request, api, passing, output);
     else
         reply_problem(request, ERROR_INVALID, "Status: expected passing, warning or critical");
 }

@@ -9,10 +9,17 @@
 
 typedef struct Answers Answers;
 
+/* Where one service's text is in a body, so that the next body can copy it. */
+typedef struct {
+    uint64_t source; /* a hash of what that text was rendered from */
+    size_t start, length;
+} BodyPart;
+
 typedef struct {
     uint64_t index;  /* milliseconds since the epoch */
     uint64_t source; /* a hash of what the body was rendered from */
     GBytes *body;    /* NULL if there is none yet, or it was dropped to save memory */
+    GArray *parts;   /* BodyPart of `body`, sorted by source */
     /* The rest belongs to answers.c. */
     uint64_t query, body_hash;
     GList link;
@@ -23,9 +30,12 @@ void answers_free(Answers *answers);
 
 /* `query` is a hash of the route and its parameters. Valid until the next call. */
 KeptAnswer *answers_find(Answers *answers, uint64_t query);
-/* Takes `body`, whose rendering began at `began_at` on g_get_monotonic_time()'s clock. */
+/* Takes `body` and `parts`. Their rendering began at `began_at` on g_get_monotonic_time()'s clock.
+ */
 void answers_store(Answers *answers, KeptAnswer *answer, uint64_t source, GString *body,
-                   int64_t began_at);
+                   GArray *parts, int64_t began_at);
+/* Appends the part of the kept body that has this source. False if there is none. */
+bool answer_copy_part(const KeptAnswer *answer, uint64_t source, GString *out);
 
 /* For answers about the whole registry: their `source`, and the notifier to wait on. Its notices
  * are spaced out, so that rendering for those who wait takes about a tenth of the time at most. */

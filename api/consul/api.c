@@ -98,6 +98,7 @@ bool consul_api_serve(ConsulApi *api, HttpServer *server, GError **error)
     if (!agent->config->consul.listen[0])
         return true;
     api->answers = answers_new(agent->catalog);
+    api->local_instances = local_instances_new(agent->local, catalog_changes(agent->catalog));
     HttpApi http = {
         .tables = tables,
         .route_help = "this listener has Consul's API, and zkside's own is on api.listen",
@@ -118,5 +119,6 @@ bool consul_api_serve(ConsulApi *api, HttpServer *server, GError **error)
 void consul_api_free(ConsulApi *api)
 {
     g_clear_pointer(&api->answers, answers_free);
+    g_clear_pointer(&api->local_instances, local_instances_free);
     g_free(api);
 }

@@ -6,6 +6,7 @@
 #include <zkside/api_limits.h>
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define DEFAULT_WAIT MINUTES(5)
@@ -14,19 +15,27 @@
 
 /* One request for a list. */
 typedef struct Listing Listing;
-/* Writes the whole answer. */
-typedef void (*Layout)(GString *out, const Listing *listing);
+
+typedef struct {
+    void (*write)(GString *out, const Listing *listing);
+    /* Those of the answer, if each service can be written by itself, with a comma after each
+     * member. If NULL, `write` gets the entries of all services and writes the whole answer. */
+    const char *brackets;
+} Layout;
 
 struct Listing {
     DocumentWriter write; /* the document of one entry, which is also what `filter` tests */
-    Layout layout;
+    const Layout *layout;
     /* NULL: any. */
     const char *service, *node, *state;
 
     Request *request;
     Agent *agent;
+    const LocalInstances *local_instances;
     const char *const *tags; /* as Query.metadata */
-    GArray *entries;         /* ConsulEntry */
+    const char *const *node_metadata;
+    Expression *filter;
+    GArray *entries; /* ConsulEntry */
 };
 
 static const ConsulEntry *entry_at(const Listing *listing, unsigned position)
@@ -34,40 +43,34 @@ static const ConsulEntry *entry_at(const Listing *listing, unsigned position)
     return &g_array_index(listing->entries, ConsulEntry, position);
 }
 
-static void lay_out_array(GString *out, const Listing *listing)
+static void lay_out_documents(GString *out, const Listing *listing)
 {
-    g_string_append_c(out, '[');
     for (unsigned i = 0; i < listing->entries->len; i++) {
         listing->write(out, entry_at(listing, i));
         g_string_append_c(out, ',');
     }
-    document_close(out, ']');
 }
 
-/* Each service, with the tags of all its instances. */
+/* A service, with the tags of all its instances. */
 static void lay_out_tags(GString *out, const Listing *listing)
 {
-    g_string_append_c(out, '{');
-    for (unsigned i = 0; i < listing->entries->len;) {
-        const char *name = entry_at(listing, i)->instance->name;
-        g_autoptr(GTree) tags =
-            g_tree_new_full((GCompareDataFunc)(void (*)(void))strcmp, NULL, g_free, NULL);
-        for (; i < listing->entries->len && strcmp(entry_at(listing, i)->instance->name, name) == 0;
-             i++) {
-            const char *key = NULL, *value = NULL;
-            while (instance_next_metadata(entry_at(listing, i)->instance, &key, &value)) {
-                char *tag = document_tag(key, value);
-                if (tag)
-                    g_tree_insert(tags, tag, NULL);
-            }
+    if (listing->entries->len == 0)
+        return;
+    g_autoptr(GTree) tags =
+        g_tree_new_full((GCompareDataFunc)(void (*)(void))strcmp, NULL, g_free, NULL);
+    for (unsigned i = 0; i < listing->entries->len; i++) {
+        const char *key = NULL, *value = NULL;
+        while (instance_next_metadata(entry_at(listing, i)->instance, &key, &value)) {
+            char *tag = document_tag(key, value);
+            if (tag)
+                g_tree_insert(tags, tag, NULL);
         }
-        document_append(out, "$:[", name);
-        for (GTreeNode *node = g_tree_node_first(tags); node; node = g_tree_node_next(node))
-            document_append(out, "$,", g_tree_node_key(node));
-        document_close(out, ']');
-        g_string_append_c(out, ',');
     }
-    document_close(out, '}');
+    document_append(out, "$:[", entry_at(listing, 0)->instance->name);
+    for (GTreeNode *node = g_tree_node_first(tags); node; node = g_tree_node_next(node))
+        document_append(out, "$,", g_tree_node_key(node));
+    document_close(out, ']');
+    g_string_append_c(out, ',');
 }
 
 static int compare_hosts(const void *a, const void *b)
@@ -107,6 +110,11 @@ static void lay_out_node(GString *out, const Listing *listing)
     g_string_append_c(out, '}');
 }
 
+static const Layout as_array = { lay_out_documents, "[]" };
+static const Layout as_tags = { lay_out_tags, "{}" };
+static const Layout as_nodes = { lay_out_nodes, NULL };
+static const Layout as_node = { lay_out_node, NULL };
+
 /* A node's only metadata is its zone. */
 static bool has_node_metadata(const Instance *instance, const char *const *wanted)
 {
@@ -118,16 +126,26 @@ static bool has_node_metadata(const Instance *instance, const char *const *wante
     return true;
 }
 
-static bool is_wanted(const Listing *listing, const ConsulEntry *entry, Expression *filter)
+static void add_if_wanted(Listing *listing, const Instance *instance, bool passing)
 {
-    if ((listing->node && g_ascii_strcasecmp(listing->node, entry->instance->host) != 0) ||
-        (listing->state && strcmp(listing->state, entry->passing ? "passing" : "critical") != 0))
-        return false;
-    if (expression_is_empty(filter))
-        return true;
-    g_autoptr(GString) document = g_string_new(NULL);
-    listing->write(document, entry);
-    return expression_matches(filter, document->str);
+    if ((listing->node && g_ascii_strcasecmp(listing->node, instance->host) != 0) ||
+        (listing->state && strcmp(listing->state, passing ? "passing" : "critical") != 0) ||
+        !has_node_metadata(instance, listing->node_metadata))
+        return;
+    const char *chosen_id = instance_metadata(instance, CONSUL_ID_KEY);
+    ConsulEntry entry = {
+        .instance = instance,
+        .datacenter = listing->agent->config->consul.datacenter,
+        .id = chosen_id ? chosen_id : instance->id,
+        .passing = passing,
+    };
+    if (!expression_is_empty(listing->filter)) {
+        g_autoptr(GString) document = g_string_new(NULL);
+        listing->write(document, &entry);
+        if (!expression_matches(listing->filter, document->str))
+            return;
+    }
+    g_array_append_val(listing->entries, entry);
 }
 
 static Selection *select_instances(const Listing *listing, const char *name, bool all)
@@ -136,37 +154,52 @@ static Selection *select_instances(const Listing *listing, const char *name, boo
     return balancer_select(listing->agent->balancer, &query, NULL);
 }
 
-/* Adds nothing for a service that cannot be read. */
-static void add_entries(Listing *listing, const char *name, Expression *filter,
-                        const char *const *node_metadata)
+static int compare_id(const void *id, const void *instance)
 {
-    const Selection *selection = select_instances(listing, name, false);
-    if (!selection)
-        return;
-    /* The next selection may replace this one. Both are in the same order. */
-    size_t passing_count = selection->count, passed = 0;
-    g_autofree Instance **passing =
-        g_memdup2(selection->instances, passing_count * sizeof(Instance *));
-    selection = select_instances(listing, name, true);
-    for (size_t i = 0; i < selection->count; i++) {
-        const Instance *instance = selection->instances[i];
-        const char *chosen_id = instance_metadata(instance, CONSUL_ID_KEY);
-        ConsulEntry entry = {
-            .instance = instance,
-            .datacenter = listing->agent->config->consul.datacenter,
-            .id = chosen_id ? chosen_id : instance->id,
-            .passing = passed < passing_count && passing[passed] == instance,
-        };
-        if (entry.passing)
+    return strcmp(id, (*(Instance *const *)instance)->id);
+}
+
+static bool has_id(Instance *const *sorted, size_t count, const char *id)
+{
+    return count > 0 && bsearch(id, sorted, count, sizeof(Instance *), compare_id);
+}
+
+/* `passing` is the service's selection of those that get traffic. */
+static void add_entries(Listing *listing, const char *name, const Selection *passing)
+{
+    /* The next selection may replace that one. Both are in the same order. */
+    size_t passing_count = passing->count, passed = 0;
+    g_autofree Instance **passes =
+        g_memdup2(passing->instances, passing_count * sizeof(Instance *));
+    const Selection *all = select_instances(listing, name, true);
+    for (size_t i = 0; i < all->count; i++) {
+        bool is_passing = passed < passing_count && passes[passed] == all->instances[i];
+        if (is_passing)
             passed++;
-        if (has_node_metadata(instance, node_metadata) && is_wanted(listing, &entry, filter))
-            g_array_append_val(listing->entries, entry);
+        add_if_wanted(listing, all->instances[i], is_passing);
+    }
+    for (const GList *link = local_instances_of(listing->local_instances, name); link;
+         link = link->next) {
+        const Instance *instance = link->data;
+        if (!has_id(all->service->instances, all->service->count, instance->id) &&
+            instance_has_metadata(instance, listing->tags))
+            add_if_wanted(listing, instance, false);
     }
 }
 
-static bool check_filter_limit(const Listing *listing, const Expression *filter, GError **error)
+/* A hash of all that add_entries() reads. */
+static uint64_t source_of(const Listing *listing, const char *name, const Selection *passing)
 {
-    if (expression_is_empty(filter))
+    uint64_t hash = text_hash(&passing->index, sizeof passing->index, passing->service->version);
+    for (const GList *link = local_instances_of(listing->local_instances, name); link;
+         link = link->next)
+        hash = text_hash(&((const Instance *)link->data)->content_hash, sizeof hash, hash);
+    return text_hash(name, strlen(name), hash);
+}
+
+static bool check_filter_limit(const Listing *listing, GError **error)
+{
+    if (expression_is_empty(listing->filter))
         return true;
     size_t count = listing->service ? select_instances(listing, listing->service, true)->count
                                     : catalog_status(listing->agent->catalog).instances;
@@ -177,28 +210,84 @@ static bool check_filter_limit(const Listing *listing, const Expression *filter,
                      count, MAX_FILTERED);
 }
 
-static GString *render(Listing *listing, GError **error)
+static int compare_names(const void *a, const void *b)
 {
-    g_autoptr(Expression) filter =
-        expression_new(request_parameter(listing->request, "filter"), listing->write, error);
-    if (!filter || !check_filter_limit(listing, filter, error))
-        return NULL;
-    const char *const *node_metadata = request_parameters(listing->request, "node-meta");
-    g_autoptr(GArray) entries = listing->entries = g_array_new(false, false, sizeof(ConsulEntry));
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+/* The services that the answer covers, sorted. The caller frees the array. */
+static GPtrArray *list_names(const Listing *listing, GError **error)
+{
+    g_autoptr(GPtrArray) names = g_ptr_array_new();
     if (listing->service) {
-        add_entries(listing, listing->service, filter, node_metadata);
-    } else {
-        g_autoptr(GPtrArray) services = catalog_list(listing->agent->catalog, error);
-        if (!services)
-            return NULL;
-        for (unsigned i = 0; i < services->len; i++)
-            add_entries(listing, ((const Service *)services->pdata[i])->name, filter,
-                        node_metadata);
+        g_ptr_array_add(names, (char *)listing->service);
+        return g_steal_pointer(&names);
     }
-    GString *out = g_string_new(NULL);
-    listing->layout(out, listing);
-    g_string_append_c(out, '\n');
-    return out;
+    g_autoptr(GPtrArray) services = catalog_list(listing->agent->catalog, error);
+    if (!services)
+        return NULL;
+    for (unsigned i = 0; i < services->len; i++)
+        g_ptr_array_add(names, (char *)((const Service *)services->pdata[i])->name);
+    g_autoptr(GList) local_names = local_instances_names(listing->local_instances);
+    for (const GList *link = local_names; link; link = link->next) {
+        if (!catalog_knows(listing->agent->catalog, link->data))
+            g_ptr_array_add(names, link->data);
+    }
+    g_ptr_array_sort(names, compare_names);
+    return g_steal_pointer(&names);
+}
+
+/* Writes one service's members, or copies them from the last answer if nothing has changed. */
+static BodyPart write_part(GString *out, Listing *listing, const char *name,
+                           const Selection *passing, const KeptAnswer *last)
+{
+    BodyPart part = { .source = source_of(listing, name, passing), .start = out->len };
+    if (!answer_copy_part(last, part.source, out)) {
+        g_array_set_size(listing->entries, 0);
+        add_entries(listing, name, passing);
+        listing->layout->write(out, listing);
+        /* A part has no comma at its end, since the last one of a body has none. */
+        g_string_truncate(out, MAX(part.start, out->len - 1));
+    }
+    part.length = out->len - part.start;
+    if (part.length > 0)
+        g_string_append_c(out, ',');
+    return part;
+}
+
+static bool render(Listing *listing, Answers *answers, KeptAnswer *answer, uint64_t source,
+                   GError **error)
+{
+    int64_t began_at = g_get_monotonic_time();
+    g_autoptr(Expression) filter = listing->filter =
+        expression_new(request_parameter(listing->request, "filter"), listing->write, error);
+    g_autoptr(GPtrArray) names =
+        filter && check_filter_limit(listing, error) ? list_names(listing, error) : NULL;
+    if (!names)
+        return false;
+    listing->node_metadata = request_parameters(listing->request, "node-meta");
+    g_autoptr(GArray) entries = listing->entries = g_array_new(false, false, sizeof(ConsulEntry));
+    GArray *parts = g_array_new(false, false, sizeof(BodyPart));
+    GString *out = g_string_sized_new(answer->body ? g_bytes_get_size(answer->body) : 0);
+    const char *brackets = listing->layout->brackets;
+    if (brackets)
+        g_string_append_c(out, brackets[0]);
+    for (unsigned i = 0; i < names->len; i++) {
+        /* A service that cannot be read is left out. */
+        const Selection *passing = select_instances(listing, names->pdata[i], false);
+        if (passing && brackets) {
+            BodyPart part = write_part(out, listing, names->pdata[i], passing, answer);
+            g_array_append_val(parts, part);
+        } else if (passing) {
+            add_entries(listing, names->pdata[i], passing);
+        }
+    }
+    if (brackets)
+        document_close(out, brackets[1]);
+    else
+        listing->layout->write(out, listing);
+    answers_store(answers, answer, source, g_string_append_c(out, '\n'), parts, began_at);
+    return true;
 }
 
 static uint64_t hash_text(const char *text, uint64_t hash)
@@ -224,7 +313,7 @@ static uint64_t hash_query(const Listing *listing)
 static const char *const *read_tags(Request *request)
 {
     const char *const *tags = request_parameters(request, "tag");
-    if (!tags || !*tags[0])
+    if (!tags || (!*tags[0] && !tags[1]))
         return NULL;
     const char **pairs = g_new0(const char *, 2 * (size_t)g_strv_length((char **)tags) + 1);
     request_keep(request, pairs);
@@ -236,6 +325,20 @@ static const char *const *read_tags(Request *request)
     return pairs;
 }
 
+/* Whether every service can be selected. If not, the request has been dealt with. */
+static bool require_registry(Request *request, Agent *agent)
+{
+    if (agent->config->catalog.watch != WATCH_ALL)
+        reply_problem(request, ERROR_INVALID,
+                      "this agent watches services on demand, so it cannot list them all; ask for "
+                      "a service by name, or set catalog.watch to all");
+    else if (!rules_are_loading(agent->rules))
+        return true;
+    else if (!request_retry(request, catalog_changes(agent->catalog), NULL, CATALOG_LOAD_WAIT_MS))
+        reply_problem(request, ERROR_NOT_READY, "the traffic rules are not loaded yet; try again");
+    return false;
+}
+
 /* Finds what the answer depends on. False if the request has been dealt with. */
 static bool find_source(Listing *listing, const Answers *answers, uint64_t *source,
                         int64_t *staleness)
@@ -245,12 +348,7 @@ static bool find_source(Listing *listing, const Answers *answers, uint64_t *sour
     if (!listing->service) {
         *source = answers_registry_source(answers);
         *staleness = catalog_staleness(agent->catalog, NULL);
-        if (agent->config->catalog.watch == WATCH_ALL)
-            return true;
-        reply_problem(request, ERROR_INVALID,
-                      "this agent watches services on demand, so it cannot list them all; ask for "
-                      "a service by name, or set catalog.watch to all");
-        return false;
+        return require_registry(request, agent);
     }
     listing->service = lookup_name(request, listing->service);
     listing->tags = read_tags(request);
@@ -258,7 +356,7 @@ static bool find_source(Listing *listing, const Answers *answers, uint64_t *sour
     const Selection *passing = query.name ? lookup_select(request, agent, &query) : NULL;
     if (!passing)
         return false;
-    *source = hash_text(passing->index.text, passing->service->version);
+    *source = source_of(listing, listing->service, passing);
     *staleness = catalog_staleness(agent->catalog, passing->service);
     return true;
 }
@@ -276,7 +374,8 @@ static bool await_change(const Listing *listing, Answers *answers, const KeptAns
         return true;
     }
     int64_t wait = 0;
-    if (!request_duration(request, "wait", DAYS(365), &wait))
+    text = request_parameter(request, "wait");
+    if (text && *text && !request_duration(request, "wait", DAYS(365), &wait))
         return true;
     Notifier *changes = listing->service ? catalog_changes(listing->agent->catalog)
                                          : answers_registry_changes(answers);
@@ -296,20 +395,17 @@ static void reply_listing(Request *request, ConsulApi *api, Listing listing)
 {
     listing.request = request;
     listing.agent = api->agent;
+    listing.local_instances = api->local_instances;
     uint64_t source;
     int64_t staleness;
     if (!find_source(&listing, api->answers, &source, &staleness))
         return;
     KeptAnswer *answer = answers_find(api->answers, hash_query(&listing));
-    if (!answer->body || answer->source != source) {
-        int64_t began_at = g_get_monotonic_time();
-        g_autoptr(GError) error = NULL;
-        GString *body = render(&listing, &error);
-        if (!body) {
-            reply_error(request, error);
-            return;
-        }
-        answers_store(api->answers, answer, source, body, began_at);
+    g_autoptr(GError) error = NULL;
+    if ((!answer->body || answer->source != source) &&
+        !render(&listing, api->answers, answer, source, &error)) {
+        reply_error(request, error);
+        return;
     }
     if (await_change(&listing, api->answers, answer))
         return;
@@ -328,7 +424,7 @@ static void get_service_health(Request *request, void *api)
     unsigned flag = 0;
     if (request_choice(request, "passing", flags, &flag))
         reply_listing(request, api,
-                      (Listing){ document_health_entry, lay_out_array,
+                      (Listing){ document_health_entry, &as_array,
                                  .service = request_subject(request),
                                  .state = flag >= 2 ? "passing" : NULL });
 }
@@ -337,21 +433,20 @@ static void get_service_checks(Request *request, void *api)
 {
     reply_listing(
         request, api,
-        (Listing){ document_traffic_check, lay_out_array, .service = request_subject(request) });
+        (Listing){ document_traffic_check, &as_array, .service = request_subject(request) });
 }
 
 static void get_node_checks(Request *request, void *api)
 {
-    reply_listing(
-        request, api,
-        (Listing){ document_traffic_check, lay_out_array, .node = request_subject(request) });
+    reply_listing(request, api,
+                  (Listing){ document_traffic_check, &as_array, .node = request_subject(request) });
 }
 
 static void get_checks_in_state(Request *request, void *api)
 {
     const char *state = request_subject(request);
     reply_listing(request, api,
-                  (Listing){ document_traffic_check, lay_out_array,
+                  (Listing){ document_traffic_check, &as_array,
                              .state = strcmp(state, "any") == 0 ? NULL : state });
 }
 
@@ -359,24 +454,23 @@ static void get_service(Request *request, void *api)
 {
     reply_listing(
         request, api,
-        (Listing){ document_catalog_entry, lay_out_array, .service = request_subject(request) });
+        (Listing){ document_catalog_entry, &as_array, .service = request_subject(request) });
 }
 
 static void get_services(Request *request, void *api)
 {
-    reply_listing(request, api,
-                  (Listing){ .write = document_catalog_entry, .layout = lay_out_tags });
+    reply_listing(request, api, (Listing){ .write = document_catalog_entry, .layout = &as_tags });
 }
 
 static void get_nodes(Request *request, void *api)
 {
-    reply_listing(request, api, (Listing){ .write = document_node, .layout = lay_out_nodes });
+    reply_listing(request, api, (Listing){ .write = document_node, .layout = &as_nodes });
 }
 
 static void get_node(Request *request, void *api)
 {
     reply_listing(request, api,
-                  (Listing){ document_service, lay_out_node, .node = request_subject(request) });
+                  (Listing){ document_service, &as_node, .node = request_subject(request) });
 }
 
 static void get_datacenters(Request *request, void *context)

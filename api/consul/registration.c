@@ -121,6 +121,8 @@ static bool read_metadata(cJSON *body, cJSON *metadata, GError **error)
 
     /* No instance is ever in the state that Weights.Warning is for. */
     g_autoptr(cJSON) weights = take(body, "Weights");
+    if (weights && !cJSON_IsObject(weights))
+        return refuse_type(weights, "Weights", "an object", error);
     g_autoptr(cJSON) weight = take(weights, "Passing");
     if (weight && !cJSON_IsNumber(weight))
         return refuse_type(weight, "Passing", "a number", error);
@@ -141,6 +143,8 @@ static bool read_http(cJSON *from, cJSON *check, GError **error)
         if (!cJSON_IsArray(header) && !is_unset(header))
             return refuse_type(headers, "Header", "an array of values for each name", error);
         for (const cJSON *value = header->child; value; value = value->next) {
+            if (!cJSON_IsString(value))
+                return refuse_type(headers, "Header", "strings as its values", error);
             g_autofree char *line = g_strconcat(header->string, ": ", value->valuestring, NULL);
             json_append_string(lines, line);
         }
@@ -189,6 +193,12 @@ static bool read_probe(cJSON *from, cJSON *check, GError **error)
     return true;
 }
 
+bool registration_read_status(const char *status, bool *passing)
+{
+    *passing = g_strcmp0(status, "passing") == 0 || g_strcmp0(status, "warning") == 0;
+    return *passing || g_strcmp0(status, "critical") == 0;
+}
+
 static bool read_check(cJSON *from, cJSON *service, bool *starts_passing, GError **error)
 {
     if (is_unset(from))
@@ -197,7 +207,10 @@ static bool read_check(cJSON *from, cJSON *service, bool *starts_passing, GError
         return refuse_type(from, "Checks", "an object for each check", error);
     cJSON *checks = json_get(service, "checks");
     cJSON *check = json_append_object(checks);
+    bool passing = false;
     g_autoptr(cJSON) status = take(from, "Status");
+    if (status && !registration_read_status(status->valuestring, &passing))
+        return refuse_type(status, "Status", "passing, warning or critical", error);
     g_autoptr(cJSON) id = take(from, "CheckID");
     if (cJSON_IsString(id)) {
         g_autofree char *key =
@@ -206,7 +219,7 @@ static bool read_check(cJSON *from, cJSON *service, bool *starts_passing, GError
             return false;
     }
     if (move(from, "TTL", check, "ttl", NULL)) {
-        *starts_passing = status && g_strcmp0(status->valuestring, "critical") != 0;
+        *starts_passing = passing;
         IGNORE(from, "Timeout", "SuccessBeforePassing", "FailuresBeforeCritical");
     } else if (!read_probe(from, check, error)) {
         return false;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "answers.h"
+#include "local_instances.h"
 
 #include <zkside/consul.h>
 #include <zkside/http/pending.h>
@@ -19,7 +20,9 @@
 
 struct ConsulApi {
     Agent *agent;
-    Answers *answers; /* NULL while the API is off */
+    /* NULL while the API is off. */
+    Answers *answers;
+    LocalInstances *local_instances;
 };
 
 extern const Route consul_routes_catalog[];

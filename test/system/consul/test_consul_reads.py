@@ -5,7 +5,8 @@ from urllib.parse import quote
 
 import pytest
 
-from harness import web
+from harness import Op, web
+from harness.consul import index_of, park
 from harness.ports import free_port
 from harness.waiting import assert_stays, wait_for_value, wait_until
 
@@ -15,22 +16,6 @@ def fill(zk):
     zk.put_instance("orders", "b", port=82, address="127.0.0.2", metadata={"v": 2, "weight": 3})
     zk.put_instance("orders", "c", port=83, metadata={"v": 2}, status="DOWN")
     zk.put_instance("team/mail", "m", port=84, metadata={"a.b": 'say "x"'})
-
-
-def index_of(reply):
-    return int(reply.expect().headers["X-Consul-Index"])
-
-
-def park(api, path):
-    """A blocking query that the agent has begun to hold, and the index that it waits on."""
-
-    def waiting():
-        return api.agent.get("/v1/status").json["api"]["waiting"]
-
-    index, before = index_of(api.get(path)), waiting()
-    call = api.send(f"{path}{'&' if '?' in path else '?'}index={index}")
-    wait_for_value(waiting, before + 1)
-    return call, index
 
 
 def test_the_registry_reads_as_a_catalog(zk, make_api):
@@ -49,6 +34,8 @@ def test_the_registry_reads_as_a_catalog(zk, make_api):
     assert api.ids("orders", "tag=v=1&tag=blue") == ["a"]
     assert api.ids("orders", "node-meta=zone:east") == ["a"]
     assert api.ids("orders", "tag=v") == api.ids("orders", "node-meta=rack:1") == []
+    assert api.ids("orders", "tag=&index=&wait=") == ["a", "b", "c"]
+    assert api.ids("orders", "tag=&tag=unknown") == []
     assert api.ids("unknown") == [] and api.ids("team/mail") == ["m"]
 
     services = api.read("catalog/services")
@@ -175,6 +162,28 @@ def test_an_answer_is_rendered_once_and_keeps_its_index_when_its_body_is_dropped
     assert (index_of(again), again.body) == (index_of(first), first.body)
 
 
+def test_a_change_renders_only_its_own_service_again(zk, make_api):
+    for number in range(5):
+        zk.put_instances(f"service-{number}", 1000)
+    api = make_api()
+
+    def cpu_for(query):
+        before = api.agent.process.cpu_seconds()
+        for count in range(8):
+            zk.put_instance("busy", "b", port=81 + count)
+            wait_until(lambda: api.read(f"catalog/service/busy?filter=ServicePort=={81 + count}"))
+            web.request(api.port, "HEAD", f"/v1/health/state/any?{query(count)}").expect()
+        return api.agent.process.cpu_seconds() - before
+
+    api.get("health/state/any")
+    # Only a service's own routes read `tag`, but each value makes it another query.
+    assert cpu_for(lambda count: "") < cpu_for(lambda count: f"tag={count}") / 2
+    for name in ("a-first", "service-2", "z-last", "zz-last"):
+        zk.put_instance(name, "new")
+        wait_until(lambda: "new" in api.ids(name))
+        assert api.get("health/state/any").body == api.get(f"health/state/any?tag={name}").body
+
+
 @pytest.mark.large
 def test_a_large_registry_is_followed_at_a_bounded_cost(zk, make_api):
     for number in range(20):
@@ -184,15 +193,15 @@ def test_a_large_registry_is_followed_at_a_bounded_cost(zk, make_api):
     assert len(api.ids("service-0", "filter=Service.Port!=1")) == 1000
 
     # Each change has this rendered from every instance, and none changes its answer.
-    call, _ = park(api, "catalog/services")
+    call, _ = park(api, "catalog/nodes")
     began, before = time.monotonic(), api.agent.process.cpu_seconds()
     while time.monotonic() < began + 3:
         zk.put_instance("service-0", "busy")
         time.sleep(0.005)
     share = (api.agent.process.cpu_seconds() - before) / (time.monotonic() - began)
     assert share < 0.35 and not call.answered
-    zk.put_instance("new")
-    assert "new" in call.reply().json
+    zk.put_instance("new", address="127.0.0.9")
+    assert "127.0.0.9" in call.reply().text
 
 
 def test_an_outage_shows_in_the_headers(zk, relay, make_api):
@@ -220,6 +229,20 @@ def test_what_is_not_loaded_is_an_error(zk, relay, make_api):
     on_demand = make_api(catalog={"watch": "on-demand"})
     assert on_demand.ids("orders") == ["a", "b"]
     assert "on demand" in on_demand.get("catalog/services").expect(400).text
+
+
+def test_the_registry_is_not_empty_while_the_rules_load(zk, relay, make_api):
+    zk.put_instance("orders")
+    # So many that the registry has loaded by the time that the last one is read.
+    for number in range(900):
+        zk.put(f"/zkside/services/rule-{number:03}", b"")
+    held = relay.hold_replies(Op.GET_DATA, zk.client.get_children("/zkside/services")[-1])
+    api = make_api(relay, ready=False)
+    assert held.wait(20)
+    reply = api.get("catalog/services")
+    assert reply.status == 503 or list(reply.json) == ["orders"]
+    relay.heal()
+    wait_until(lambda: "orders" in api.get("catalog/services").text)
 
 
 def test_what_is_left_out_says_so(api):

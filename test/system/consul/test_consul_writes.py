@@ -3,6 +3,7 @@
 from signal import SIGKILL
 
 from harness import web
+from harness.consul import park
 from harness.waiting import wait_for_value, wait_until
 
 
@@ -103,6 +104,9 @@ def test_what_cannot_be_honoured_is_refused_by_name(api):
         ({"Check": {"HTTP": url, "Method": "POST"}}, "Method"),
         ({"Check": {"HTTP": url, "TLSSkipVerify": True}}, "TLSSkipVerify"),
         ({"Check": {"HTTP": url, "Header": {"A": "b"}}}, "Header"),
+        ({"Check": {"HTTP": url, "Header": {"A": [5]}}}, "Header"),
+        ({"Check": {"TTL": "1m", "Status": "failing"}}, "Status"),
+        ({"Weights": 5}, "Weights"),
         ({"Check": {"UDP": "127.0.0.1:1"}}, "UDP"),
         ({"Check": {"GRPC": 5}}, "GRPC"),
         ({"Checks": [{"TTL": "1s"}, {"TTL": "2s"}]}, "TTL"),
@@ -139,3 +143,38 @@ def test_the_access_rules_are_those_of_our_own_api(api, make_api):
 
     reader = make_api(read_only=True)
     assert "read" in reader.register(Name="web", Port=81).expect(403).text
+
+
+def test_a_service_that_is_out_of_the_registry_is_critical_on_its_own_agent(zk, api):
+    def statuses(checks):
+        return [(check["ServiceID"], check["Status"]) for check in checks]
+
+    paths = ["health/checks/web", "health/state/any"]
+    service = {"ID": "web-1", "Name": "web", "Port": 81, "Tags": ["blue"], "Check": {"TTL": "1m"}}
+    for path, body, status in [
+        ("service/register", service, "critical"),
+        ("check/pass/service:web-1", None, "passing"),
+        ("check/fail/service:web-1", None, "critical"),
+        ("check/pass/service:web-1", None, "passing"),
+        ("service/maintenance/web-1?enable=true", None, "critical"),
+        ("service/deregister/web-1", None, None),
+    ]:
+        calls = [park(api, watched)[0] for watched in paths]
+        api.put(f"agent/{path}", body).expect()
+        expected = [("web-1", status)] if status else []
+        assert [statuses(api.read(watched)) for watched in paths] == [expected] * 2, path
+        assert [statuses(call.reply().json) for call in calls] == [expected] * 2, path
+        assert api.ids("web", "tag=blue") == [id for id, _ in expected]
+        assert api.ids("web", "tag=green") == []
+        assert list(api.read("catalog/services")) == (["web"] if status else [])
+        if status == "critical":
+            assert api.ids("web") == zk.ids("web") == []
+
+
+def test_a_critical_service_outlasts_a_restart_and_follows_a_new_name(api):
+    api.register(ID="one", Name="web", Port=81, Check={"TTL": "1m"}).expect()
+    api.agent.restart()
+    wait_for_value(lambda: api.ids("web", ""), ["one"])
+    old, new = (park(api, f"catalog/service/{name}")[0] for name in ("web", "mail"))
+    api.register(ID="one", Name="mail", Port=81, Check={"TTL": "1m"}).expect()
+    assert old.reply().json == [] and new.reply().json[0]["ServiceID"] == "one"

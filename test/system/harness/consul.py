@@ -8,6 +8,7 @@ from . import web
 from .ports import free_port
 from .process import Process
 from .programs import program
+from .waiting import wait_for_value
 
 
 def start_consul(folder: Path, node: str = "127.0.0.1") -> tuple[Process, int]:
@@ -59,6 +60,22 @@ class ConsulApi:
     def ids(self, name: str, query: str = "passing") -> list[str]:
         entries = self.read(f"health/service/{name}?{query}")
         return sorted(entry["Service"]["ID"] for entry in entries)
+
+
+def index_of(reply: web.Reply) -> int:
+    return int(reply.expect().headers["X-Consul-Index"])
+
+
+def park(api: Any, path: str) -> tuple[web.Call, int]:
+    """A blocking query that `api.agent` has begun to hold, and the index that it waits on."""
+
+    def waiting() -> int:
+        return int(api.agent.get("/v1/status").json["api"]["waiting"])
+
+    index, before = index_of(api.get(path)), waiting()
+    call = api.send(f"{path}{'&' if '?' in path else '?'}index={index}")
+    wait_for_value(waiting, before + 1)
+    return call, index
 
 
 def consul_settings(token_file: Path) -> tuple[ConsulApi, dict[str, Any]]:
