@@ -17,6 +17,12 @@ static bool is_named(const cJSON *field, const char *name)
     return g_ascii_strcasecmp(given->str, name) == 0;
 }
 
+static bool names_the_default_scope(const cJSON *field)
+{
+    return field->string && (is_named(field, "Namespace") || is_named(field, "Partition")) &&
+           strcmp(field->valuestring, "default") == 0;
+}
+
 /* Clients send every field that they know, with these values for the ones that are not set. */
 static bool is_unset(const cJSON *value)
 {
@@ -28,7 +34,7 @@ static bool is_unset(const cJSON *value)
             return false;
     }
     if (cJSON_IsString(value))
-        return !*value->valuestring;
+        return !*value->valuestring || names_the_default_scope(value);
     return !cJSON_IsTrue(value) && value->valuedouble == 0;
 }
 
@@ -228,7 +234,7 @@ static bool read_check(cJSON *from, cJSON *service, bool *starts_passing, GError
     if (limit)
         cJSON_ReplaceItemInObject(service, "deregister_after", limit);
     IGNORE(from, "Name", "Notes", "Method", "DisableRedirects", "FailuresBeforeWarning",
-           "OutputMaxSize");
+           "OutputMaxSize", "ServiceID");
     return check_nothing_left(from, error);
 }
 

@@ -107,6 +107,7 @@ def test_what_cannot_be_honoured_is_refused_by_name(api):
         ({"Check": {"HTTP": url, "Header": {"A": [5]}}}, "Header"),
         ({"Check": {"TTL": "1m", "Status": "failing"}}, "Status"),
         ({"Weights": 5}, "Weights"),
+        ({"Namespace": "shop"}, "Namespace"),
         ({"Check": {"UDP": "127.0.0.1:1"}}, "UDP"),
         ({"Check": {"GRPC": 5}}, "GRPC"),
         ({"Checks": [{"TTL": "1s"}, {"TTL": "2s"}]}, "TTL"),
@@ -124,6 +125,12 @@ def test_what_cannot_be_honoured_is_refused_by_name(api):
         assert named in api.register(**{"Name": "web", "Port": 81, **fields}).expect(400).text
     api.put("agent/service/register", ["x"]).expect(400)
     assert api.read("agent/services") == {}
+
+
+def test_a_field_that_changes_nothing_is_ignored(api):
+    check = {"TTL": "1m", "ServiceID": "web"}
+    api.register(Name="web", Port=81, Namespace="default", Check=check).expect(200)
+    assert list(api.read("agent/services")) == ["web"]
 
 
 def test_the_access_rules_are_those_of_our_own_api(api, make_api):
