@@ -52,7 +52,7 @@ def test_bad_callers_of_every_kind_at_once_stay_under_a_cap_while_picks_go_on(zk
     ]
     refused = [
         (f"{put}Content-Length: 1000000000\r\n\r\n", b"413"),
-        (f"GET /healthz{end}X: " + "x" * 9000, b"431"),
+        (f"GET /healthz{end}X: " + "x" * 13_000, b"431"),
         (f"GET /healthz{end}no colon\r\n\r\n", b"400"),
     ]
     before = peak_memory(agent)
