@@ -66,7 +66,7 @@ class Root:
 
     def attempt(self, script: str) -> subprocess.CompletedProcess[str]:
         """Run a script inside. Both of its outputs are in `stdout`."""
-        command = [*self._entrance(), "sh", "-ec", f"exec 2>&1 </dev/null\n{script}"]
+        command = [*self._entry_command(), "sh", "-ec", f"exec 2>&1 </dev/null\n{script}"]
         return subprocess.run(command, env=_ENVIRONMENT, capture_output=True, text=True)
 
     def sh(self, script: str) -> str:
@@ -78,7 +78,7 @@ class Root:
     def close(self) -> None:
         shutil.rmtree(self.folder)
 
-    def _entrance(self) -> Sequence[str]:
+    def _entry_command(self) -> Sequence[str]:
         return ["chroot", str(self.folder)]
 
 
@@ -115,9 +115,9 @@ class Machine(Root):
     def _has_started(self) -> bool:
         return self.attempt("systemctl is-system-running").stdout.strip() in ("running", "degraded")
 
-    def _entrance(self) -> Sequence[str]:
+    def _entry_command(self) -> Sequence[str]:
         if not self._init:
-            return super()._entrance()
+            return super()._entry_command()
         return ["nsenter", f"--target={self._init}", "--mount", "--pid", "--uts", "--ipc"]
 
 

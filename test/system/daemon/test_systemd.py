@@ -11,7 +11,7 @@ from harness.callers import steady_callers
 from harness.local import reach, unchecked
 from harness.manager import Manager
 from harness.ports import free_port, is_listening
-from harness.waiting import PATIENCE, assert_stays, wait_until
+from harness.waiting import TIMEOUT, assert_stays, wait_until
 
 
 @pytest.fixture
@@ -79,11 +79,11 @@ def test_a_dns_question_waits_for_the_next_process(zk, make_agent, manager):
 
     question = dns.message.make_query("billing.service.zk.", "A")
     with socket.socket(type=socket.SOCK_DGRAM) as caller:
-        caller.settimeout(PATIENCE)
+        caller.settimeout(TIMEOUT)
         caller.sendto(question.to_wire(), ("127.0.0.1", port))
         agent.start()
         answer = dns.message.from_wire(caller.recv(512))
-    over_tcp = dns.query.tcp(question, "127.0.0.1", PATIENCE, port)
+    over_tcp = dns.query.tcp(question, "127.0.0.1", TIMEOUT, port)
     assert [str(each.answer[0][0]) for each in (answer, over_tcp)] == ["127.0.0.9"] * 2
 
 

@@ -16,7 +16,7 @@ from .contract import check_reply
 from .ports import free_port
 from .process import Process
 from .resolver import Resolver
-from .waiting import PATIENCE, wait_until
+from .waiting import TIMEOUT, wait_until
 
 BINARY = Path(os.environ.get("ZKSIDE_BINARY", REPOSITORY / "build/zkside")).resolve()
 
@@ -70,7 +70,7 @@ class Program:
         return process
 
     def run(
-        self, *arguments: object, input: str = "", timeout: float = PATIENCE, **options: Any
+        self, *arguments: object, input: str = "", timeout: float = TIMEOUT, **options: Any
     ) -> Process:
         """Run `zkside ARGUMENTS` to its end. See its `returncode`, `stdout` and `stderr`."""
         process = self.spawn(*arguments, **options)
@@ -146,18 +146,18 @@ class Agent:
         self._wait_for("/readyz" if ready else "/healthz")
         return self
 
-    def wait_ready(self, timeout: float = PATIENCE) -> None:
+    def wait_ready(self, timeout: float = TIMEOUT) -> None:
         self._wait_for("/readyz", timeout)
 
     def signal(self, number: int) -> None:
         self.process.signal(number)
 
-    def wait(self, timeout: float = PATIENCE) -> int:
+    def wait(self, timeout: float = TIMEOUT) -> int:
         """Wait for it to exit, and return the code, which is now the test's to judge."""
         self._end_expected = True
         return self.process.wait(timeout)
 
-    def stop(self, number: int = SIGTERM, timeout: float = PATIENCE) -> None:
+    def stop(self, number: int = SIGTERM, timeout: float = TIMEOUT) -> None:
         """Send a signal, and require a clean exit."""
         self._end_expected = True
         assert self.process.stop(number, timeout) == 0, self.process
@@ -239,7 +239,7 @@ class Agent:
         """All that it has printed, over every start."""
         return "".join(run.stdout + run.stderr for run in self._runs)
 
-    def wait_for_log(self, pattern: str, timeout: float = PATIENCE) -> re.Match[str]:
+    def wait_for_log(self, pattern: str, timeout: float = TIMEOUT) -> re.Match[str]:
         """Wait for a regular expression in the log of the latest start."""
         return self.process.wait_for_output(pattern, timeout)
 
@@ -252,7 +252,7 @@ class Agent:
     def _client_env(self, env: Mapping[str, Any]) -> dict[str, Any]:
         return {"ZKSIDE_AGENT": str(self.socket), **env}
 
-    def _wait_for(self, path: str, timeout: float = PATIENCE) -> None:
+    def _wait_for(self, path: str, timeout: float = TIMEOUT) -> None:
         has_socket = self.config.get("api", {}).get("socket") == str(self.socket)
 
         def answers() -> bool:

@@ -5,7 +5,7 @@ from typing import Any, Iterator
 
 from .agent import Agent
 from .relay import Relay
-from .waiting import PATIENCE, wait_until
+from .waiting import TIMEOUT, wait_until
 
 
 def status(agent: Agent) -> Any:
@@ -22,7 +22,7 @@ def is_stale(agent: Agent, name: str) -> bool:
     return bool(agent.get(f"/v1/services/{name}").expect(200).json["stale"])
 
 
-def wait_in_sync(agent: Agent, timeout: float = PATIENCE) -> None:
+def wait_in_sync(agent: Agent, timeout: float = TIMEOUT) -> None:
     def in_sync() -> bool:
         facts = status(agent)
         return bool(facts["ready"] and not facts["stale"])

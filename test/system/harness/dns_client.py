@@ -7,7 +7,7 @@ import dns.query
 import dns.rcode
 
 from harness import free_port
-from harness.waiting import PATIENCE
+from harness.waiting import TIMEOUT
 
 
 def query(name: str, kind: str = "A", **options: Any) -> dns.message.Message:
@@ -27,8 +27,8 @@ class DnsClient:
         self, message: dns.message.Message, tcp: bool = False, host: str = "127.0.0.1"
     ) -> dns.message.Message:
         if tcp:
-            return dns.query.tcp(message, host, PATIENCE, self.port, one_rr_per_rrset=True)
-        return dns.query.udp(message, host, PATIENCE, self.port, one_rr_per_rrset=True)
+            return dns.query.tcp(message, host, TIMEOUT, self.port, one_rr_per_rrset=True)
+        return dns.query.udp(message, host, TIMEOUT, self.port, one_rr_per_rrset=True)
 
     def ask(
         self, name: str, kind: str = "A", tcp: bool = False, **options: Any

@@ -10,7 +10,7 @@ from pathlib import Path
 from signal import SIGCONT, SIGKILL, SIGTERM
 from typing import Mapping, Sequence
 
-from .waiting import PATIENCE, wait_until
+from .waiting import TIMEOUT, wait_until
 
 
 class Process:
@@ -74,7 +74,7 @@ class Process:
         with contextlib.suppress(BrokenPipeError):
             self._child.stdin.close()
 
-    def wait_for_output(self, pattern: str, timeout: float = PATIENCE) -> re.Match[str]:
+    def wait_for_output(self, pattern: str, timeout: float = TIMEOUT) -> re.Match[str]:
         """The first match of a regular expression in its output. Fails early if it exits."""
 
         def search() -> re.Match[str] | None:
@@ -89,11 +89,11 @@ class Process:
     def signal(self, number: int) -> None:
         self._child.send_signal(number)
 
-    def wait(self, timeout: float = PATIENCE) -> int:
+    def wait(self, timeout: float = TIMEOUT) -> int:
         """Wait for it to exit, and return its code."""
         return self._child.wait(timeout)
 
-    def stop(self, number: int = SIGTERM, timeout: float = PATIENCE) -> int:
+    def stop(self, number: int = SIGTERM, timeout: float = TIMEOUT) -> int:
         """Signal it, even if it is paused, and return its exit code."""
         # Not afterwards: SIGCONT cancels the stop that LeakSanitizer waits for at the exit.
         if number != SIGKILL:

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, Callable, Mapping, NamedTuple
 from .agent import Agent
 from .listener import Listener
 from .tree import Tree
-from .waiting import PATIENCE, wait_until
+from .waiting import TIMEOUT, wait_until
 
 
 class Message(NamedTuple):
@@ -37,7 +37,7 @@ class Wire:
     """One end of a connection."""
 
     def __init__(self, end: socket.socket) -> None:
-        end.settimeout(PATIENCE)
+        end.settimeout(TIMEOUT)
         self.socket = end
         self.input: BinaryIO = end.makefile("rb")
 

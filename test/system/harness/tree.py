@@ -10,7 +10,7 @@ from kazoo.client import KazooClient
 from kazoo.exceptions import NoNodeError
 
 from .spring_format import spring_instance
-from .waiting import PATIENCE
+from .waiting import TIMEOUT
 from .watcher import Watcher
 
 _BATCH_SIZE = 500  # Keeps a transaction of ordinary instances below the server's 1 MB limit.
@@ -41,7 +41,7 @@ class Tree:
         client = KazooClient(self.connect, **{"timeout": 30, "connection_retry": retry} | options)
         self._cleanup.callback(client.close)
         self._cleanup.callback(client.stop)
-        client.start(PATIENCE)
+        client.start(TIMEOUT)
         return client
 
     def put(self, path: str, data: bytes, **options: Any) -> None:

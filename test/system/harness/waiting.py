@@ -4,7 +4,7 @@ import inspect
 import time
 from typing import Any, Callable
 
-PATIENCE = 20.0  # Seconds. Only a failing test waits this long, so it allows for a busy machine.
+TIMEOUT = 20.0  # Seconds. Only a failing test waits this long, so it allows for a busy machine.
 
 
 def _describe(condition: Callable[[], Any], what: str | None) -> str:
@@ -13,7 +13,7 @@ def _describe(condition: Callable[[], Any], what: str | None) -> str:
 
 def wait_until(
     condition: Callable[[], Any],
-    timeout: float = PATIENCE,
+    timeout: float = TIMEOUT,
     what: str | None = None,
     interval: float = 0.05,
 ) -> Any:
@@ -31,7 +31,7 @@ def wait_until(
         pause = min(pause * 2, interval)
 
 
-def wait_for_value(read: Callable[[], Any], expected: Any, timeout: float = PATIENCE) -> None:
+def wait_for_value(read: Callable[[], Any], expected: Any, timeout: float = TIMEOUT) -> None:
     """Wait until `read() == expected`. A failure shows the last value read."""
     __tracebackhide__ = True
     deadline = time.monotonic() + timeout

@@ -8,7 +8,7 @@ import threading
 from typing import NamedTuple
 
 from . import wire
-from .waiting import PATIENCE
+from .waiting import TIMEOUT
 
 _KINDS = {1: "created", 2: "deleted", 3: "changed"}
 _PERSISTENT_RECURSIVE = 1
@@ -54,7 +54,7 @@ class Watcher:
 
     def _call(self, op: wire.Op, body: bytes) -> None:
         self._server.sendall(wire.request(1, op, body))
-        error = self._replies.get(timeout=PATIENCE)
+        error = self._replies.get(timeout=TIMEOUT)
         assert error is not None, "the watcher lost its server, and may have missed events"
         assert error == 0, f"{op.name} failed with ZooKeeper error {error}"
 

@@ -9,7 +9,7 @@ from email.message import Message
 from pathlib import Path
 from typing import Any, Callable, Mapping, NamedTuple
 
-from .waiting import PATIENCE
+from .waiting import TIMEOUT
 
 Target = int | tuple[str, int] | Path  # A port on 127.0.0.1, an address and port, or a Unix socket.
 
@@ -40,7 +40,7 @@ class ServerEvent(NamedTuple):
     id: str | None
 
 
-def connect(target: Target, timeout: float = PATIENCE) -> socket.socket:
+def connect(target: Target, timeout: float = TIMEOUT) -> socket.socket:
     """A bare connection, for requests that no HTTP client would send."""
     if not isinstance(target, Path):
         address = ("127.0.0.1", target) if isinstance(target, int) else target
@@ -67,7 +67,7 @@ class Call:
         body: str | bytes | None = None,
         headers: Mapping[str, str] | None = None,
         token: str | None = None,
-        timeout: float = PATIENCE,
+        timeout: float = TIMEOUT,
         check: Callable[[Reply], None] | None = None,
     ) -> None:
         self._check = check

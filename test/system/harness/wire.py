@@ -9,7 +9,7 @@ import socket
 import struct
 from typing import NamedTuple
 
-from .waiting import PATIENCE, wait_until
+from .waiting import TIMEOUT, wait_until
 
 NOTIFICATION_XID = -1
 HEARTBEAT_PATH = "/zkside-heartbeat"  # Of the syncs that an agent sends every second.
@@ -98,7 +98,7 @@ def expire(port: int, session: Session) -> None:
     def is_gone() -> bool:
         # The owner may win the session back before we close it: then we try again.
         try:
-            with socket.create_connection(("127.0.0.1", port), PATIENCE) as server:
+            with socket.create_connection(("127.0.0.1", port), TIMEOUT) as server:
                 if handshake(server, session).timeout_ms == 0:
                     return True
                 server.sendall(request(1, Op.CLOSE))

@@ -11,7 +11,7 @@ from harness.catalog import counts, status, wait_in_sync, wait_stale
 pytestmark = pytest.mark.large
 
 SIZES = {"biggest": 20_000} | {f"service-{n:02}-{'x' * 21}": 1000 for n in range(80)}
-PATIENCE = 120
+TIMEOUT = 120
 MEMORY_LIMIT = 95_000_000
 
 
@@ -27,7 +27,7 @@ def test_100000_instances_survive_a_reconnect_and_a_restart(make_zookeeper, make
     tree = server.tree()
     fill(tree)
     agent = make_agent(server, ready=False, services=[{"name": "own", "port": 1, "checks": []}])
-    agent.wait_ready(PATIENCE)
+    agent.wait_ready(TIMEOUT)
     wait_for_value(lambda: counts(agent), {**SIZES, "own": 1})
     written = tree.last_write("/services/own")
 
@@ -42,7 +42,7 @@ def test_100000_instances_survive_a_reconnect_and_a_restart(make_zookeeper, make
         agent.get("/v1/pick/biggest").expect(200)
         return not status(agent)["stale"]
 
-    wait_until(caught_up, PATIENCE, interval=0.2)
+    wait_until(caught_up, TIMEOUT, interval=0.2)
     assert tree.last_write("/services/own") == written
     tree.delete_instance("biggest", tree.ids("biggest")[0])
     tree.put_instances("biggest", 2)

@@ -8,7 +8,7 @@ import grpc
 import pytest
 
 from harness import free_port, wait_for_value
-from harness.waiting import PATIENCE
+from harness.waiting import TIMEOUT
 
 
 class Server:
@@ -109,11 +109,11 @@ def test_a_deadline_and_a_cancellation_reach_the_server(proxy, add_server, chann
     call = hang(b"", timeout=1000)
     assert next(call) == b"begun" and 900 < server.deadlines.get() < 1100
     call.cancel()
-    assert server.ends.get(timeout=PATIENCE)
+    assert server.ends.get(timeout=TIMEOUT)
 
     call = hang(b"", timeout=1)
     assert call.code() == grpc.StatusCode.DEADLINE_EXCEEDED
-    assert server.ends.get(timeout=PATIENCE)
+    assert server.ends.get(timeout=TIMEOUT)
     wait_for_value(lambda: proxy.metric("requests_under_way"), 0)
 
 
