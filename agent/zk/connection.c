@@ -399,7 +399,8 @@ bool zk_is_watching(const Zk *zk, const char *path)
 
 bool zk_can_watch(const Zk *zk, const char *path)
 {
-    return calls_watch_bytes(zk->calls) + strlen(path) <= MAX_OWNER_WATCH_BYTES;
+    return calls_watch_bytes(zk->calls) + calls_asked_watch_bytes(zk->calls) + strlen(path) <=
+           MAX_OWNER_WATCH_BYTES;
 }
 
 Calls *zk_calls(Zk *zk)

@@ -34,6 +34,7 @@ struct Calls {
     size_t chroot_length;
     GHashTable *watches; /* a set of watch_key() */
     size_t watch_bytes;
+    size_t asked_watch_bytes; /* of the watches that unanswered calls ask for */
 };
 
 typedef enum {
@@ -81,17 +82,19 @@ static QueuedCall *first_call(const GQueue *queue)
     return queue->head ? queue->head->data : NULL;
 }
 
-static void complete_first(GQueue *queue, ZkReply *reply)
+static void complete_first(Calls *calls, GQueue *queue, ZkReply *reply)
 {
     g_autofree QueuedCall *call = g_queue_pop_head_link(queue)->data;
     reply->path = call->request.path;
+    if (call->request.watch)
+        calls->asked_watch_bytes -= watch_size(calls, call->request.path);
     if (call->done)
         call->done(reply, call->data);
 }
 
-static void fail_first(GQueue *queue, ZkResult result)
+static void fail_first(Calls *calls, GQueue *queue, ZkResult result)
 {
-    complete_first(queue, &(ZkReply){ .result = result, .data = "" });
+    complete_first(calls, queue, &(ZkReply){ .result = result, .data = "" });
 }
 
 static void note_refusal(Calls *calls, ZkResult result)
@@ -141,7 +144,7 @@ static void deliver_refusals(void *data)
         ZkResult refusal = first_call(&calls->waiting)->refusal;
         if (refusal == ZK_OK)
             break;
-        fail_first(&calls->waiting, refusal);
+        fail_first(calls, &calls->waiting, refusal);
         if (!calls->waiting.head)
             break;
     }
@@ -163,9 +166,9 @@ void calls_free(Calls *calls)
 {
     calls_use(calls, NULL);
     while (calls->sent.head)
-        fail_first(&calls->sent, ZK_CLOSED);
+        fail_first(calls, &calls->sent, ZK_CLOSED);
     while (calls->waiting.head)
-        fail_first(&calls->waiting, ZK_CLOSED);
+        fail_first(calls, &calls->waiting, ZK_CLOSED);
     timer_free(calls->refuse);
     timer_free(calls->throttle);
     g_hash_table_unref(calls->watches);
@@ -189,6 +192,8 @@ void calls_add(Calls *calls, const ZkRequest *request, ZkDone done, void *data)
         call->refusal = ZK_FAILED;
     else if (!calls->handle)
         call->refusal = ZK_DISCONNECTED;
+    if (request->watch)
+        calls->asked_watch_bytes += watch_size(calls, request->path);
     /* At once, so that nobody relies on a watch that is about to go. */
     if (request->kind == REQUEST_UNWATCH)
         remove_watches(calls, request->path);
@@ -240,7 +245,7 @@ void calls_answer(Calls *calls, ZkReply *reply)
                   request->path);
     else if (request->kind == REQUEST_UNWATCH && found)
         remove_watches(calls, request->path);
-    complete_first(&calls->sent, reply);
+    complete_first(calls, &calls->sent, reply);
     send_waiting(calls);
 }
 
@@ -251,7 +256,7 @@ void calls_abandon(Calls *calls)
     calls->status->silent_since = 0;
     calls_use(calls, NULL);
     while (calls->sent.head)
-        fail_first(&calls->sent, ZK_CONNECTION_LOST);
+        fail_first(calls, &calls->sent, ZK_CONNECTION_LOST);
     send_waiting(calls);
 }
 
@@ -272,4 +277,9 @@ bool calls_is_watching(const Calls *calls, const char *path)
 size_t calls_watch_bytes(const Calls *calls)
 {
     return calls->watch_bytes;
+}
+
+size_t calls_asked_watch_bytes(const Calls *calls)
+{
+    return calls->asked_watch_bytes;
 }

@@ -28,3 +28,5 @@ bool calls_is_watching(const Calls *calls, const char *path);
 /* The size of the one packet that the library sends all watches in on a reconnect. Once it is over
  * ZK_MAX_REQUEST_BYTES it stays so for this handle, whose watches are then not tracked. */
 size_t calls_watch_bytes(const Calls *calls);
+/* What the calls that have no answer yet may add to that. */
+size_t calls_asked_watch_bytes(const Calls *calls);
