@@ -36,7 +36,7 @@ void ensemble_close(Ensemble *ensemble, Purpose purpose, ZkCloseMode close_mode)
 /* NULL while the session is not open. */
 const ZkStatus *ensemble_status(const Ensemble *ensemble, Purpose purpose);
 
-/* Fails, with the cause, if a call on this open session would get no answer for now. */
+/* Fails, with the cause, if a call on this open session would get no answer at present. */
 bool ensemble_check_answering(Ensemble *ensemble, Purpose purpose, GError **error);
 
 /* Something that is wrong with ZooKeeper although the sessions are connected: a server that is
