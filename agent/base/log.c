@@ -1,7 +1,6 @@
 #include <zkside/base/duration.h>
 #include <zkside/base/json.h>
 #include <zkside/base/log.h>
-#include <zkside/base/loop.h>
 #include <zkside/base/text.h>
 
 #include <stdatomic.h>
@@ -97,7 +96,7 @@ void log_write(LogLevel level, const char *format, ...)
 static bool limit_admits(LogLimit *limit, unsigned *dropped)
 {
     G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&limits_mutex);
-    int64_t now = loop_now();
+    int64_t now = g_get_monotonic_time() / 1000;
     if (limit->written == 0 || now - limit->window_start >= LIMIT_WINDOW) {
         *dropped = limit->dropped;
         *limit = (LogLimit){ .window_start = now };

@@ -1,5 +1,7 @@
 #include <zkside/base/loop.h>
 
+#include <zkside/base/turn.h>
+
 #include <errno.h>
 #include <sys/eventfd.h>
 #include <uv.h>
@@ -44,6 +46,7 @@ G_STATIC_ASSERT((int)POLLER_READ == UV_READABLE && (int)POLLER_WRITE == UV_WRITA
                 (int)POLLER_HANG_UP == UV_DISCONNECT);
 
 static uv_loop_t loop;
+static uv_prepare_t turn_ender;
 static unsigned own_threads; /* of loop_work_at_once(), not yet joined */
 
 /* Timers started with no delay. libuv would run one that restarts itself without ever polling. */
@@ -65,13 +68,24 @@ static void free_handle(uv_handle_t *handle)
     g_free(handle);
 }
 
+static void call(Callback callback, void *data)
+{
+    turn_enter(callback);
+    callback(data);
+}
+
+static void end_turn(G_GNUC_UNUSED uv_prepare_t *handle)
+{
+    turn_end();
+}
+
 static bool run_one_post(void)
 {
     g_mutex_lock(&posts_mutex);
     g_autofree Post *post = (Post *)g_queue_pop_head_link(&posts);
     g_mutex_unlock(&posts_mutex);
     if (post)
-        post->callback(post->data);
+        call(post->callback, post->data);
     return post != NULL;
 }
 
@@ -95,6 +109,8 @@ void loop_open(void)
     if (result < 0)
         g_error("cannot start the event loop: %s", uv_strerror(result));
     uv_idle_init(&loop, &due_runner);
+    uv_prepare_init(&loop, &turn_ender);
+    uv_prepare_start(&turn_ender, end_turn);
     posts_poller = poller_new(posts_waker, POLLER_READ, run_posts, NULL);
 }
 
@@ -126,6 +142,7 @@ void loop_close(void)
 
     g_clear_pointer(&posts_poller, poller_free);
     uv_close((uv_handle_t *)&due_runner, NULL);
+    uv_close((uv_handle_t *)&turn_ender, NULL);
     /* The first run may only consume a pending loop_stop(). */
     uv_run(&loop, UV_RUN_NOWAIT);
     uv_run(&loop, UV_RUN_NOWAIT);
@@ -181,7 +198,7 @@ static void finish_work(uv_work_t *request, G_GNUC_UNUSED int status)
 {
     g_autofree Work *work = (Work *)request;
     if (work->done)
-        work->done(work->data);
+        call(work->done, work->data);
 }
 
 void loop_work(Callback work, Callback done, void *data)
@@ -229,7 +246,7 @@ Timer *timer_new(Callback callback, void *data)
 static void fire_timer(uv_timer_t *handle)
 {
     Timer *timer = (Timer *)handle;
-    timer->callback(timer->data);
+    call(timer->callback, timer->data);
 }
 
 static void run_due_timers(uv_idle_t *runner)
@@ -239,7 +256,7 @@ static void run_due_timers(uv_idle_t *runner)
     Timer *timer;
     while ((timer = g_queue_peek_head(&due)) && timer->due_turn < turn) {
         timer_stop(timer);
-        timer->callback(timer->data);
+        call(timer->callback, timer->data);
         if (loop_slice_is_over(end))
             break;
     }
@@ -300,6 +317,7 @@ static void fire_poller(uv_poll_t *handle, int status, int events)
     /* libuv stops polling at an error, which for a datagram socket is a passing one. */
     if (status < 0)
         poller_set(poller, poller->events);
+    turn_enter(poller->callback);
     poller->callback(status < 0 ? poller->events : (unsigned)events, poller->data);
 }
 
@@ -331,6 +349,7 @@ void poller_free(Poller *poller)
 static void fire_signal_watch(uv_signal_t *handle, int number)
 {
     SignalWatch *watch = (SignalWatch *)handle;
+    turn_enter(watch->callback);
     watch->callback(number, watch->data);
 }
 

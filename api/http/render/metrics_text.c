@@ -56,9 +56,10 @@ void metrics_histogram(MetricsText *text, const char *const *labels, const Histo
         return;
 
     char bound[G_ASCII_DTOSTR_BUF_SIZE];
-    size_t count = g_strv_length((char **)labels);
+    size_t count = labels ? g_strv_length((char **)labels) : 0;
     g_autofree const char **bounded = g_new0(const char *, count + 3);
-    memcpy(bounded, labels, count * sizeof *labels);
+    for (size_t i = 0; i < count; i++)
+        bounded[i] = labels[i];
     bounded[count] = "le";
     for (size_t i = 0; i <= histogram->bound_count; i++) {
         bounded[count + 1] =

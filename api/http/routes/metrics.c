@@ -3,6 +3,7 @@
 #include "api/http/render/metrics_text.h"
 #include "routes.h"
 
+#include <zkside/base/turn.h>
 #include <zkside/mirror.h>
 
 #include <unistd.h>
@@ -22,6 +23,19 @@ static void write_process(MetricsText *text, const Agent *agent)
     if (g_file_get_contents("/proc/self/statm", &sizes, NULL, NULL))
         metrics_single(text, "process_resident_memory_bytes", "gauge", "Resident memory.",
                        g_ascii_strtod(strchrnul(sizes, ' '), NULL) * getpagesize());
+}
+
+static void write_loop(MetricsText *text)
+{
+    TurnCounts turns = turn_counts();
+    metrics_family(text, "zkside_loop_turn_cpu_seconds", "histogram",
+                   "CPU time of each turn of the event loop.");
+    metrics_histogram(
+        text, NULL,
+        &(Histogram){ turn_bounds_us, TURN_BOUNDS, turns.buckets, (double)turns.sum_us / 1e6 });
+    metrics_single(text, "zkside_loop_turn_cpu_max_seconds", "gauge",
+                   "CPU time of the longest turn in the last one to two minutes.",
+                   (double)turns.recent_max_us / 1e6);
 }
 
 static void write_connections(MetricsText *text, Agent *agent)
@@ -264,6 +278,7 @@ static void get_metrics(Request *request, void *context)
     Agent *agent = context;
     MetricsText text = { .out = g_string_sized_new(8192) };
     write_process(&text, agent);
+    write_loop(&text);
     write_connections(&text, agent);
     write_catalog(&text, agent);
     write_local_services(&text, agent);

@@ -3,6 +3,7 @@
  * request_wake_stream(), and otherwise when the silence has lasted too long. */
 #include "chunked.h"
 
+#include <zkside/base/turn.h>
 #include <zkside/http/pending.h>
 #include <zkside/http/reply.h>
 
@@ -118,6 +119,7 @@ static void refill(Chunked *chunked)
 {
     if (chunked->output || chunked->finished)
         return;
+    turn_enter(chunked->source->write);
     chunked->output = g_string_new(NULL);
     if (chunked->pending)
         write_stream(chunked);

@@ -12,6 +12,7 @@
 #include "request.h"
 
 #include <zkside/api_limits.h>
+#include <zkside/base/turn.h>
 
 #include <string.h>
 #include <time.h>
@@ -351,6 +352,7 @@ bool request_advance(Request *request, const char *method)
         if (request->status == 0 && !connection_set_has_room(connection_set_of(connection)))
             return true;
         request->phase = REQUEST_HANDLED;
+        turn_enter(request->handler);
         if (request->status == 0 && admit(request))
             request->handler(request, request->api->context);
         route_traffic_add_latency(request->match.row, clock_ns() - request->started_ns);

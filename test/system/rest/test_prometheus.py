@@ -104,6 +104,19 @@ def test_requests_are_counted_by_route_and_add_no_series(zk, make_agent):
     assert found['zkside_dns_replies_total{rcode="nxdomain"}'] == 3
 
 
+def test_turns_are_measured_without_the_time_between_them(make_agent):
+    agent = make_agent()
+    before = samples(agent)
+    for _ in range(20):
+        agent.get("/healthz").expect(200)
+    after = samples(agent)
+    turns = "zkside_loop_turn_cpu_seconds"
+    assert after[turns + "_count"] >= before[turns + "_count"] + 20
+    assert after[turns + "_count"] == after[turns + '_bucket{le="+Inf"}']
+    longest = after["zkside_loop_turn_cpu_max_seconds"]
+    assert 0 < longest < after[turns + "_sum"] < after["process_cpu_seconds_total"]
+
+
 def test_the_manual_and_the_alerts_name_the_metrics_that_exist(make_agent):
     listeners = {name: {"listen": free_port()} for name in ("proxy", "consul")}
     text = make_agent(dns=DnsClient().settings, **listeners).get("/metrics").text
