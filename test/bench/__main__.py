@@ -14,7 +14,7 @@ import traceback
 from pathlib import Path
 
 from . import churn, connections, fleet, interfaces, locks, lookups, memory
-from . import propagation, proxying, rest, scaling, sickness, starts
+from . import propagation, proxying, rest, resyncs, scaling, sickness, starts
 from .lab import Lab, Missing, Settings
 from .model import Sample, Scenario, Study, Trial
 from .report import OURS, Results, print_results
@@ -29,6 +29,7 @@ SCENARIOS: list[Scenario | Study] = [
     *sickness.SCENARIOS,
     *propagation.SCENARIOS,
     *starts.SCENARIOS,
+    *resyncs.SCENARIOS,
     *memory.SCENARIOS,
     *rest.SCENARIOS,
     *locks.SCENARIOS,
@@ -127,7 +128,8 @@ def main() -> None:
         print("Medians, with the range of the rounds. An advantage above 1x is in zkside's favour.")
         if settings.scale != 1:
             print(f"Sizes are {settings.scale:g} times those in the titles.")
-        broken = [scenario.name for scenario in scenarios if not run(lab, scenario)]
+        with contextlib.closing(lab.lasting):
+            broken = [scenario.name for scenario in scenarios if not run(lab, scenario)]
     print("\nVersions", *(f"{name}: {text}" for name, text in lab.versions.items()), sep="\n  ")
     if broken:
         sys.exit(f"\nBroke down: {', '.join(broken)}")

@@ -57,6 +57,10 @@ class Lab:
         os.sched_setaffinity(0, others or [last])
         self.pinned = ["taskset", "--cpu-list", str(last)]  # Goes before a measured command.
         self.layout = f"measured on core {last}, loaded from {others or 'the same core'}"
+        # What is started through `lasting` stays until the run ends. It is for a large registry,
+        # which is slow to fill and does no work between the scenarios that read it.
+        self.lasting = copy.copy(self)
+        self.lasting._cleanup, self.lasting._shared = contextlib.ExitStack(), {}
 
     def with_binary(self, binary: Path, name: str) -> "Lab":
         """A view whose agents are another build. It shares the other servers that are running."""

@@ -29,6 +29,15 @@ class Target(NamedTuple):
     metric: Metric
     advantage: float
     slack: float = 0  # Added to the peer's figure first, for "within 1 ms".
+    in_every_round: bool = False  # Each round is judged beside the peer's, and not the medians.
+
+
+class Share(NamedTuple):
+    """One of zkside's figures should be at most `limit` times another, from the same rounds."""
+
+    part: Metric
+    whole: Metric
+    limit: float
 
 
 class Bound(NamedTuple):
@@ -46,6 +55,7 @@ class Scenario:
     peers: Mapping[str, Contender]
     targets: list[Target] = field(default_factory=list)
     bounds: list[Bound] = field(default_factory=list)
+    shares: list[Share] = field(default_factory=list)
     long: bool = False  # It gets half the rounds, rounded up.
 
 

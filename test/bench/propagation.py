@@ -171,7 +171,8 @@ SCENARIOS = [
         "spread",
         "from a registration on one agent to the answer of a caller waiting on another",
         _through_agents,
-        {"Consul": _through_consul},
+        {"Consul": _through_consul, "bare watcher": _to_bare_watcher},
+        [Target("bare watcher", _MEDIAN, 1 / 1.25)],
         long=True,
     ),
     Scenario(

@@ -13,9 +13,11 @@ def _median(rounds: Sequence[Sample], metric: Metric) -> float:
     return statistics.median(sample[metric] for sample in rounds)
 
 
-def _advantage(results: Results, peer: str, metric: Metric, slack: float = 0) -> float:
+def _advantage(
+    ours: Sequence[Sample], theirs: Sequence[Sample], metric: Metric, slack: float = 0
+) -> float:
     """Above 1 when zkside does better."""
-    ratio = (_median(results[peer], metric) + slack) / _median(results[OURS], metric)
+    ratio = (_median(theirs, metric) + slack) / _median(ours, metric)
     return 1 / ratio if metric.more_is_better else ratio
 
 
@@ -40,25 +42,43 @@ def print_verdict(target: str, met: bool) -> None:
     print(f"  target {target}: {'met' if met else 'MISSED'}")
 
 
-def _describe(target: Target) -> str:
-    margin = f"within {target.slack:g} of" if target.slack else f"{target.advantage:.3g}x over"
-    return f"{margin} {target.peer} in {target.metric.label}"
+def _judge(target: Target, ours: Sequence[Sample], theirs: Sequence[Sample]) -> None:
+    if target.slack:
+        margin = f"within {target.slack:g} of"
+    elif target.advantage < 1:
+        margin = f"within {1 / target.advantage:.3g}x of"
+    else:
+        margin = f"{target.advantage:.3g}x over"
+    text = f"{margin} {target.peer} in {target.metric.label}"
+    if target.in_every_round:
+        rounds = [_advantage([a], [b], target.metric, target.slack) for a, b in zip(ours, theirs)]
+        text += f", in every round ({', '.join(f'{1 / each:.2f}x' for each in rounds)})"
+        advantage = min(rounds)
+    else:
+        advantage = _advantage(ours, theirs, target.metric, target.slack)
+    print_verdict(text, advantage >= target.advantage)
 
 
 def print_results(scenario: Scenario, results: Results) -> None:
-    metrics = list(results[OURS][0])
+    ours = results[OURS]
+    metrics = list(ours[0])
     rows = [["", *(metric.label for metric in metrics)]]
     rows += [[name, *(_cell(rounds, m) for m in metrics)] for name, rounds in results.items()]
-    for peer in (name for name in results if name != OURS):
-        ratios = [f"{_advantage(results, peer, m):.2f}x" if m.compared else "" for m in metrics]
-        rows.append([f"advantage over {peer}", *ratios])
+    for peer, theirs in results.items():
+        if peer != OURS:
+            both = [m for m in metrics if m.compared and m in theirs[0]]
+            ratios = [f"{_advantage(ours, theirs, m):.2f}x" if m in both else "" for m in metrics]
+            rows.append([f"advantage over {peer}", *ratios])
     print_table(rows)
     for target in scenario.targets:
         if target.peer in results:
-            advantage = _advantage(results, target.peer, target.metric, target.slack)
-            print_verdict(_describe(target), advantage >= target.advantage)
+            _judge(target, ours, results[target.peer])
+    for part, whole, limit in scenario.shares:
+        share = _median(ours, part) / _median(ours, whole)
+        text = f"{part.label} at most {limit:g} times {whole.label} (it is {share:.3g} times)"
+        print_verdict(text, share <= limit)
     for metric, limit in scenario.bounds:
-        values = [sample[metric] for sample in results[OURS]]
+        values = [sample[metric] for sample in ours]
         if metric.more_is_better:
             print_verdict(f"at least {limit:g} {metric.label}", min(values) >= limit)
         else:

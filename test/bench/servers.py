@@ -3,7 +3,8 @@
 import contextlib
 import json
 from pathlib import Path
-from typing import Any, NamedTuple, Sequence
+from signal import SIGCONT, SIGSTOP
+from typing import Any, Iterator, NamedTuple, Sequence
 
 from harness import free_port, spring_instance, wait_until, web
 from harness.agent import Agent
@@ -16,6 +17,8 @@ from harness.zookeeper import ZooKeeper
 
 from .estate import Instance, Shape, generate
 from .lab import Lab
+
+SHORT_SESSION = {"session_timeout": "3s"}  # For `paused_until_expired`.
 
 _LOAD_TIMEOUT = 300
 _NGINX_LONGEST_STRING = 4000
@@ -44,10 +47,13 @@ def instance_count(lab: Lab, shape: Shape) -> int:
     return sum(map(len, lab.shared(estate, shape).values()))
 
 
-def zookeeper(lab: Lab, shape: Shape, config: Sequence[str] = ()) -> Tree:
-    """A server that holds a registry of this shape."""
+def zookeeper_server(lab: Lab, config: Sequence[str] = ()) -> ZooKeeper:
     lab.note_package("ZooKeeper", "libzookeeper-java")
-    tree = lab.own(ZooKeeper(lab.path("zookeeper"), config)).start().tree()
+    return lab.own(ZooKeeper(lab.path("zookeeper"), config)).start()
+
+
+def fill(lab: Lab, server: ZooKeeper, shape: Shape) -> Tree:
+    tree = server.tree()
     tree.client.ensure_path(tree.root)
     tree.create_many(
         (tree.path(each.service, each.id), spring_instance(*each))
@@ -57,10 +63,15 @@ def zookeeper(lab: Lab, shape: Shape, config: Sequence[str] = ()) -> Tree:
     return tree
 
 
+def zookeeper(lab: Lab, shape: Shape, config: Sequence[str] = ()) -> Tree:
+    """A server that holds a registry of this shape."""
+    return fill(lab, zookeeper_server(lab, config), shape)
+
+
 def new_agent(lab: Lab, connect: str, **config: Any) -> Agent:
     """An agent that is not yet started."""
     lab.require(lab.binary_name, lab.binary, "--version")
-    config["zookeeper"] = {"connect": connect}
+    config["zookeeper"] = {"connect": connect} | config.get("zookeeper", {})
     resolver = Resolver(lab.path("resolver"))
     # The tests turn off GLib's allocator for the sanitizers' sake; users do not.
     env = {"G_SLICE": None}
@@ -78,6 +89,20 @@ def zkside(lab: Lab, shape: Shape, **config: Any) -> Agent:
     loaded = sum(each["healthy"] for each in agent.get("/v1/services").json["services"])
     assert loaded == instance_count(lab, shape), f"zkside lists {loaded} instances of {shape}"
     return agent
+
+
+@contextlib.contextmanager
+def paused_until_expired(agent: Agent, server: ZooKeeper) -> Iterator[None]:
+    """Ends the sessions of the server's only agent, with nothing between the two to slow them."""
+
+    def is_expired() -> bool:
+        # A session that ends takes its watches along, and only the agent has any.
+        return server.counters()["watch_count"] == 0
+
+    agent.signal(SIGSTOP)
+    wait_until(is_expired, _LOAD_TIMEOUT, interval=0.2)
+    yield
+    agent.signal(SIGCONT)
 
 
 def listening(process: Process, port: int) -> Server:
@@ -192,16 +217,15 @@ def wait_for_consul_sync(agent: Server) -> None:
     wait_until(is_synced, 60)
 
 
-def curator_command(lab: Lab, shape: Shape) -> list[str]:
+def curator_command(lab: Lab, tree: Tree) -> list[str]:
     lab.require("Java", "java", "-version")
     lab.note_package("Curator", "libcurator-discovery-java")
-    tree = lab.shared(zookeeper, shape)
     return [*lab.pinned, *java_command("curator", "CacheEverything", tree.connect, tree.root)]
 
 
 def curator(lab: Lab, shape: Shape) -> Process:
     """A JVM whose Curator caches hold a registry of this shape."""
-    process = lab.spawn(curator_command(lab, shape))
+    process = lab.spawn(curator_command(lab, lab.shared(zookeeper, shape)))
     loaded = int(process.wait_for_output(r"^cached (\d+)\n", _LOAD_TIMEOUT)[1])
     assert loaded == instance_count(lab, shape), f"Curator holds {loaded} instances of {shape}"
     return process

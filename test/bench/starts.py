@@ -1,109 +1,119 @@
-"""Scenarios: how soon a new process holds the registry, and in how much memory."""
+"""Scenarios: how soon a new process answers and holds the registry, and in how much memory."""
 
-import re
-import socket
+import itertools
 import time
 from typing import Callable, Sequence
 
-from harness import web
 from harness.agent import Agent
 from harness.process import Process
 
-from . import servers
+from . import memory, servers
 from .estate import Shape
 from .lab import Lab
-from .model import MEMORY, Contender, Metric, Sample, Scenario, Target, Trial
-from .programs import program
+from .model import MEMORY, Contender, Metric, Sample, Scenario, Share, Target, Trial
+from .registry import HUGE, LARGE, TIMEOUT, USUAL, Registry
+from .registry import look, milliseconds_until, registry, time_reader
 
-_TIME = Metric("ms")
-_USUAL, _HUGE = Shape(500, 20), Shape(5000, 20)
-_TIMEOUT = 300
-
-
-def _milliseconds_until(condition: Callable[[], object], start: float, process: Process) -> float:
-    """Looks every half millisecond at first, and later at 1% of the time that has passed."""
-    while not condition():
-        elapsed = time.monotonic() - start
-        assert process.running and elapsed < _TIMEOUT, process
-        time.sleep(max(0.0005, elapsed / 100))
-    return (time.monotonic() - start) * 1000
+_TIME, _FIRST, _WHOLE = Metric("ms"), Metric("first answer ms"), Metric("whole load ms")
 
 
-def _answers(agent: Agent, path: str) -> bool:
-    """With no HTTP library, since it is called often and shares a core with ZooKeeper."""
-    try:
-        with web.connect(agent.socket) as peer:
-            peer.sendall(f"GET {path} HTTP/1.0\r\nHost: localhost\r\n\r\n".encode())
-            return peer.recv(12, socket.MSG_WAITALL).endswith(b" 200")
-    except (ConnectionError, FileNotFoundError):
-        return False
+def _launch_cold(agent: Agent) -> float:
+    """Returns when that was."""
+    (agent.state_dir / "catalog").unlink(missing_ok=True)
+    start = time.monotonic()
+    agent.launch()
+    return start
 
 
-def _sample(lab: Lab, milliseconds: float, process: Process, weigh: bool) -> Sample:
-    if not weigh:
-        return {_TIME: milliseconds}
+def _weight(lab: Lab, process: Process) -> Sample:
     time.sleep(lab.settings.seconds)
-    return {_TIME: milliseconds, MEMORY: process.rss() / 1e6}
+    return {MEMORY: process.rss() / 1e6}
 
 
-def _warm_connect(lab: Lab, shape: Shape) -> str:
-    """A server whose JVM has compiled its reading, so that the first contender does not pay."""
-    connect = lab.shared(servers.zookeeper, shape).connect
-    command = _bare_command(lab, shape)
-    for _ in range(1 if shape == _HUGE else 3):
-        process = lab.spawn(command)
-        process.wait_for_output("^cached", _TIMEOUT)
-        process.stop()
-    return connect
-
-
-def _agent(shape: Shape, from_snapshot: bool = False, weigh: bool = False) -> Contender:
+def _cold_agent(shape: Shape, weigh: bool = False) -> Contender:
     def prepare(lab: Lab) -> Trial:
-        agent = servers.new_agent(lab, lab.shared(_warm_connect, shape))
-        last_name = max(lab.shared(servers.estate, shape))
-        path = f"/v1/pick/{last_name}" if from_snapshot else "/readyz"
+        source, features = registry(lab, shape), memory.Features()
+        agent = servers.new_agent(lab, source.tree.connect, **(features.settings if weigh else {}))
 
         def trial() -> Sample:
-            if not from_snapshot:
-                (agent.state_dir / "catalog").unlink(missing_ok=True)
-            start = time.monotonic()
-            agent.launch()
-            milliseconds = _milliseconds_until(lambda: _answers(agent, path), start, agent.process)
-            listed = agent.get("/v1/status").json["catalog"]["healthy"]
-            assert listed == servers.instance_count(lab, shape), f"zkside lists {listed}"
-            assert ("from the snapshot" in agent.process.stderr) == from_snapshot, agent.process
-            sample = _sample(lab, milliseconds, agent.process, weigh)
+            start = _launch_cold(agent)
+            whole = milliseconds_until(lambda: source.is_held_by(agent), start, agent.process)
+            sample = {_TIME: whole}
+            if weigh:
+                features.use()
+                sample |= _weight(lab, agent.process)
             agent.stop()
             return sample
 
-        if from_snapshot:
-            agent.launch()
-            agent.wait_ready(_TIMEOUT)
-            agent.stop()
         return trial
 
     return prepare
 
 
-def _bare_command(lab: Lab, shape: Shape) -> Sequence[object]:
-    tree = lab.shared(servers.zookeeper, shape)
-    return [*lab.pinned, program(lab, "read_everything"), tree.connect, tree.root]
+def _from_snapshot(lab: Lab) -> Trial:
+    source = registry(lab, USUAL)
+    agent = servers.new_agent(lab, source.tree.connect)
+    path = f"/v1/pick/{max(source.estate)}"
+
+    def trial() -> Sample:
+        start = time.monotonic()
+        agent.launch()
+        milliseconds = milliseconds_until(lambda: look(agent, path), start, agent.process)
+        assert look(agent, "/v1/status")["catalog"]["healthy"] == source.count, agent.process
+        assert "from the snapshot" in agent.process.stderr, agent.process
+        agent.stop()
+        return {_TIME: milliseconds}
+
+    milliseconds_until(lambda: source.is_held_by(agent), _launch_cold(agent), agent.process)
+    agent.stop(timeout=TIMEOUT)
+    return trial
+
+
+def _first_answer(lab: Lab) -> Trial:
+    source = registry(lab, LARGE)
+    agent = servers.new_agent(lab, source.tree.connect)
+    names = itertools.cycle(source.late_services(lab.settings.seed))
+
+    def trial() -> Sample:
+        name = next(names)
+        ids = sorted(each.id for each in source.estate[name])
+
+        def is_answered() -> bool:
+            answer = look(agent, f"/v1/services/{name}?order=id")
+            assert not answer or [each["id"] for each in answer["instances"]] == ids, answer
+            return bool(answer)
+
+        start = _launch_cold(agent)
+        first = milliseconds_until(is_answered, start, agent.process)
+        whole = milliseconds_until(lambda: source.is_held_by(agent), start, agent.process)
+        agent.stop()
+        return {_FIRST: first, _WHOLE: whole}
+
+    return trial
+
+
+def _bare_service(lab: Lab) -> Trial:
+    source = registry(lab, LARGE)
+    names = itertools.cycle(source.late_services(lab.settings.seed))
+
+    def trial() -> Sample:
+        milliseconds, process = time_reader(lab, source.bare_command(lab, next(names)), LARGE.size)
+        process.stop()
+        return {_FIRST: milliseconds}
+
+    return trial
 
 
 def _peer(
-    make_command: Callable[[Lab, Shape], Sequence[object]], shape: Shape, weigh: bool
+    make_command: Callable[[Lab, Registry], Sequence[object]], shape: Shape, weigh: bool
 ) -> Contender:
     def prepare(lab: Lab) -> Trial:
-        command = make_command(lab, shape)
+        source = registry(lab, shape)
+        command = make_command(lab, source)
 
         def trial() -> Sample:
-            start = time.monotonic()
-            process = lab.spawn(command)
-            milliseconds = _milliseconds_until(
-                lambda: re.search(r"^cached \d+\n", process.stdout, re.MULTILINE), start, process
-            )
-            assert f"cached {servers.instance_count(lab, shape)}\n" in process.stdout, process
-            sample = _sample(lab, milliseconds, process, weigh)
+            milliseconds, process = time_reader(lab, command, source.count)
+            sample = {_TIME: milliseconds, **(_weight(lab, process) if weigh else {})}
             process.stop()
             return sample
 
@@ -119,10 +129,10 @@ def _cold_start(shape: Shape, weigh: bool) -> Scenario:
     return Scenario(
         f"start-{count}",
         f"from a cold start to a catalog of {count:,} instances" + ", and its memory" * weigh,
-        _agent(shape, weigh=weigh),
+        _cold_agent(shape, weigh),
         {
-            "Curator": _peer(servers.curator_command, shape, weigh),
-            "bare reads": _peer(_bare_command, shape, weigh),
+            "Curator": _peer(lambda lab, r: servers.curator_command(lab, r.tree), shape, weigh),
+            "bare reads": _peer(lambda lab, r: r.bare_command(lab), shape, weigh),
         },
         targets + [Target("Curator", MEMORY, 6)] * weigh,
         long=True,
@@ -130,13 +140,21 @@ def _cold_start(shape: Shape, weigh: bool) -> Scenario:
 
 
 SCENARIOS = [
-    _cold_start(_USUAL, weigh=False),
-    _cold_start(_HUGE, weigh=True),
+    _cold_start(USUAL, weigh=False),
+    _cold_start(HUGE, weigh=True),
     Scenario(
         "start-snapshot",
         "the first pick after a start from a snapshot of 10,000 instances",
-        _agent(_USUAL, from_snapshot=True),
-        {"cold start": _agent(_USUAL)},
+        _from_snapshot,
+        {"cold start": _cold_agent(USUAL)},
         [Target("cold start", _TIME, 5)],
+    ),
+    Scenario(
+        "first-answer",
+        "a cold agent's first list of a service that is asked for, among 50,000 instances",
+        _first_answer,
+        {"bare reads of it": _bare_service},
+        shares=[Share(_FIRST, _WHOLE, 1 / 20)],
+        long=True,
     ),
 ]

@@ -1,5 +1,6 @@
-/* read_everything CONNECT ROOT: the least that any mirror of a registry must do. It lists and reads
- * every node with a watch, keeps nothing, and prints the count. It runs until its input ends. */
+/* read_everything CONNECT ROOT [SERVICE]: the least that any mirror of a registry, or of one of its
+ * services, must do. It lists and reads every node with a watch, keeps nothing, and prints the
+ * count. It runs until its input ends. */
 
 #include "session.h"
 
@@ -77,10 +78,13 @@ static void ignore_event(zhandle_t *, int, int, const char *, void *)
 
 int main(int count, char **arguments)
 {
-    if (count != 3)
-        errx(2, "usage: read_everything CONNECT ROOT");
+    if (count != 3 && count != 4)
+        errx(2, "usage: read_everything CONNECT ROOT [SERVICE]");
     session = open_session(arguments[1], ignore_event);
-    enqueue(child_path("", arguments[2] + 1), ROOT);
+    if (count == 4)
+        enqueue(child_path(arguments[2], arguments[3]), SERVICE);
+    else
+        enqueue(child_path("", arguments[2] + 1), ROOT);
     send_next();
     wait_for_end_of_input();
     return 0;
