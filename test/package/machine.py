@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import os
+import platform
 import shutil
 import signal
 import subprocess
@@ -31,27 +32,33 @@ def run(*command: object) -> str:
     return result.stdout
 
 
+def _own_release() -> str:
+    return platform.freedesktop_os_release()["VERSION_CODENAME"]
+
+
 @functools.cache
-def _bootstrapped() -> Path:
-    """A minimal system of this machine's release, from the mirror that its apt uses."""
-    release = run("sh", "-c", '. /etc/os-release && echo "$VERSION_CODENAME"').strip()
-    wanted = ["Origin: Debian", f"Codename: {release}"]
+def _bootstrapped(release: str) -> Path:
+    """A minimal system, from the mirror that this machine's apt uses."""
+    wanted = ["Origin: Debian", f"Codename: {_own_release()}"]
     mirrors = run("apt-get", "indextargets", "--format", "$(REPO_URI)", *wanted).split()
-    assert mirrors, f"apt knows no Debian mirror for {release}; run apt-get update"
+    assert mirrors, "apt knows no Debian mirror; run apt-get update"
 
     def build(folder: Path) -> None:
         options = ["--variant=minbase", "--include=systemd,dbus"]
-        run("debootstrap", *options, release, folder / "root", mirrors[0])
+        run("mmdebstrap", *options, release, folder / "root", mirrors[0])
 
-    return built_once("debian", [Path("/etc/os-release")], build) / "root"
+    return built_once(f"debian-{release}", [Path("/etc/os-release")], build) / "root"
 
 
 class Root:
-    """A fresh copy of the minimal system. Its commands use this machine's network."""
+    """A fresh copy of a minimal Debian: this machine's release, or one such as "trixie".
 
-    def __init__(self, folder: Path) -> None:
+    Its commands use this machine's network.
+    """
+
+    def __init__(self, folder: Path, release: str | None = None) -> None:
         self.folder = folder
-        run("cp", "-a", _bootstrapped(), folder)
+        run("cp", "-a", _bootstrapped(release or _own_release()), folder)
         self.write("/etc/resolv.conf", Path("/etc/resolv.conf").read_text())
         self.write("/etc/apt/apt.conf.d/proxy", run("apt-config", "dump", "Acquire::http"))
         self.write("/etc/dpkg/dpkg.cfg.d/quick", "force-unsafe-io\n")
