@@ -200,11 +200,27 @@ bool catalog_is_loading(const Catalog *catalog)
            (status->sessions == 0 && loop_now() - status->since < CATALOG_LOAD_WAIT_MS);
 }
 
+bool catalog_check_listable(const Catalog *catalog, GError **error)
+{
+    if (service_table_check_listable(catalog->table, error))
+        return true;
+    explain_not_ready(catalog, "the catalog", error);
+    return false;
+}
+
+const Service *catalog_next(const Catalog *catalog, const char *after)
+{
+    return service_table_next(catalog->table, after);
+}
+
 GPtrArray *catalog_list(Catalog *catalog, GError **error)
 {
-    GPtrArray *services = service_table_list(catalog->table, error);
-    if (!services)
-        explain_not_ready(catalog, "the catalog", error);
+    if (!catalog_check_listable(catalog, error))
+        return NULL;
+    GPtrArray *services = g_ptr_array_new();
+    for (const Service *service = catalog_next(catalog, NULL); service;
+         service = catalog_next(catalog, service->name))
+        g_ptr_array_add(services, (Service *)service);
     return services;
 }
 

@@ -40,6 +40,7 @@ struct ServiceTable {
     int64_t grace;
 
     GHashTable *entries; /* by name */
+    GTree *sorted;       /* the same, for walks that span turns */
     GHashTable *nested;  /* those of them whose names have a slash */
     GHashTable *refused; /* the paths that an ACL keeps from us; "" is the root */
     GPtrArray *unknown;  /* ServiceEntry: this turn's answers for unknown names */
@@ -95,6 +96,7 @@ static ServiceEntry *ensure(ServiceTable *table, const char *name)
         return entry;
     entry = entry_new(table, name);
     g_hash_table_insert(table->entries, (char *)entry->service.name, entry);
+    g_tree_insert(table->sorted, (char *)entry->service.name, entry);
     if (strchr(name, '/'))
         g_hash_table_insert(table->nested, (char *)entry->service.name, entry);
     return entry;
@@ -245,6 +247,7 @@ static void refresh_or_free(ServiceEntry *entry, bool changed)
         return;
     clear_unreadable(entry);
     g_hash_table_remove(entry->table->nested, entry->service.name);
+    g_tree_remove(entry->table->sorted, entry->service.name);
     g_hash_table_remove(entry->table->entries, entry->service.name);
 }
 
@@ -283,6 +286,7 @@ ServiceTable *service_table_new(const Config *config, const Freshness *freshness
         .root = g_strdup(config->zookeeper.root),
         .grace = config->catalog.grace,
         .entries = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, entry_free),
+        .sorted = g_tree_new((GCompareFunc)strcmp),
         .nested = g_hash_table_new(g_str_hash, g_str_equal),
         .refused = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
         .unknown = g_ptr_array_new_with_free_func(entry_free),
@@ -295,6 +299,7 @@ ServiceTable *service_table_new(const Config *config, const Freshness *freshness
 void service_table_free(ServiceTable *table)
 {
     g_hash_table_unref(table->nested);
+    g_tree_unref(table->sorted);
     g_hash_table_unref(table->entries);
     g_hash_table_unref(table->refused);
     g_ptr_array_unref(table->unknown);
@@ -333,27 +338,22 @@ const Service *service_table_look_up(ServiceTable *table, const char *name, GErr
     return entry->service.counted && !refused ? &entry->service : NULL;
 }
 
-static int compare_services(const void *a, const void *b)
-{
-    return strcmp((*(const Service *const *)a)->name, (*(const Service *const *)b)->name);
-}
-
-static void add_if_known(ServiceEntry *entry, void *services)
-{
-    if (entry->service.known)
-        g_ptr_array_add(services, &entry->service);
-}
-
-GPtrArray *service_table_list(ServiceTable *table, GError **error)
+bool service_table_check_listable(const ServiceTable *table, GError **error)
 {
     if (g_hash_table_contains(table->refused, ""))
         explain_refusal(table, "", error);
-    if (!service_table_status(table).ready)
-        return NULL;
-    GPtrArray *services = g_ptr_array_sized_new(g_hash_table_size(table->entries));
-    each_entry(table, "", add_if_known, services);
-    g_ptr_array_sort(services, compare_services);
-    return services;
+    return service_table_status(table).ready;
+}
+
+const Service *service_table_next(const ServiceTable *table, const char *after)
+{
+    for (GTreeNode *node = g_tree_upper_bound(table->sorted, after ?: ""); node;
+         node = g_tree_node_next(node)) {
+        const ServiceEntry *entry = g_tree_node_value(node);
+        if (entry->service.known)
+            return &entry->service;
+    }
+    return NULL;
 }
 
 const Instance *service_table_find_instance(const ServiceTable *table, const char *name,

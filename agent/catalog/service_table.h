@@ -21,8 +21,10 @@ void service_table_free(ServiceTable *table);
 const Service *service_table_find(const ServiceTable *table, const char *name);
 /* As catalog_find(), for any name. NULL with no error if it is not loaded. */
 const Service *service_table_look_up(ServiceTable *table, const char *name, GError **error);
-/* As catalog_list(). NULL with no error if the names are not loaded. */
-GPtrArray *service_table_list(ServiceTable *table, GError **error);
+/* As catalog_next(). */
+const Service *service_table_next(const ServiceTable *table, const char *after);
+/* As catalog_check_listable(). False with no error if the names are not loaded. */
+bool service_table_check_listable(const ServiceTable *table, GError **error);
 const Instance *service_table_find_instance(const ServiceTable *table, const char *name,
                                             const char *id);
 GArray *service_table_unreadable(ServiceTable *table, const char *name);

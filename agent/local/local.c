@@ -275,6 +275,14 @@ char **local_keys(const LocalServices *local, const char *word)
     return g_strv_builder_end(copies);
 }
 
+bool local_next(LocalServices *local, const char *after, LocalService *service)
+{
+    Registration *registration = local_table_next(local->table, after);
+    if (registration)
+        *service = registration_view(registration);
+    return registration != NULL;
+}
+
 bool local_find(LocalServices *local, const char *key, LocalService *service, GError **error)
 {
     Registration *registration = local_table_find(local->table, key, error);

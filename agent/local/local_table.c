@@ -10,6 +10,7 @@ struct LocalTable {
     RegistrationContext *context;
     const Store *store;
     GHashTable *registrations; /* key to Registration */
+    GTree *keys;               /* the same keys, sorted */
     GHashTable *keys_by_name;  /* a service's name to the set of its keys */
     GHashTable *drains;        /* key to Drain */
 };
@@ -21,6 +22,7 @@ LocalTable *local_table_new(RegistrationContext *context, const Store *store)
         .context = context,
         .store = store,
         .registrations = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+        .keys = g_tree_new((GCompareFunc)strcmp),
         .keys_by_name = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
                                               (GDestroyNotify)g_hash_table_unref),
         .drains = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)drain_free),
@@ -34,6 +36,7 @@ void local_table_free(LocalTable *table)
     g_clear_pointer(&table->context->host_drain, drain_free);
     g_hash_table_unref(table->drains);
     g_hash_table_unref(table->keys_by_name);
+    g_tree_unref(table->keys);
     g_hash_table_unref(table->registrations);
     g_free(table);
 }
@@ -65,10 +68,25 @@ static GList *sorted_keys(GHashTable *table)
     return g_list_sort(g_hash_table_get_keys(table), (GCompareFunc)strcmp);
 }
 
+Registration *local_table_next(const LocalTable *table, const char *after)
+{
+    GTreeNode *node = g_tree_upper_bound(table->keys, after ?: "");
+    return node ? g_tree_node_value(node) : NULL;
+}
+
+static gboolean prepend_key(void *key, G_GNUC_UNUSED void *registration, void *keys)
+{
+    *(GList **)keys = g_list_prepend(*(GList **)keys, key);
+    return false;
+}
+
 GList *local_table_keys(const LocalTable *table, const char *word)
 {
-    if (!word)
-        return sorted_keys(table->registrations);
+    if (!word) {
+        GList *all = NULL;
+        g_tree_foreach(table->keys, prepend_key, &all);
+        return g_list_reverse(all);
+    }
     GHashTable *named = g_hash_table_lookup(table->keys_by_name, word);
     GList *keys = named ? sorted_keys(named) : NULL;
     const Registration *keyed = local_table_find(table, word, NULL);
@@ -122,7 +140,9 @@ Registration *local_table_put(LocalTable *table, ServiceSpec *spec, ServiceSourc
         stand_in_for_unreadable_drain(table, spec);
         registration =
             registration_new(table->context, spec->key, local_table_drain(table, spec->key));
-        g_hash_table_insert(table->registrations, g_strdup(spec->key), registration);
+        char *key = g_strdup(spec->key);
+        g_hash_table_insert(table->registrations, key, registration);
+        g_tree_insert(table->keys, key, registration);
     }
     index_name(table, spec);
     registration_update(registration, spec, source, caller, verdicts);
@@ -134,6 +154,7 @@ void local_table_remove(LocalTable *table, const char *key)
     Registration *registration = local_table_find(table, key, NULL);
     const ServiceSpec *spec = registration_spec(registration);
     unindex_name(table, spec);
+    g_tree_remove(table->keys, spec->key);
     g_hash_table_remove(table->registrations, spec->key);
     registration_remove(registration);
 }

@@ -20,6 +20,8 @@ bool local_table_has(const LocalTable *table, const char *key, ServiceSource sou
 /* Those whose key or name is `word`, or for NULL all, sorted. The caller frees the list but not its
  * keys. */
 GList *local_table_keys(const LocalTable *table, const char *word);
+/* The one whose key sorts next after `after`; the first for NULL, and NULL after the last. */
+Registration *local_table_next(const LocalTable *table, const char *after);
 void local_table_visit(LocalTable *table, void (*visit)(Registration *registration));
 
 /* Adds a service, or changes the one with its key, as registration_update() does. */

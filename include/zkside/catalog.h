@@ -37,6 +37,12 @@ const Service *catalog_find(Catalog *catalog, const char *name, GError **error);
 bool catalog_knows(const Catalog *catalog, const char *name);
 /* After ERROR_NOT_READY: whether a load is under way that is worth CATALOG_LOAD_WAIT_MS. */
 bool catalog_is_loading(const Catalog *catalog);
+/* Whether the names of all services can be told; fails as catalog_find() does. */
+bool catalog_check_listable(const Catalog *catalog, GError **error);
+/* The known service whose name sorts next after `after`, which need not exist; the first for NULL,
+ * and NULL after the last. A walk may span turns: it meets each service once at most, and misses
+ * none that is there throughout. */
+const Service *catalog_next(const Catalog *catalog, const char *after);
 /* All known services (const Service), sorted by name; fails as catalog_find() does. The caller
  * frees the array. */
 GPtrArray *catalog_list(Catalog *catalog, GError **error);

@@ -103,6 +103,8 @@ typedef struct {
 GArray *local_list(LocalServices *local, const char *word);
 /* Their keys, sorted, for a walk that spans turns. The caller frees the list. */
 char **local_keys(const LocalServices *local, const char *word);
+/* Walks by key, as catalog_next() does by name. False after the last. */
+bool local_next(LocalServices *local, const char *after, LocalService *service);
 /* An unknown key is ERROR_UNKNOWN_SERVICE. */
 bool local_find(LocalServices *local, const char *key, LocalService *service, GError **error);
 /* Whether ZooKeeper has confirmed that no node is left of this key, which may be gone itself. */
