@@ -9,7 +9,9 @@
 """
 
 import contextlib
+import functools
 import itertools
+import os
 import signal
 import uuid
 
@@ -21,10 +23,13 @@ from harness.curator import Curator
 from harness.disk import Disk
 from harness.faults import Host
 from harness.java import java_command
+from harness.kdc import Kdc
 from harness.process import Process
 from harness.relay import Relay
 from harness.resolver import Resolver
+from harness.security import Security
 from harness.spring import SpringApp
+from harness.tls import Certificate
 from harness.tree import Tree
 from harness.zookeeper import Ensemble, ZooKeeper
 
@@ -69,6 +74,26 @@ class _Owner:
         self._agents.callback(action)
 
 
+class _Shared:
+    def __init__(self, make_folder, stack):
+        self._make_folder, self._stack = make_folder, stack
+
+    @functools.cache
+    def security(self, sasl):
+        """For `sasl` None, "DIGEST-MD5" or "GSSAPI". The second also demands a certificate."""
+        folder = self._make_folder("security")
+        kdc = self._own(Kdc(folder / "kdc")) if sasl == "GSSAPI" else None
+        return Security(folder, sasl, client_certificates=sasl == "DIGEST-MD5", kdc=kdc)
+
+    @functools.cache
+    def zookeeper(self, security, version):
+        folder = self._make_folder("zookeeper")
+        return self._own(ZooKeeper(folder, version=version, security=security)).start()
+
+    def _own(self, thing):
+        return self._stack.enter_context(contextlib.closing(thing))
+
+
 @pytest.fixture
 def owner(request, tmp_path_factory):
     """`owner.own(thing)` calls `thing.close()` at the end; `owner.path(kind)` is a new path."""
@@ -79,23 +104,39 @@ def owner(request, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def shared_zookeeper(tmp_path_factory):
+def shared(tmp_path_factory):
+    """What this worker's tests share. Each thing starts when it is first asked for."""
+    with contextlib.ExitStack() as stack:
+        yield _Shared(tmp_path_factory.mktemp, stack)
+
+
+@pytest.fixture
+def security(shared):
+    """The `Security` that the fixtures' servers demand and their agents are set up for, or None.
+
+    A module may override it.
+    """
+    return shared.security("DIGEST-MD5") if os.environ.get("ZKSIDE_TEST_SECURE") else None
+
+
+@pytest.fixture
+def shared_zookeeper(shared, security):
     """This worker's server. Never stop or pause it: use a relay or `make_zookeeper`."""
-    with contextlib.closing(ZooKeeper(tmp_path_factory.mktemp("zookeeper"))) as server:
-        yield server.start()
+    return shared.zookeeper(security, None)
 
 
 @pytest.fixture
-def zk(shared_zookeeper, owner):
+def zk(shared_zookeeper, security, owner):
     """A `Tree` on a fresh chroot of the shared server."""
-    return owner.own(Tree([shared_zookeeper.port], f"/test-{uuid.uuid4().hex[:8]}"))
+    return owner.own(Tree([shared_zookeeper.port], f"/test-{uuid.uuid4().hex[:8]}", security))
 
 
 @pytest.fixture
-def make_zookeeper(owner):
+def make_zookeeper(owner, security):
     """`make_zookeeper(config=[lines], jvm_flags=[...], start=True)`: a private `ZooKeeper`."""
 
     def make(start=True, **options):
+        options.setdefault("security", security)
         server = owner.own(ZooKeeper(owner.path("zookeeper"), **options))
         return server.start() if start else server
 
@@ -103,9 +144,9 @@ def make_zookeeper(owner):
 
 
 @pytest.fixture
-def ensemble(owner):
+def ensemble(owner, security):
     """A running `Ensemble` of three."""
-    return owner.own(Ensemble(owner.path("ensemble"))).start()
+    return owner.own(Ensemble(owner.path("ensemble"), security=security)).start()
 
 
 @pytest.fixture
@@ -113,6 +154,7 @@ def make_relay(owner):
     """`make_relay(target, host=, port=)`: a `Relay` to a `Tree` or a `ZooKeeper`."""
 
     def make(target, **options):
+        options.setdefault("security", getattr(target, "security", None))
         return owner.own(Relay(target.port, getattr(target, "chroot", ""), **options))
 
     return make
@@ -131,7 +173,7 @@ def resolver(owner):
 
 
 @pytest.fixture
-def make_agent(request, owner, resolver):
+def make_agent(request, owner, resolver, security):
     """`make_agent(via, **config)`: an `Agent`, started and ready.
 
     `via` is a connect string or anything with one (tree, relay, server, ensemble); `zk` if left
@@ -143,6 +185,9 @@ def make_agent(request, owner, resolver):
     def make(via=None, *, start=True, ready=True, args=(), env={}, wrapper=(), **config):
         via = via or config.get("zookeeper", {}).get("connect") or request.getfixturevalue("zk")
         base = {"zookeeper": {"connect": getattr(via, "connect", via)}}
+        if security:
+            base["zookeeper"] |= security.settings
+            env = security.environment | env
         agent = owner.own(Agent(owner.path("agent"), resolver, base, args, env, wrapper))
         agent.configure(config)
         owner.before_agents_stop(resolver.release)
@@ -185,6 +230,12 @@ def make_backend(owner):
 @pytest.fixture
 def backend(make_backend):
     return make_backend()
+
+
+@pytest.fixture
+def make_certificate(owner):
+    """`make_certificate(*names, common_name=, issuer=, expired=)`: a `Certificate`."""
+    return lambda *names, **options: Certificate(owner.path("certificate"), *names, **options)
 
 
 @pytest.fixture

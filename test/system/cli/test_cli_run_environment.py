@@ -8,7 +8,7 @@ import pytest
 
 from harness import free_port, wait_until
 from harness.agent import BINARY
-from harness.checks import Certificate, GrpcServer
+from harness.checks import GrpcServer
 from harness.peers import go
 from harness.proxy import Instance, Proxy
 
@@ -116,10 +116,10 @@ def test_gos_grpc_calls_by_name_and_each_call_is_balanced(make_proxy):
 
 
 def test_this_host_is_called_directly_and_outside_hosts_have_to_be_named(
-    make_proxy, owner, make_backend, tmp_path
+    make_proxy, owner, make_backend, make_certificate
 ):
     proxy, instance = make_proxy(), owner.own(Instance())
-    certificate = Certificate(tmp_path / "outside", "DNS:api.example.test")
+    certificate = make_certificate("DNS:api.example.test")
     outside = make_backend(tls=certificate.context)
     curl = [
         "curl", "-sS", "-w", "status=%{http_code} %{http_connect}\n", "--cacert", certificate.file,

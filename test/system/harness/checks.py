@@ -1,13 +1,11 @@
 """Describing checks, and seeing what an agent makes of them."""
 
-import ssl
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 from .agent import Agent
 from .ports import free_port
+from .tls import Certificate
 from .waiting import wait_until
 
 
@@ -47,39 +45,20 @@ def probed(agent: Agent, key: str, times: int = 1) -> Any:
     return wait_until(check, what=f"{key} has been probed {times} times")
 
 
-class Certificate:
-    """A new self-signed certificate for names such as "IP:127.0.0.1" and "DNS:orders.test".
-
-    With an `issuer` it is signed by that one instead.
-    """
-
-    def __init__(
-        self, folder: Path, *names: str, common_name: str = "", issuer: "Certificate | None" = None
-    ) -> None:
-        folder.mkdir(parents=True)
-        self.file, self.key_file = folder / "certificate.pem", folder / "key.pem"
-        command = "openssl req -x509 -nodes -days 2 -newkey ec -pkeyopt ec_paramgen_curve:P-256"
-        subject = ["-subj", f"/CN={common_name or folder.name}"]
-        if names:
-            subject += ["-addext", f"subjectAltName={','.join(names)}"]
-        if issuer:
-            subject += ["-CA", str(issuer.file), "-CAkey", str(issuer.key_file)]
-        files = ["-out", str(self.file), "-keyout", str(self.key_file)]
-        subprocess.run([*command.split(), *subject, *files], check=True, capture_output=True)
-        self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        self.context.load_cert_chain(self.file, self.key_file)
-
-
 class GrpcServer:
     """A real gRPC server. `statuses` maps service names to the health protocol's numbers.
 
-    With `statuses` None it does not offer that protocol.
+    With `statuses` None it does not offer that protocol. With `client`, it serves only
+    callers that show that certificate.
     """
 
     SERVING, NOT_SERVING = 1, 2
 
     def __init__(
-        self, statuses: dict[str, int] | None, certificate: Certificate | None = None
+        self,
+        statuses: dict[str, int] | None,
+        certificate: Certificate | None = None,
+        client: Certificate | None = None,
     ) -> None:
         # Imported here because it is slow to load, and few tests need it.
         import grpc  # type: ignore[import]
@@ -98,7 +77,9 @@ class GrpcServer:
         address = f"127.0.0.1:{self.port}"
         if certificate:
             pair = certificate.key_file.read_bytes(), certificate.file.read_bytes()
-            self._server.add_secure_port(address, grpc.ssl_server_credentials([pair]))
+            trusted = client.file.read_bytes() if client else None
+            credentials = grpc.ssl_server_credentials([pair], trusted, bool(client))
+            self._server.add_secure_port(address, credentials)
         else:
             self._server.add_insecure_port(address)
         self._server.start()

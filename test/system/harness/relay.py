@@ -10,6 +10,8 @@ from typing import Collection, NamedTuple
 
 from . import wire
 from .listener import Listener, hang_up
+from .security import Security
+from .tls import TlsPeer
 from .wire import Op
 
 _PATHLESS = {Op.PING, Op.AUTH, Op.SET_WATCHES, Op.SET_WATCHES2, Op.CLOSE}
@@ -37,14 +39,15 @@ class _Loss:
 
 @dataclass
 class _Link:
-    client: socket.socket
-    server: socket.socket
+    client: wire.Peer
+    server: wire.Peer
+    sockets: tuple[socket.socket, socket.socket]
     session: int = 0
     losses: dict[int, _Loss] = field(default_factory=dict)  # By the request's number.
 
     def end(self) -> None:
-        hang_up(self.client)
-        hang_up(self.server)
+        for each in self.sockets:
+            hang_up(each)
 
 
 def _as_ops(ops: Op | Collection[Op]) -> Collection[Op]:
@@ -54,16 +57,24 @@ def _as_ops(ops: Op | Collection[Op]) -> Collection[Op]:
 class Relay:
     """Forwards ZooKeeper's messages to `target_port`. Give clients `connect`.
 
-    `requests` lists all that was forwarded, but for pings and `heartbeats`, which are only
+    `requests` lists all that was forwarded, but for SASL, pings and `heartbeats`, which are only
     counted. Clear it to count from now.
     `sessions` maps the id of each session seen to its `wire.Session`, oldest first.
     `connected_at` is the `time.time()` of the latest handshake that granted one.
     `hidden` is for paths whose existence it will not tell, as newer servers do under an ACL.
+    With `security` it speaks TLS to both sides, and shows clients `certificate`.
     """
 
     def __init__(
-        self, target_port: int, chroot: str = "", host: str = "127.0.0.1", port: int | None = None
+        self,
+        target_port: int,
+        chroot: str = "",
+        host: str = "127.0.0.1",
+        port: int | None = None,
+        security: Security | None = None,
     ) -> None:
+        self.security = security
+        self.certificate = security.server if security else None
         self.target_port = target_port
         self.requests: list[Request] = []
         self.sessions: dict[int, wire.Session] = {}
@@ -153,18 +164,25 @@ class Relay:
         if self._refusing:
             return
         with socket.create_connection(("127.0.0.1", self.target_port)) as server:
-            if client.recv(4, socket.MSG_PEEK) == b"srvr":
-                server.sendall(client.recv(5))
-                client.sendall(server.recv(4096))
-                return
             server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            link = _Link(client, server)
+            link = _Link(client, server, (client, server))
+            if self.security and self.certificate:
+                link.client = TlsPeer(client, self.certificate.context)
+                link.server = TlsPeer(server, self.security.client_context)
+            size = wire.receive_exactly(link.client, 4)
+            if size == b"srvr":
+                link.server.sendall(size + link.client.recv(1))
+                link.client.sendall(link.server.recv(4096))
+                return
+            handshake = size + wire.receive_exactly(link.client, int.from_bytes(size, "big"))
+            self._flowing.wait()
+            link.server.sendall(handshake)
             replies = threading.Thread(target=self._forward_replies, args=(link,), daemon=True)
             replies.start()
             self._forward_requests(link)
             replies.join()
 
-    def _receive(self, peer: socket.socket) -> bytes:
+    def _receive(self, peer: wire.Peer) -> bytes:
         try:
             return wire.receive(peer)
         finally:
@@ -172,7 +190,6 @@ class Relay:
 
     def _forward_requests(self, link: _Link) -> None:
         with contextlib.suppress(OSError):
-            link.server.sendall(wire.sized(self._receive(link.client)))
             while message := self._receive(link.client):
                 link.server.sendall(wire.sized(self._inspect(link, message)))
         link.end()
@@ -181,6 +198,8 @@ class Relay:
         """Records a request, and returns what the server is to get."""
         xid, code = struct.unpack_from(">ii", message)
         op, path = Op(code), None
+        if op == Op.SASL:
+            return message
         if op not in _PATHLESS:
             offset = 8 + (_MULTI_HEADER_SIZE if op == Op.MULTI else 0)
             path = wire.read_sized(message, offset).decode().removeprefix(self._chroot) or "/"

@@ -9,9 +9,11 @@ from typing import Any, Iterable, Iterator
 from kazoo.client import KazooClient
 from kazoo.exceptions import NoNodeError
 
+from .security import Security
 from .spring_format import spring_instance
 from .waiting import TIMEOUT
 from .watcher import Watcher
+from .wire import TESTS_DIGEST
 
 _BATCH_SIZE = 500  # Keeps a transaction of ordinary instances below the server's 1 MB limit.
 
@@ -23,7 +25,10 @@ class Tree:
     `port` is the first server's. Set `root` if the registry is not at /services.
     """
 
-    def __init__(self, ports: Iterable[int], chroot: str = "") -> None:
+    def __init__(
+        self, ports: Iterable[int], chroot: str = "", security: Security | None = None
+    ) -> None:
+        self.security = security
         self.ports = list(ports)
         self.port = self.ports[0]
         self.chroot = chroot
@@ -38,6 +43,8 @@ class Tree:
     def new_client(self, **options: Any) -> KazooClient:
         """Another session, connected. Its `stop()` takes its ephemeral nodes away."""
         retry = {"max_tries": -1, "delay": 0.05, "max_delay": 0.2}
+        if self.security and self.security.sasl:
+            options["auth_data"] = [("digest", TESTS_DIGEST), *options.get("auth_data", [])]
         client = KazooClient(self.connect, **{"timeout": 30, "connection_retry": retry} | options)
         self._cleanup.callback(client.close)
         self._cleanup.callback(client.stop)

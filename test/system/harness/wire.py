@@ -7,12 +7,14 @@ later requests start with a number (xid) and an opcode, and replies with the sam
 import enum
 import socket
 import struct
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from .waiting import TIMEOUT, wait_until
 
 NOTIFICATION_XID = -1
 HEARTBEAT_PATH = "/zkside-heartbeat"  # Of the syncs that an agent sends every second.
+TESTS_DIGEST = "tests:tests"  # Gets the tests' own clients into a server that demands SASL.
+_AUTH_XID = -4
 
 
 class Op(enum.IntEnum):
@@ -35,6 +37,7 @@ class Op(enum.IntEnum):
     CREATE_CONTAINER = 19
     AUTH = 100
     SET_WATCHES = 101
+    SASL = 102
     SET_WATCHES2 = 105
     ADD_WATCH = 106
     CLOSE = -11
@@ -43,6 +46,14 @@ class Op(enum.IntEnum):
 CREATES = (Op.CREATE, Op.CREATE2)  # Containers apart, which are only ever parents.
 LISTS = (Op.GET_CHILDREN, Op.GET_CHILDREN2)
 WRITES = (*CREATES, Op.CREATE_CONTAINER, Op.DELETE, Op.SET_DATA, Op.SET_ACL, Op.MULTI)
+
+
+class Peer(Protocol):
+    """A socket, or TLS over one."""
+
+    def recv(self, size: int, /) -> bytes: ...
+
+    def sendall(self, data: bytes, /) -> None: ...
 
 
 class Session(NamedTuple):
@@ -62,7 +73,7 @@ def read_sized(message: bytes, offset: int) -> bytes:
     return message[start:start + length]
 
 
-def _receive_exactly(peer: socket.socket, size: int) -> bytes:
+def receive_exactly(peer: Peer, size: int) -> bytes:
     data = bytearray()
     while len(data) < size:
         if not (chunk := peer.recv(size - len(data))):
@@ -71,9 +82,9 @@ def _receive_exactly(peer: socket.socket, size: int) -> bytes:
     return bytes(data)
 
 
-def receive(peer: socket.socket) -> bytes:
+def receive(peer: Peer) -> bytes:
     """The body of the next message."""
-    return _receive_exactly(peer, int.from_bytes(_receive_exactly(peer, 4), "big"))
+    return receive_exactly(peer, int.from_bytes(receive_exactly(peer, 4), "big"))
 
 
 def request(xid: int, op: Op, body: bytes = b"") -> bytes:
@@ -89,7 +100,12 @@ def handshake(peer: socket.socket, session: Session) -> Session:
     """Resume a session, or open one if its id is 0."""
     fields = struct.pack(">iqiq", 0, 0, session.timeout_ms, session.id)
     peer.sendall(sized(fields + sized(session.password) + b"\0"))
-    return granted_session(receive(peer))
+    granted = granted_session(receive(peer))
+    if granted.timeout_ms:
+        digest = bytes(4) + sized(b"digest") + sized(TESTS_DIGEST.encode())
+        peer.sendall(request(_AUTH_XID, Op.AUTH, digest))
+        receive(peer)
+    return granted
 
 
 def expire(port: int, session: Session) -> None:

@@ -14,6 +14,7 @@ from .java import JARS, JAVA, java_release_file
 from .pipe import Pipe
 from .ports import free_port
 from .process import Process
+from .security import Security
 from .tree import Tree
 from .waiting import wait_until
 
@@ -35,6 +36,10 @@ _JVM_FLAGS = [
     "-Xmx1g",
     "-Dzookeeper.jmx.log4j.disable=true",
     "-Dznode.container.checkIntervalMs=500",
+]
+# Debian's zookeeper.jar names only some of the jars that a secure port needs.
+_NETTY = [
+    JARS / f"netty-{part}.jar" for part in ("codec", "resolver", "transport-native-unix-common")
 ]
 
 
@@ -68,14 +73,15 @@ def _release_jars(version: str) -> Path:
 
 
 class _TreeSource:
-    def __init__(self, ports: Sequence[int]) -> None:
+    def __init__(self, ports: Sequence[int], security: Security | None) -> None:
         self.ports = ports
+        self.security = security
         self.connect = ",".join(f"127.0.0.1:{port}" for port in ports)
         self._trees: list[Tree] = []
 
     def tree(self, chroot: str = "") -> Tree:
         """A new client with its helpers. After a wipe or a restore, take a new one."""
-        self._trees.append(Tree(self.ports, chroot))
+        self._trees.append(Tree(self.ports, chroot, self.security))
         return self._trees[-1]
 
     def close_trees(self) -> None:
@@ -89,6 +95,7 @@ class ZooKeeper(_TreeSource):
     `config` is extra lines for zoo.cfg, which win over the usual ones. Sessions may be as short
     as 400 ms, and empty containers are reaped twice a second.
     `version` is a key of RELEASES, in place of Debian's server; mark such a test `spring`.
+    With `security`, `secure_port` takes only TLS, and `port` takes both TLS and clear text.
     """
 
     process: Process
@@ -99,12 +106,17 @@ class ZooKeeper(_TreeSource):
         config: Sequence[str] = (),
         jvm_flags: Sequence[str] = (),
         version: str | None = None,
+        security: Security | None = None,
     ) -> None:
         self.port = free_port()
-        super().__init__([self.port])
+        super().__init__([self.port], security)
         self.folder = folder
         self.config = list(config)
         self.jvm_flags = list(jvm_flags)
+        if security:
+            self.secure_port = free_port()
+            self.config[:0] = [f"secureClientPort={self.secure_port}", *security.server_config]
+            self.jvm_flags[:0] = security.jvm_flags
         self.version = version
         self.data = folder / "data"
         self.data.mkdir(parents=True)
@@ -125,7 +137,7 @@ class ZooKeeper(_TreeSource):
             classes = ["-cp", _release_jars(self.version) / "*"]
         else:
             archive_flag = archive_flag or f"-XX:SharedArchiveFile={_class_archive()}"
-            classes = [archive_flag, "-cp", JARS / "zookeeper.jar"]
+            classes = [archive_flag, "-cp", ":".join(map(str, [JARS / "zookeeper.jar", *_NETTY]))]
         command = [
             *JAVA,
             *_JVM_FLAGS,
@@ -208,13 +220,19 @@ class Ensemble(_TreeSource):
     If it is `divisible`, each reaches the others through pipes, for `cut_off_from_leader`.
     """
 
-    def __init__(self, folder: Path, config: Sequence[str] = (), divisible: bool = False) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        config: Sequence[str] = (),
+        divisible: bool = False,
+        security: Security | None = None,
+    ) -> None:
         ports = {number: (free_port(), free_port()) for number in (1, 2, 3)}
         lines = ["initLimit=50", "syncLimit=20", *config]
         self.servers: list[ZooKeeper] = []
         self._pipes: list[tuple[ZooKeeper, Pipe]] = []
         for number in ports:
-            server = ZooKeeper(folder / f"server{number}", lines)
+            server = ZooKeeper(folder / f"server{number}", lines, security=security)
             (server.data / "myid").write_text(f"{number}\n")
             for peer, (leading, election) in ports.items():
                 if divisible and peer != number:
@@ -223,7 +241,7 @@ class Ensemble(_TreeSource):
                     leading = pipe.port
                 server.config.append(f"server.{peer}=127.0.0.1:{leading}:{election}")
             self.servers.append(server)
-        super().__init__([server.port for server in self.servers])
+        super().__init__([server.port for server in self.servers], security)
 
     def start(self) -> "Ensemble":
         """Start those that are not running, and wait until all serve."""

@@ -12,15 +12,10 @@ from pathlib import Path
 import pytest
 
 from harness import free_port, wait_for_value, wait_until
-from harness.checks import Certificate, GrpcServer, checked, local, probed, wait_for_state
+from harness.checks import GrpcServer, checked, local, probed, wait_for_state
 from harness.listener import Listener
 
 ACTUATOR = "application/vnd.spring-boot.actuator.v3+json"
-
-
-@pytest.fixture
-def make_certificate(owner):
-    return lambda *names, **more: Certificate(owner.path("certificate"), *names, **more)
 
 
 @pytest.fixture
@@ -261,16 +256,20 @@ def test_a_certificate_with_no_names_is_trusted_only_if_it_is_the_ca_file(
     assert all(up for name, (up, _) in found.items() if name not in rejected)
 
 
+@pytest.mark.parametrize("kind", ["http", "grpc"])
 def test_a_client_certificate_is_shown_and_comes_only_from_files(
-    verdicts, make_backend, make_certificate
+    verdicts, owner, make_backend, make_certificate, kind
 ):
     served, client = make_certificate("IP:127.0.0.1"), make_certificate("DNS:monitor.test")
-    served.context.verify_mode = ssl.CERT_REQUIRED
-    served.context.load_verify_locations(client.file)
-    port = make_backend(tls=served.context).port
+    if kind == "http":
+        served.context.verify_mode = ssl.CERT_REQUIRED
+        served.context.load_verify_locations(client.file)
+        target, port = "/", make_backend(tls=served.context).port
+    else:
+        target, port = "", owner.own(GrpcServer({"": GrpcServer.SERVING}, served, client)).port
 
     def service(name, certificate=None, key=None):
-        check = {"http": "/", "interval": "1s", "ca_file": str(served.file)}
+        check = {kind: target, "interval": "1s", "ca_file": str(served.file)}
         if certificate:
             check |= {"cert_file": str(certificate.file), "key_file": str(key.key_file)}
         return checked(name, port, check, secure=True)

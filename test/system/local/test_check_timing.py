@@ -11,7 +11,7 @@ from signal import SIGCONT, SIGSTOP
 import pytest
 
 from harness import free_port, wait_for_value, wait_until
-from harness.checks import Certificate, checked, local, probed, wait_for_state
+from harness.checks import checked, local, probed, wait_for_state
 
 
 def test_a_new_service_is_probed_eagerly_and_its_first_pass_registers_it(zk, make_agent, backend):
@@ -131,8 +131,10 @@ def test_changing_a_check_does_not_withdraw_a_passing_service(zk, make_agent, ba
     wait_for_value(lambda: zk.ids("orders"), [])
 
 
-def test_the_agents_own_lack_of_descriptors_withdraws_nothing(zk, owner, make_agent, make_backend):
-    certificate = Certificate(owner.path("certificate"), "IP:127.0.0.1")
+def test_the_agents_own_lack_of_descriptors_withdraws_nothing(
+    zk, owner, make_agent, make_backend, make_certificate
+):
+    certificate = make_certificate("IP:127.0.0.1")
     backend, secure = make_backend(), make_backend(tls=certificate.context)
     checks = {
         "tcp": {"tcp": ""},

@@ -38,9 +38,12 @@ def is_marked_while_connected(agent, moment):
     return is_stale(agent, "billing") and status(agent)["zookeeper"]["connected"]
 
 
-def test_it_gets_no_lease_renewed_and_is_left_when_it_gives_up(owner, make_relay, make_agent):
+def test_it_gets_no_lease_renewed_and_is_left_when_it_gives_up(
+    owner, security, make_relay, make_agent
+):
     config = [f"syncLimit={SYNC_LIMIT * 5}"]
-    ensemble = owner.own(Ensemble(owner.path("ensemble"), config, divisible=True)).start()
+    ensemble = Ensemble(owner.path("ensemble"), config, divisible=True, security=security)
+    owner.own(ensemble).start()
     leader, follower = ensemble.leader(), ensemble.followers()[0]
     truth, illusion = leader.tree(), follower.tree()
     truth.put_instance("billing", "old")

@@ -2,16 +2,8 @@
 
 import ssl
 
-import pytest
-
 from harness import wait_until
-from harness.checks import Certificate
 from harness.http2 import Http2
-
-
-@pytest.fixture
-def make_certificate(owner):
-    return lambda *names, **more: Certificate(owner.path("certificate"), *names, **more)
 
 
 def add_secure(proxy, name, backend, **fields):
@@ -52,6 +44,9 @@ def test_a_client_certificate_is_shown_and_a_renewed_authority_needs_no_restart(
     assert proxy.call("http://orders/").status == 502
     old.file.write_bytes(served.file.read_bytes())
     wait_until(lambda: proxy.call("http://orders/").status == 200)
+
+    anonymous = make_proxy(ca_file=str(served.file))
+    assert anonymous.call("http://orders/").status == 502
 
 
 def test_an_http2_caller_reaches_a_secure_instance_that_speaks_http1(
