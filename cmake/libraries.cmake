@@ -3,16 +3,22 @@ find_package(Threads REQUIRED)
 
 pkg_check_modules(cjson REQUIRED IMPORTED_TARGET libcjson)
 pkg_check_modules(curl REQUIRED IMPORTED_TARGET libcurl)
-pkg_check_modules(glib REQUIRED IMPORTED_TARGET glib-2.0>=2.74)
+pkg_check_modules(kerberos REQUIRED IMPORTED_TARGET krb5 krb5-gssapi)
 pkg_check_modules(ldns REQUIRED IMPORTED_TARGET ldns)
 pkg_check_modules(microhttpd REQUIRED IMPORTED_TARGET libmicrohttpd)
 pkg_check_modules(nghttp2 REQUIRED IMPORTED_TARGET libnghttp2)
 pkg_check_modules(openssl REQUIRED IMPORTED_TARGET openssl)
+pkg_check_modules(sasl REQUIRED IMPORTED_TARGET libsasl2)
 pkg_check_modules(systemd REQUIRED IMPORTED_TARGET libsystemd)
 pkg_check_modules(uuid REQUIRED IMPORTED_TARGET uuid)
 pkg_check_modules(uv REQUIRED IMPORTED_TARGET libuv)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 pkg_check_modules(yaml REQUIRED IMPORTED_TARGET yaml-0.1)
+
+# The code is written to Debian 12's GLib, so a newer one must not warn of what it has replaced.
+pkg_check_modules(glib REQUIRED IMPORTED_TARGET glib-2.0>=2.74)
+add_compile_definitions(GLIB_VERSION_MIN_REQUIRED=GLIB_VERSION_2_74
+                        GLIB_VERSION_MAX_ALLOWED=GLIB_VERSION_2_74)
 
 # ZooKeeper's client has no pkg-config file.
 find_library(ZOOKEEPER_LIBRARY zookeeper_mt REQUIRED)
