@@ -66,9 +66,10 @@ bool options_parse(GPtrArray *options, char ***words, GError **error);
 /* Frees the text and lists that were read, and `options` itself. */
 void options_free(GPtrArray *options);
 
-/* The VALUE of a flag's KEY=VALUE, or NULL. `*key` is the caller's to free. */
-const char *options_split_pair(const char *flag, const char *pair, char **key, GError **error);
-/* Adds a filter for each KEY=VALUE of --meta; `pairs` may be NULL. */
+/* Adds the member "metadata", from each KEY=VALUE of --meta, and returns it. `pairs` may be NULL.
+ */
+cJSON *options_add_metadata(cJSON *object, char *const *pairs, GError **error);
+/* Likewise adds a filter for each. */
 bool target_add_metadata(GString *target, char *const *pairs, GError **error);
 /* `argument`, or if that is NULL all of standard input, which may be bytes of any kind. */
 GString *options_argument_or_input(const char *argument, GError **error);

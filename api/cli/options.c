@@ -118,28 +118,46 @@ void options_free(GPtrArray *options)
     g_ptr_array_unref(options);
 }
 
-const char *options_split_pair(const char *flag, const char *pair, char **key, GError **error)
+/* The VALUE of KEY=VALUE, or NULL. `*key` is the caller's to free. */
+static const char *split_pair(const char *pair, char **key, GError **error)
 {
     const char *equals = strchr(pair, '=');
     if (!equals || equals == pair) {
-        error_set(error, ERROR_INVALID, "%s: got \"%s\", expected KEY=VALUE", flag, pair);
+        error_set(error, ERROR_INVALID, "--meta: got \"%s\", expected KEY=VALUE", pair);
         return NULL;
     }
     /* "version!=1" would otherwise mean the key "version!", which no instance has. */
     if (strchr("!<>~ ", equals[-1]) || equals[1] == '=') {
         error_set(error, ERROR_INVALID,
-                  "%s: got \"%s\", expected KEY=VALUE; there is no other comparison", flag, pair);
+                  "--meta: got \"%s\", expected KEY=VALUE; there is no other comparison", pair);
         return NULL;
     }
     *key = g_strndup(pair, (size_t)(equals - pair));
     return equals + 1;
 }
 
+cJSON *options_add_metadata(cJSON *object, char *const *pairs, GError **error)
+{
+    cJSON *metadata = cJSON_AddObjectToObject(object, "metadata");
+    for (; pairs && *pairs; pairs++) {
+        g_autofree char *key = NULL;
+        const char *value = split_pair(*pairs, &key, error);
+        if (!value)
+            return NULL;
+        if (json_get(metadata, key)) {
+            error_set(error, ERROR_INVALID, "--meta: %s is given twice; keep one", key);
+            return NULL;
+        }
+        json_add_string(metadata, key, value);
+    }
+    return metadata;
+}
+
 bool target_add_metadata(GString *target, char *const *pairs, GError **error)
 {
     for (; pairs && *pairs; pairs++) {
         g_autofree char *key = NULL;
-        const char *value = options_split_pair("--meta", *pairs, &key, error);
+        const char *value = split_pair(*pairs, &key, error);
         if (!value)
             return false;
         g_autofree char *parameter = g_strconcat("meta.", key, NULL);

@@ -114,12 +114,6 @@ void answer_free(Answer *answer)
     g_free(answer);
 }
 
-const char *answer_text(const cJSON *object, const char *name)
-{
-    const char *text = json_get_string(object, name);
-    return text ? text : "";
-}
-
 static size_t receive(char *bytes, size_t size, size_t count, void *data)
 {
     PendingCall *pending = data;

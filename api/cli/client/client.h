@@ -3,6 +3,7 @@
 
 #include <zkside/base/json.h>
 
+#include "members.h"
 #include "places.h"
 
 /* How long the agent gets to answer, beyond a call's own `wait`. */
@@ -50,9 +51,6 @@ typedef struct {
 
 void answer_free(Answer *answer);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Answer, answer_free)
-
-/* A string member of an answer; "" if it is absent or null. */
-const char *answer_text(const cJSON *object, const char *name);
 
 /* A problem document becomes an error of ERROR_DOMAIN with its code and detail. Failures to get
  * any answer have this domain instead. */

@@ -3,9 +3,7 @@
 #include "api/cli/command.h"
 #include "api/cli/output.h"
 #include "api/cli/watch/rounds.h"
-#include "api/cli/wrap/child.h"
 
-#include <signal.h>
 #include <unistd.h>
 #include <zkside/base/duration.h>
 #include <zkside/base/loop.h>
@@ -15,9 +13,8 @@
 static struct {
     ConfigFlags view;
     char *format, *version, *out;
-    int64_t interval, timeout;
-    bool create, resolve, once;
-} flags = { .interval = SECONDS(1), .timeout = SECONDS(30) };
+    bool create, resolve;
+} flags;
 
 /* Single values */
 
@@ -138,11 +135,9 @@ typedef struct {
     PendingCall *pending;
     Timer *next_call;
     RetryState retry;
-    WatchFiles *file;    /* or NULL */
-    WatchRounds *rounds; /* NULL if it only prints */
-    bool finished;
-    int exit_code;
-    GError **error;
+    WatchFiles *file; /* or NULL */
+    WatchRounds *rounds;
+    bool only_prints;
 } ConfigView;
 
 static void view_clear(ConfigView *view)
@@ -150,7 +145,6 @@ static void view_clear(ConfigView *view)
     g_clear_pointer(&view->pending, pending_call_cancel);
     g_clear_pointer(&view->next_call, timer_free);
     g_clear_pointer(&view->rounds, watch_rounds_free);
-    watch_files_free(view->file);
     g_free(view->shown);
     g_free(view->index);
 }
@@ -205,7 +199,7 @@ static int list_applications(const Invocation *invocation, GError **error)
     g_autoptr(Answer) answer = client_get(invocation->client, "/v1/config", error);
     if (!answer)
         return EXIT_FAILURE;
-    const cJSON *applications = json_get(answer->json, "applications"), *application, *profile;
+    const cJSON *applications = json_get(answer->json, "applications"), *application;
     if (invocation->json) {
         output_json(answer->json);
         return EXIT_SUCCESS;
@@ -216,13 +210,9 @@ static int list_applications(const Invocation *invocation, GError **error)
     }
     g_autoptr(Table) table = table_new("APPLICATION\tPROFILES");
     cJSON_ArrayForEach(application, applications) {
-        g_autoptr(GString) profiles = g_string_new(NULL);
-        cJSON_ArrayForEach(profile, json_get(application, "profiles")) {
-            g_string_append_printf(profiles, "%s%s", profiles->len > 0 ? ", " : "",
-                                   cJSON_GetStringValue(profile));
-        }
+        g_autofree char *profiles = answer_list(application, "profiles");
         table_text(table, TONE_PLAIN, answer_text(application, "name"));
-        table_text(table, TONE_PLAIN, profiles->str);
+        table_text(table, TONE_PLAIN, profiles);
     }
     table_print(table);
     return EXIT_SUCCESS;
@@ -245,30 +235,13 @@ static int run_list(const Invocation *invocation, GError **error)
     return text && output_raw(text, error) ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-static void finish(int exit_code, const GError *error, void *data)
-{
-    ConfigView *view = data;
-    if (view->finished)
-        return;
-    view->finished = true;
-    view->exit_code = exit_code;
-    if (error)
-        g_propagate_error(view->error, g_error_copy(error));
-    loop_stop();
-}
-
-static void on_signal(int number, void *view)
-{
-    finish(flags.once ? child_signal_code(number) : EXIT_SUCCESS, NULL, view);
-}
-
 static void take_answer(ConfigView *view, const Answer *answer)
 {
     g_autofree char *before = g_strdup(view->shown), *index_before = g_strdup(view->index);
     g_autoptr(GError) error = NULL;
     g_autoptr(GString) text = view_update(view, answer, &error);
     if (!text && !before)
-        finish(EXIT_FAILURE, error, view);
+        watch_rounds_finish(view->rounds, EXIT_FAILURE, error);
     else if (!text && g_strcmp0(index_before, view->index) != 0)
         output_warning("changing nothing until this is mended: %s", error->message);
     if (!text || g_strcmp0(before, view->shown) == 0)
@@ -277,14 +250,14 @@ static void take_answer(ConfigView *view, const Answer *answer)
     output_staleness(answer->stale);
     if (view->file)
         watch_files_set_text(view->file, text->str);
-    if (view->rounds) {
+    if (!view->only_prints) {
         watch_rounds_note_change(view->rounds);
         return;
     }
     if (before && view->format != PROPERTIES_JSON)
         output_newline();
-    if (!output_raw(text, &error) || flags.once)
-        finish(error ? EXIT_FAILURE : EXIT_SUCCESS, error, view);
+    if (!output_raw(text, &error) || round_flags.once)
+        watch_rounds_finish(view->rounds, error ? EXIT_FAILURE : EXIT_SUCCESS, error);
 }
 
 static void on_polled(const Answer *answer, const GError *error, void *data)
@@ -294,17 +267,17 @@ static void on_polled(const Answer *answer, const GError *error, void *data)
     if (answer) {
         view->retry = (RetryState){ 0 };
         take_answer(view, answer);
-        if (!flags.once)
+        if (!round_flags.once)
             timer_start(view->next_call, 0);
         return;
     }
     /* Once a program depends on it, not even a refusal ends the watch. */
     bool will_pass = client_error_is_outage(error) || error_code(error) == ERROR_NOT_READY;
-    if (!flags.once && (will_pass || (view->rounds && view->shown)))
+    if (!round_flags.once && (will_pass || (!view->only_prints && view->shown)))
         timer_start(view->next_call,
                     retry_after(&view->retry, RETRY_RELAXED, "trying again", error));
     else
-        finish(EXIT_FAILURE, error, view);
+        watch_rounds_finish(view->rounds, EXIT_FAILURE, error);
 }
 
 static void poll_agent(void *data)
@@ -320,29 +293,19 @@ static void poll_agent(void *data)
 
 static int run_watch(const Invocation *invocation, GError **error)
 {
-    g_auto(ConfigView) view = { .invocation = invocation, .error = error };
+    g_auto(ConfigView)
+        view = { .invocation = invocation, .only_prints = !flags.out && !invocation->child };
     if (!choose_format(&view, error))
         return EXIT_WRONG_CALL;
     if (flags.out) {
-        g_autofree char *identity = invocation->child ? g_strjoinv("\n", invocation->child) : NULL;
-        view.file = watch_files_new_single(flags.out, identity, error);
+        view.file = watch_files_new_single(flags.out, invocation->child, error);
         if (!view.file)
             return EXIT_FAILURE;
     }
-    if (flags.out || invocation->child)
-        view.rounds = watch_rounds_new(&(RoundSettings){ .files = view.file,
-                                                         .command = invocation->child,
-                                                         .interval = flags.interval,
-                                                         .timeout = flags.timeout,
-                                                         .once = flags.once,
-                                                         .finished = finish,
-                                                         .data = &view });
-    g_autoptr(SignalWatch) terminate = signal_watch_new(SIGTERM, on_signal, &view);
-    g_autoptr(SignalWatch) interrupt = signal_watch_new(SIGINT, on_signal, &view);
+    view.rounds = watch_rounds_new(view.file, invocation->child);
     view.next_call = timer_new(poll_agent, &view);
     poll_agent(&view);
-    loop_run();
-    return view.exit_code;
+    return watch_rounds_run(view.rounds, error);
 }
 
 static const Option version_options[] = {
@@ -450,11 +413,7 @@ static const Command watch_config_command = {
         (const Option[]){
             FORMAT_OPTIONS,
             { "out", "FILE", "The file to keep; a new one is private", .text = &flags.out },
-            { "once", NULL, "Stop after the present state", .flag = &flags.once },
-            { "interval", "DURATION", "The least time between two batches (default: 1s)",
-              .duration = &flags.interval },
-            { "timeout", "DURATION", "Kill the program after this long; 0: never (default: 30s)",
-              .duration = &flags.timeout },
+            ROUND_OPTIONS,
             { 0 },
         },
     .shared_options = view_options,

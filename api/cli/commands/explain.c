@@ -41,9 +41,7 @@ static void print_history(const cJSON *history)
     output_line(TONE_HEADING, "  Recent changes");
     const cJSON *change = NULL;
     cJSON_ArrayForEach(change, history) {
-        g_autoptr(GDateTime) at =
-            g_date_time_new_from_unix_local(json_get_integer(change, "at", 0) / 1000);
-        g_autofree char *time = at ? g_date_time_format(at, "%F %T") : g_strdup("?");
+        g_autofree char *time = answer_time(change, "at");
         g_autofree char *description = host_service_describe(change);
         output_line(TONE_PLAIN, "  %s  %s", time, description);
     }

@@ -26,22 +26,6 @@ static bool add_filters(GString *target, GError **error)
     return true;
 }
 
-static char *endpoint_of(const cJSON *instance)
-{
-    return net_join(answer_text(instance, "host"), (uint16_t)json_get_integer(instance, "port", 0));
-}
-
-static char *metadata_of(const cJSON *instance)
-{
-    GString *text = g_string_new(NULL);
-    const cJSON *entry = NULL;
-    cJSON_ArrayForEach(entry, json_get(instance, "metadata"))
-        if (entry->string && cJSON_IsString(entry))
-            g_string_append_printf(text, "%s%s=%s", text->len ? " " : "", entry->string,
-                                   entry->valuestring);
-    return g_string_free(text, false);
-}
-
 static void add_counts(Table *table, const cJSON *service)
 {
     int instances = (int)json_get_integer(service, "instances", -1);
@@ -82,7 +66,7 @@ static void note_rules(GHashTable *notes, const cJSON *rules)
     const cJSON *percent = json_get(json_get(rules, "split"), "percent");
     int disabled = cJSON_GetArraySize(json_get(rules, "disabled"));
     if (percent) {
-        g_autofree char *canary = metadata_of(json_get(rules, "split"));
+        g_autofree char *canary = answer_metadata(json_get(rules, "split"));
         add_note(notes, name, g_strdup_printf("%g%% to %s", percent->valuedouble, canary));
     }
     if (disabled > 0)
@@ -136,8 +120,8 @@ static void print_instances(const cJSON *instances, const cJSON *status)
                                                  : "ADDRESS\tSTATUS\tID\tMETADATA");
     cJSON_ArrayForEach(instance, instances) {
         const char *id = answer_text(instance, "id");
-        g_autofree char *endpoint = endpoint_of(instance);
-        g_autofree char *metadata = metadata_of(instance);
+        g_autofree char *endpoint = answer_endpoint(instance);
+        g_autofree char *metadata = answer_metadata(instance);
         table_cell(table, TONE_PLAIN, "%s%s", json_get_bool(instance, "secure") ? "https://" : "",
                    endpoint);
         if (g_hash_table_contains(disabled, id))
@@ -265,7 +249,7 @@ static int run_pick(const Invocation *invocation, GError **error)
         return EXIT_FAILURE;
     }
 
-    g_autofree char *endpoint = endpoint_of(answer->json);
+    g_autofree char *endpoint = answer_endpoint(answer->json);
     if (invocation->json)
         output_json(answer->json);
     else

@@ -27,15 +27,11 @@ static Answer *put_service(Client *client, const ServiceSpec *spec, int64_t wait
 
 static void warn_of_dropped(const cJSON *entry)
 {
-    g_autoptr(GString) list = g_string_new(NULL);
-    const cJSON *item = NULL;
-    cJSON_ArrayForEach(item, json_get(entry, "dropped"))
-        g_string_append_printf(list, "%s%s", list->len > 0 ? ", " : "",
-                               cJSON_IsString(item) ? item->valuestring : "");
-    if (list->len > 0)
+    g_autofree char *list = answer_list(entry, "dropped");
+    if (*list)
         output_warning("%s was registered already, and this dropped: %s. \"zkside set\" changes "
                        "metadata and keeps the rest",
-                       answer_text(entry, "key"), list->str);
+                       answer_text(entry, "key"), list);
 }
 
 static int run_register(const Invocation *invocation, GError **error)
@@ -90,14 +86,9 @@ const Command register_command = {
 static char *patch_of_flags(GError **error)
 {
     g_autoptr(cJSON) patch = cJSON_CreateObject();
-    cJSON *metadata = cJSON_AddObjectToObject(patch, "metadata");
-    for (char **pair = flags.meta; pair && *pair; pair++) {
-        g_autofree char *key = NULL;
-        const char *value = options_split_pair("--meta", *pair, &key, error);
-        if (!value)
-            return NULL;
-        json_add_string(metadata, key, value);
-    }
+    cJSON *metadata = options_add_metadata(patch, flags.meta, error);
+    if (!metadata)
+        return NULL;
     for (char **key = flags.unset; key && *key; key++) {
         if (cJSON_IsString(json_get(metadata, *key))) {
             cli_wrong_call(error, "\"%s\" is both set and unset", *key);

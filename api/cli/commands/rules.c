@@ -24,27 +24,15 @@ static struct {
 /* "k=v k=v", an endpoint or an id. The caller frees it. */
 static char *describe_target(const cJSON *rule)
 {
-    const cJSON *metadata = json_get(rule, "metadata"), *pair = NULL;
-    if (!metadata)
-        return g_strdup(answer_text(rule, json_get(rule, "endpoint") ? "endpoint" : "id"));
-    GString *text = g_string_new(NULL);
-    cJSON_ArrayForEach(pair, metadata)
-        g_string_append_printf(text, "%s%s=%s", text->len ? " " : "", pair->string,
-                               cJSON_GetStringValue(pair));
-    return g_string_free(text, false);
-}
-
-static void add_time(Table *table, const cJSON *rule, const char *name)
-{
-    int64_t at = json_get_integer(rule, name, 0);
-    g_autoptr(GDateTime) time = at ? g_date_time_new_from_unix_local(at / 1000) : NULL;
-    g_autofree char *text = time ? g_date_time_format(time, "%F %T") : NULL;
-    table_text(table, TONE_PLAIN, text);
+    if (json_get(rule, "metadata"))
+        return answer_metadata(rule);
+    return g_strdup(answer_text(rule, json_get(rule, "endpoint") ? "endpoint" : "id"));
 }
 
 static void add_row(Table *table, const char *name, const cJSON *rule)
 {
     g_autofree char *target = describe_target(rule);
+    g_autofree char *since = answer_time(rule, "since"), *until = answer_time(rule, "until");
     const cJSON *percent = json_get(rule, "percent");
     table_text(table, TONE_PLAIN, name);
     if (percent)
@@ -53,8 +41,8 @@ static void add_row(Table *table, const char *name, const cJSON *rule)
         table_text(table, TONE_WARNING, "disabled");
     table_text(table, TONE_PLAIN, target);
     table_text(table, TONE_PLAIN, answer_text(rule, "by"));
-    add_time(table, rule, "since");
-    add_time(table, rule, "until");
+    table_text(table, TONE_PLAIN, since);
+    table_text(table, TONE_PLAIN, until);
     table_text(table, TONE_PLAIN, answer_text(rule, "reason"));
 }
 
@@ -170,20 +158,6 @@ static int report(const Invocation *invocation, const Answer *answer)
     return EXIT_SUCCESS;
 }
 
-static bool add_metadata(cJSON *rule, char *const *pairs, GError **error)
-{
-    cJSON *metadata = cJSON_AddObjectToObject(rule, "metadata");
-    for (char *const *pair = pairs; *pair; pair++) {
-        g_autofree char *key = NULL;
-        const char *value = options_split_pair("--meta", *pair, &key, error);
-        if (!value)
-            return false;
-        cJSON_DeleteItemFromObjectCaseSensitive(metadata, key);
-        json_add_string(metadata, key, value);
-    }
-    return true;
-}
-
 static void add_author(cJSON *rule)
 {
     const char *user = g_getenv("SUDO_USER");
@@ -202,7 +176,7 @@ static cJSON *read_target(const Invocation *invocation, GError **error)
     }
     g_autoptr(cJSON) rule = cJSON_CreateObject();
     if (!instance)
-        return add_metadata(rule, flags.metadata, error) ? g_steal_pointer(&rule) : NULL;
+        return options_add_metadata(rule, flags.metadata, error) ? g_steal_pointer(&rule) : NULL;
     g_autofree char *typed_host = NULL;
     uint16_t port = 0;
     g_autofree char *host =
@@ -256,8 +230,7 @@ static bool resolve(const Invocation *invocation, cJSON *rule, bool *found, GErr
     const cJSON *instances = list ? json_get(list->json, "instances") : NULL, *instance = NULL;
     *found = false;
     cJSON_ArrayForEach(instance, instances) {
-        g_autofree char *endpoint = net_join(answer_text(instance, "host"),
-                                             (uint16_t)json_get_integer(instance, "port", 0));
+        g_autofree char *endpoint = answer_endpoint(instance);
         bool has_id = have_same(rule, instance, "id");
         if (has_id && !json_get(rule, "endpoint"))
             json_add_string(rule, "endpoint", endpoint);
@@ -389,7 +362,7 @@ static cJSON *read_split(const Invocation *invocation, GError **error)
     g_autoptr(cJSON) split = cJSON_CreateObject();
     cJSON_AddNumberToObject(split, "percent", percent);
     add_author(split);
-    return add_metadata(split, (char *[]){ invocation->arguments[1], NULL }, error)
+    return options_add_metadata(split, (char *[]){ invocation->arguments[1], NULL }, error)
                ? g_steal_pointer(&split)
                : NULL;
 }

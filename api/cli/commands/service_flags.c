@@ -123,19 +123,6 @@ static bool add_checks(cJSON *service, GError **error)
     return true;
 }
 
-static bool add_metadata(cJSON *service, GError **error)
-{
-    cJSON *metadata = cJSON_AddObjectToObject(service, "metadata");
-    for (char **pair = flags.meta; pair && *pair; pair++) {
-        g_autofree char *key = NULL;
-        const char *value = options_split_pair("--meta", *pair, &key, error);
-        if (!value)
-            return false;
-        json_add_string(metadata, key, value);
-    }
-    return true;
-}
-
 /* One that is free on every address, in IPv4 and IPv6; or 0. */
 static uint16_t find_free_port(void)
 {
@@ -205,7 +192,7 @@ static ServiceSpec *spec_of_flags(GError **error)
         json_add_string(service, "address", flags.address);
     if (flags.deregister_after)
         json_add_string(service, "deregister_after", flags.deregister_after);
-    if (!add_metadata(service, error) || !add_checks(service, error))
+    if (!options_add_metadata(service, flags.meta, error) || !add_checks(service, error))
         return NULL;
 
     g_autofree char *body = json_print(service);

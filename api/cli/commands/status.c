@@ -73,21 +73,10 @@ static void add_catalog_troubles(Table *table, const cJSON *catalog)
     }
 }
 
-/* The caller frees it. */
-static char *join_strings(const cJSON *list)
-{
-    GString *text = g_string_new(NULL);
-    const cJSON *item = NULL;
-    cJSON_ArrayForEach(item, list)
-        g_string_append_printf(text, "%s%s", text->len ? ", " : "",
-                               cJSON_GetStringValue(item) ?: "");
-    return g_string_free(text, false);
-}
-
 static void add_proxy(Table *table, const cJSON *proxy)
 {
-    g_autofree char *listeners = join_strings(json_get(proxy, "listen"));
-    g_autofree char *passed = join_strings(json_get(proxy, "pass_through"));
+    g_autofree char *listeners = answer_list(proxy, "listen");
+    g_autofree char *passed = answer_list(proxy, "pass_through");
     table_text(table, TONE_HEADING, "Proxy");
     if (*listeners)
         table_cell(table, TONE_PLAIN, "on %s%s%s", listeners, *passed ? "; passes through " : "",
@@ -154,8 +143,7 @@ static void print_local(const cJSON *local)
     const cJSON *entry = NULL;
     cJSON_ArrayForEach(entry, services) {
         g_autofree char *state = host_service_describe(entry);
-        g_autofree char *endpoint =
-            net_join(answer_text(entry, "host"), (uint16_t)count_of(entry, "port"));
+        g_autofree char *endpoint = answer_endpoint(entry);
         table_text(table, TONE_PLAIN, json_get_string(entry, "key"));
         table_text(table, TONE_PLAIN, json_get_string(entry, "name"));
         table_text(table, TONE_PLAIN, endpoint);

@@ -2,41 +2,20 @@
 #include "api/cli/command.h"
 #include "api/cli/output.h"
 #include "api/cli/watch/rounds.h"
-#include "api/cli/wrap/child.h"
 
 #include <errno.h>
-#include <signal.h>
-#include <zkside/base/duration.h>
-#include <zkside/base/loop.h>
 #include <zkside/base/text.h>
 
 static struct {
     char *format, *out_dir, *zone;
     char **metadata;
-    int64_t interval, timeout;
-    bool once;
-} flags = { .interval = SECONDS(1), .timeout = SECONDS(30) };
+} flags;
 
 typedef struct {
     bool json;
     WatchFiles *files; /* or NULL */
     WatchRounds *rounds;
-    bool finished;
-    int exit_code;
-    GError **error;
 } Watch;
-
-static void finish(int exit_code, const GError *error, void *data)
-{
-    Watch *watch = data;
-    if (watch->finished)
-        return;
-    watch->finished = true;
-    watch->exit_code = exit_code;
-    if (error)
-        g_propagate_error(watch->error, g_error_copy(error));
-    loop_stop();
-}
 
 static void print_instance(Tone tone, char sign, const Instance *instance)
 {
@@ -96,7 +75,7 @@ static void on_change(const WatchedService *before, const WatchedService *after,
         g_autoptr(GError) error = NULL;
         if (errno != EPIPE)
             error_set(&error, ERROR_FAILED, "cannot write the output: %s", g_strerror(errno));
-        finish(error ? EXIT_FAILURE : EXIT_SUCCESS, error, watch);
+        watch_rounds_finish(watch->rounds, error ? EXIT_FAILURE : EXIT_SUCCESS, error);
     }
 }
 
@@ -108,12 +87,8 @@ static void on_synced(void *data)
 
 static void on_feed_failure(const GError *error, void *data)
 {
-    finish(EXIT_FAILURE, error, data);
-}
-
-static void on_signal(int number, void *data)
-{
-    finish(flags.once ? child_signal_code(number) : EXIT_SUCCESS, NULL, data);
+    const Watch *watch = data;
+    watch_rounds_finish(watch->rounds, EXIT_FAILURE, error);
 }
 
 static int run_watch(const Invocation *invocation, GError **error)
@@ -126,35 +101,23 @@ static int run_watch(const Invocation *invocation, GError **error)
     if (!target_add_metadata(target, flags.metadata, error))
         return EXIT_WRONG_CALL;
 
-    Watch watch = { .json = invocation->json, .error = error };
+    Watch watch = { .json = invocation->json };
     if (flags.format) {
-        g_autofree char *identity = invocation->child ? g_strjoinv("\n", invocation->child) : NULL;
-        watch.files = watch_files_new(flags.format, flags.out_dir, identity, error);
+        watch.files = watch_files_new(flags.format, flags.out_dir, invocation->child, error);
         if (!watch.files)
             return EXIT_FAILURE;
     }
-    watch.rounds = watch_rounds_new(&(RoundSettings){ .files = watch.files,
-                                                      .command = invocation->child,
-                                                      .interval = flags.interval,
-                                                      .timeout = flags.timeout,
-                                                      .once = flags.once,
-                                                      .finished = finish,
-                                                      .data = &watch });
+    watch.rounds = watch_rounds_new(watch.files, invocation->child);
     suggest_for_awaited_services(invocation->client, invocation->arguments);
     static const FeedHandlers handlers = { on_change, on_synced, on_feed_failure };
     /* Run as a service, it may well start before the agent does. */
-    bool waits_for_agent = !flags.once && (watch.files || invocation->child);
+    bool waits_for_agent = !round_flags.once && (watch.files || invocation->child);
     WatchFeed *feed =
         watch_feed_new(invocation->client, target->str, waits_for_agent, &handlers, &watch);
-    g_autoptr(SignalWatch) terminate = signal_watch_new(SIGTERM, on_signal, &watch);
-    g_autoptr(SignalWatch) interrupt = signal_watch_new(SIGINT, on_signal, &watch);
-
-    loop_run();
-
+    int exit_code = watch_rounds_run(watch.rounds, error);
     watch_rounds_free(watch.rounds);
-    watch_files_free(watch.files);
     watch_feed_free(feed);
-    return watch.exit_code;
+    return exit_code;
 }
 
 const Command watch_command = {
@@ -178,13 +141,9 @@ const Command watch_command = {
         (const Option[]){
             { "format", "nginx|json", "What the files hold", .text = &flags.format },
             { "out-dir", "DIR", "Where to keep the files", .text = &flags.out_dir },
-            { "once", NULL, "Stop after the present state", .flag = &flags.once },
             { "meta", "KEY=VALUE", "Only instances with this metadata", .list = &flags.metadata },
             { "zone", "NAME|local|any", "The zone to prefer", .text = &flags.zone },
-            { "interval", "DURATION", "The least time between two batches (default: 1s)",
-              .duration = &flags.interval },
-            { "timeout", "DURATION", "Kill the program after this long; 0: never (default: 30s)",
-              .duration = &flags.timeout },
+            ROUND_OPTIONS,
             { 0 },
         },
     .run = run_watch,

@@ -136,7 +136,8 @@ static void file_free(void *data)
     g_free(file);
 }
 
-static WatchFiles *open_folder(const char *dir, const char *identity, GError **error)
+static WatchFiles *open_folder(const char *dir, const char *file, char *const *command,
+                               GError **error)
 {
     if (g_mkdir_with_parents(dir, 0755) != 0 || access(dir, W_OK | X_OK) != 0) {
         error_set(error, ERROR_FAILED, "cannot write to the folder %s: %s", dir, g_strerror(errno));
@@ -145,27 +146,29 @@ static WatchFiles *open_folder(const char *dir, const char *identity, GError **e
     WatchFiles *files = g_new0(WatchFiles, 1);
     files->dir = g_strdup(dir);
     files->files = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, file_free);
-    if (identity) {
+    if (command) {
+        g_autofree char *words = g_strjoinv("\n", (char **)command);
+        g_autofree char *identity = file ? g_strconcat(file, "\n", words, NULL) : g_strdup(words);
         Index hash = index_from_bytes(identity, strlen(identity));
         files->marker = g_strdup_printf("%s/.zkside-reload-%s", dir, hash.text);
     }
     return files;
 }
 
-WatchFiles *watch_files_new(const char *format, const char *dir, const char *identity,
+WatchFiles *watch_files_new(const char *format, const char *dir, char *const *command,
                             GError **error)
 {
     if (!find_format(format)) {
         error_set(error, ERROR_INVALID, "--format: got \"%s\", expected nginx or json", format);
         return NULL;
     }
-    WatchFiles *files = open_folder(dir, identity, error);
+    WatchFiles *files = open_folder(dir, NULL, command, error);
     if (files)
         files->format = find_format(format);
     return files;
 }
 
-WatchFiles *watch_files_new_single(const char *path, const char *identity, GError **error)
+WatchFiles *watch_files_new_single(const char *path, char *const *command, GError **error)
 {
     /* The file is replaced, and not written to, which would destroy a link such as /dev/stdout. */
     struct stat present;
@@ -176,8 +179,7 @@ WatchFiles *watch_files_new_single(const char *path, const char *identity, GErro
         return NULL;
     }
     g_autofree char *dir = g_path_get_dirname(path), *name = g_path_get_basename(path);
-    g_autofree char *own_identity = identity ? g_strconcat(name, "\n", identity, NULL) : NULL;
-    WatchFiles *files = open_folder(dir, own_identity, error);
+    WatchFiles *files = open_folder(dir, name, command, error);
     if (files)
         files->path = g_strdup(path);
     return files;

@@ -5,11 +5,11 @@
 
 typedef struct WatchFiles WatchFiles;
 
-/* Creates the folder. `identity` tells this watch from others that share the folder; with NULL, no
+/* Creates the folder. `command` tells this watch from others that share the folder; with NULL, no
  * record of an owed reload is kept. */
-WatchFiles *watch_files_new(const char *format, const char *dir, const char *identity,
+WatchFiles *watch_files_new(const char *format, const char *dir, char *const *command,
                             GError **error);
-WatchFiles *watch_files_new_single(const char *path, const char *identity, GError **error);
+WatchFiles *watch_files_new_single(const char *path, char *const *command, GError **error);
 void watch_files_free(WatchFiles *files);
 
 /* For a single file. Copies `text`. */

@@ -5,6 +5,7 @@
 #include "api/cli/output.h"
 #include "api/cli/wrap/child.h"
 
+#include <signal.h>
 #include <stdlib.h>
 #include <zkside/base/duration.h>
 #include <zkside/base/error.h>
@@ -17,14 +18,21 @@
 #define NAME_POLL 20
 #define ADDRESS_CHECK_INTERVAL SECONDS(1)
 
+RoundFlags round_flags = { .interval = SECONDS(1), .timeout = SECONDS(30) };
+
 struct WatchRounds {
-    RoundSettings settings;
+    WatchFiles *files;
+    char *const *command;
     RoundPace pace;
     Timer *next, *address_check, *deadline;
     Process *process;
     int64_t names_due; /* until when this round waits for host names; 0 between rounds */
     bool owes_reload, has_spawned;
     GError *write_error; /* of this round */
+
+    bool finished;
+    int exit_code;
+    GError **error;
 };
 
 void round_pace_note_change(RoundPace *pace, int64_t now)
@@ -76,19 +84,29 @@ void watch_rounds_note_change(WatchRounds *rounds)
     schedule(rounds);
 }
 
+void watch_rounds_finish(WatchRounds *rounds, int exit_code, const GError *error)
+{
+    if (rounds->finished)
+        return;
+    rounds->finished = true;
+    rounds->exit_code = exit_code;
+    if (error)
+        g_propagate_error(rounds->error, g_error_copy(error));
+    loop_stop();
+}
+
 /* `status` is the command's, or 0 if it did not run. */
 static void end_round(WatchRounds *rounds, RoundResult result, int status)
 {
-    const RoundSettings *settings = &rounds->settings;
     g_autoptr(GError) error = g_steal_pointer(&rounds->write_error);
-    if (settings->once) {
-        settings->finished(error ? EXIT_FAILURE : status, error, settings->data);
+    if (round_flags.once) {
+        watch_rounds_finish(rounds, error ? EXIT_FAILURE : status, error);
         return;
     }
     if (error)
         output_warning("%s; trying again", error->message);
     if (status != 0)
-        output_warning("%s failed with status %d; trying again", settings->command[0], status);
+        output_warning("%s failed with status %d; trying again", rounds->command[0], status);
     round_pace_end(&rounds->pace, error || status != 0 ? ROUND_FAILED : result, loop_now());
     schedule(rounds);
 }
@@ -99,43 +117,41 @@ static void on_command_exit(int status, void *data)
     timer_stop(rounds->deadline);
     g_clear_pointer(&rounds->process, process_free);
     rounds->owes_reload = status != 0;
-    if (status == 0 && rounds->settings.files)
-        watch_files_reloaded(rounds->settings.files);
+    if (status == 0 && rounds->files)
+        watch_files_reloaded(rounds->files);
     end_round(rounds, ROUND_DONE, status);
 }
 
 static void on_command_overdue(void *data)
 {
     WatchRounds *rounds = data;
-    g_autofree char *timeout = duration_format(rounds->settings.timeout);
-    output_warning("killing %s, which has run for %s (see --timeout)", rounds->settings.command[0],
-                   timeout);
+    g_autofree char *timeout = duration_format(round_flags.timeout);
+    output_warning("killing %s, which has run for %s (see --timeout)", rounds->command[0], timeout);
     process_set_deadline(rounds->process, loop_now());
 }
 
 static void run_command(WatchRounds *rounds)
 {
-    const RoundSettings *settings = &rounds->settings;
     g_autoptr(GError) error = NULL;
-    ProcessOptions options = { .argv = settings->command, .only_job = true };
+    ProcessOptions options = { .argv = rounds->command, .only_job = true };
     rounds->process = process_spawn(&options, on_command_exit, rounds, &error);
     if (rounds->process) {
         rounds->has_spawned = true;
-        if (settings->timeout > 0)
-            timer_start(rounds->deadline, settings->timeout);
+        if (round_flags.timeout > 0)
+            timer_start(rounds->deadline, round_flags.timeout);
     } else if (rounds->has_spawned) {
         /* It was there before, so it is probably being upgraded. */
         output_warning("%s", error->message);
         end_round(rounds, ROUND_FAILED, child_spawn_failure_code(error));
     } else {
-        settings->finished(child_spawn_failure_code(error), error, settings->data);
+        watch_rounds_finish(rounds, child_spawn_failure_code(error), error);
     }
 }
 
 static void run_round(void *data)
 {
     WatchRounds *rounds = data;
-    WatchFiles *files = rounds->settings.files;
+    WatchFiles *files = rounds->files;
     if (rounds->names_due == 0)
         rounds->names_due =
             loop_now() + (rounds->pace.has_run ? LATER_NAME_WAIT : RESOLVER_TIMEOUT_MS);
@@ -151,7 +167,7 @@ static void run_round(void *data)
         watch_files_write(files, &changed, &rounds->write_error);
     if (changed)
         rounds->owes_reload = true;
-    if (rounds->settings.command && rounds->owes_reload)
+    if (rounds->command && rounds->owes_reload)
         run_command(rounds);
     else
         end_round(rounds, changed ? ROUND_DONE : ROUND_NEEDLESS, 0);
@@ -160,23 +176,24 @@ static void run_round(void *data)
 static void check_addresses(void *data)
 {
     WatchRounds *rounds = data;
-    if (watch_files_check_addresses(rounds->settings.files))
+    if (watch_files_check_addresses(rounds->files))
         watch_rounds_note_change(rounds);
     timer_start(rounds->address_check, ADDRESS_CHECK_INTERVAL);
 }
 
-WatchRounds *watch_rounds_new(const RoundSettings *settings)
+WatchRounds *watch_rounds_new(WatchFiles *files, char *const *command)
 {
     WatchRounds *rounds = g_new(WatchRounds, 1);
     *rounds = (WatchRounds){
-        .settings = *settings,
-        .pace.interval = settings->interval,
+        .files = files,
+        .command = command,
+        .pace.interval = round_flags.interval,
         .next = timer_new(run_round, rounds),
         .address_check = timer_new(check_addresses, rounds),
         .deadline = timer_new(on_command_overdue, rounds),
-        .owes_reload = settings->files && watch_files_owe_reload(settings->files),
+        .owes_reload = files && watch_files_owe_reload(files),
     };
-    if (settings->files)
+    if (files)
         timer_start(rounds->address_check, ADDRESS_CHECK_INTERVAL);
     return rounds;
 }
@@ -188,5 +205,20 @@ void watch_rounds_free(WatchRounds *rounds)
     timer_free(rounds->address_check);
     timer_free(rounds->deadline);
     g_clear_error(&rounds->write_error);
+    watch_files_free(rounds->files);
     g_free(rounds);
+}
+
+static void on_signal(int number, void *rounds)
+{
+    watch_rounds_finish(rounds, round_flags.once ? child_signal_code(number) : EXIT_SUCCESS, NULL);
+}
+
+int watch_rounds_run(WatchRounds *rounds, GError **error)
+{
+    g_autoptr(SignalWatch) terminate = signal_watch_new(SIGTERM, on_signal, rounds);
+    g_autoptr(SignalWatch) interrupt = signal_watch_new(SIGINT, on_signal, rounds);
+    rounds->error = error;
+    loop_run();
+    return rounds->exit_code;
 }

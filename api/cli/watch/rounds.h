@@ -30,18 +30,30 @@ typedef enum {
 void round_pace_end(RoundPace *pace, RoundResult result, int64_t now);
 
 typedef struct {
-    WatchFiles *files;    /* borrowed; or NULL */
-    char *const *command; /* or NULL */
     int64_t interval, timeout;
     bool once;
-    /* Called after the round of `once`, or if the command cannot be started at all. */
-    void (*finished)(int exit_code, const GError *error, void *data);
-    void *data;
-} RoundSettings;
+} RoundFlags;
+extern RoundFlags round_flags;
+
+// clang-format off
+#define ROUND_OPTIONS                                                                              \
+    { "once", NULL, "Stop after the present state", .flag = &round_flags.once },                   \
+    { "interval", "DURATION", "The least time between two batches (default: 1s)",                  \
+      .duration = &round_flags.interval },                                                         \
+    { "timeout", "DURATION", "Kill the program after this long; 0: never (default: 30s)",          \
+      .duration = &round_flags.timeout }
+// clang-format on
 
 typedef struct WatchRounds WatchRounds;
 
-WatchRounds *watch_rounds_new(const RoundSettings *settings);
+/* Takes `files`. Either may be NULL. */
+WatchRounds *watch_rounds_new(WatchFiles *files, char *const *command);
 /* Kills a command that is still running. */
 void watch_rounds_free(WatchRounds *rounds);
 void watch_rounds_note_change(WatchRounds *rounds);
+
+/* Runs the loop, and returns the exit code. It ends at a signal, after the round of --once, if the
+ * command cannot be started at all, or at watch_rounds_finish(). */
+int watch_rounds_run(WatchRounds *rounds, GError **error);
+/* Only the first call counts. `error` may be NULL. */
+void watch_rounds_finish(WatchRounds *rounds, int exit_code, const GError *error);

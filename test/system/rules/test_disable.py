@@ -218,6 +218,7 @@ def test_the_last_instance_goes_only_by_force(zk, agent, pair, make_agent):
     "arguments, code, words",
     [
         ("disable order a", 1, 'Did you mean "orders"'),
+        ("disable orders --meta v=1 --meta v=2", 2, "given twice"),
         ("disable orders 127.0.0.1:3", 1, "no instance of orders matches"),
         ("disable orders --meta zone=nowhere", 1, "no instance of orders matches"),
         ("disable orders", 2, "name either"),
