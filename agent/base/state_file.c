@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -11,6 +12,8 @@
 
 #define MAGIC "zkside"
 #define LONGEST_HEADER 128
+/* Of the form that state_dir_sweep() deletes. */
+#define STAGED_SUFFIX ".STAGED"
 
 /* A lock is on the folder itself, so a folder that has been deleted and made again has none. */
 static struct {
@@ -65,9 +68,9 @@ static bool keep_locked(GError **error)
     return true;
 }
 
-static bool sync_folder(const char *dir)
+static bool sync_path(const char *path)
 {
-    int fd = open(dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return false;
     bool synced = fsync(fd) == 0;
@@ -79,7 +82,7 @@ bool state_dir_make(const char *dir, GError **error)
 {
     g_autofree char *parent = g_path_get_dirname(dir);
     if (state_file_is_missing(dir, ".") &&
-        (g_mkdir_with_parents(dir, 0700) < 0 || !sync_folder(parent)))
+        (g_mkdir_with_parents(dir, 0700) < 0 || !sync_path(parent)))
         return error_set(error, ERROR_STORAGE, "cannot make %s: %s", dir, g_strerror(errno));
     return keep_locked(error);
 }
@@ -176,13 +179,14 @@ bool state_file_remove(const char *dir, const char *name, GError **error)
     if (!keep_locked(error))
         return false;
     /* On a read-only disk, unlink() fails with EROFS also for a file that is missing. */
-    return state_file_is_missing(dir, name) || (unlink(path) == 0 && sync_folder(dir)) ||
+    return state_file_is_missing(dir, name) || (unlink(path) == 0 && sync_path(dir)) ||
            error_set(error, ERROR_STORAGE, "cannot remove %s: %s", path, g_strerror(errno));
 }
 
-bool state_file_write(const char *dir, const StateFormat *format, GBytes *payload, GError **error)
+bool state_file_stage(const char *dir, const StateFormat *format, GBytes *payload, GError **error)
 {
     g_autofree char *path = g_build_filename(dir, format->kind, NULL);
+    g_autofree char *staged = g_strconcat(path, STAGED_SUFFIX, NULL);
     g_autofree char *header =
         g_strdup_printf(MAGIC " %s %u %s\n", format->kind, format->version, checksum(payload).text);
     /* Grows the payload's own buffer where it can: a snapshot may be tens of megabytes. */
@@ -195,9 +199,27 @@ bool state_file_write(const char *dir, const StateFormat *format, GBytes *payloa
     if (!state_dir_make(dir, error))
         return false;
     g_autoptr(GError) cause = NULL;
-    if (!g_file_set_contents_full(path, contents, (gssize)(header_length + length),
-                                  G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_DURABLE,
-                                  0600, &cause))
+    /* With these flags, GLib does not sync a new file. */
+    if (!g_file_set_contents_full(
+            staged, contents, (gssize)(header_length + length),
+            G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_ONLY_EXISTING, 0600, &cause))
         return error_set(error, ERROR_STORAGE, "cannot save %s: %s", path, cause->message);
     return true;
+}
+
+bool state_file_commit(const char *dir, const char *name, GError **error)
+{
+    g_autofree char *path = g_build_filename(dir, name, NULL);
+    g_autofree char *staged = g_strconcat(path, STAGED_SUFFIX, NULL);
+    if (sync_path(staged) && rename(staged, path) == 0 && sync_path(dir))
+        return true;
+    error_set(error, ERROR_STORAGE, "cannot save %s: %s", path, g_strerror(errno));
+    unlink(staged);
+    return false;
+}
+
+bool state_file_write(const char *dir, const StateFormat *format, GBytes *payload, GError **error)
+{
+    return state_file_stage(dir, format, payload, error) &&
+           state_file_commit(dir, format->kind, error);
 }

@@ -31,7 +31,8 @@ struct LocalChange {
     bool writes;
     cJSON *record; /* NULL removes it */
     Drain *drain;
-    uint64_t revision; /* of the session store, that has its effects */
+    bool applied;
+    uint64_t revision; /* of the session store, that has its effects; 0 if it has none there */
     bool must_be_saved;
 
     GError *error;
@@ -301,22 +302,30 @@ static void on_session_saved(G_GNUC_UNUSED const char *topic, void *changes)
 static void await_session_store(LocalChange *change)
 {
     Changes *changes = change->changes;
-    change->revision = session_store_flush(changes->context->session_store);
     g_queue_push_tail(&changes->saving, change);
     timer_ensure(changes->saved_timer, 0);
+}
+
+static void apply(void *data)
+{
+    LocalChange *change = data;
+    Changes *changes = change->changes;
+    SessionStore *session_store = changes->context->session_store;
+    uint64_t before = session_store_revision(session_store);
+    change->applied = true;
+    if (steps[change->kind].apply)
+        steps[change->kind].apply(changes, change);
+    if (change->done && session_store_revision(session_store) != before)
+        change->revision = session_store_flush(session_store);
 }
 
 static void finish(LocalChange *change)
 {
     Changes *changes = change->changes;
-    SessionStore *session_store = changes->context->session_store;
-    uint64_t before = session_store_revision(session_store);
     changes->writing = NULL;
-    if (!change->error && steps[change->kind].apply)
-        steps[change->kind].apply(changes, change);
     if (changes->waiting.length > 0)
         timer_ensure(changes->timer, 0);
-    if (change->done && session_store_revision(session_store) != before)
+    if (change->revision)
         await_session_store(change);
     else
         report(change);
@@ -326,9 +335,13 @@ static void on_written(const GError *error, void *data)
 {
     LocalChange *change = data;
     if (error) {
+        g_clear_error(&change->error);
+        error_set(&change->error, change->applied ? ERROR_OUTCOME_UNKNOWN : ERROR_STORAGE,
+                  "%s, as the state folder needs attention: %s",
+                  change->applied ? "the change is in force, but a restart may undo it"
+                                  : "nothing was changed",
+                  error->message);
         static LogLimit limit;
-        error_set(&change->error, ERROR_STORAGE,
-                  "nothing was changed, as the state folder needs attention: %s", error->message);
         log_limited(&limit, LOG_LEVEL_ERROR, "%s: %s", change->key, change->error->message);
     }
     finish(change);
@@ -342,11 +355,13 @@ static void run_next(void *data)
         return;
     if (steps[change->kind].prepare(changes, change, &change->error) && change->writes) {
         changes->writing = change;
-        store_write(changes->store, steps[change->kind].record, change->key, change->record,
+        store_write(changes->store, steps[change->kind].record, change->key, change->record, apply,
                     on_written, change);
-    } else {
-        finish(change);
+        return;
     }
+    if (!change->error)
+        apply(change);
+    finish(change);
 }
 
 LocalChange *changes_submit(Changes *changes, const ChangeRequest *request, LocalDone done,
@@ -362,6 +377,7 @@ LocalChange *changes_save(Changes *changes, bool must_be_saved, LocalDone done, 
 {
     LocalChange *change = change_new(changes, &(ChangeRequest){ 0 }, done, data);
     change->must_be_saved = must_be_saved;
+    change->revision = session_store_flush(changes->context->session_store);
     await_session_store(change);
     return change;
 }
@@ -388,6 +404,7 @@ Changes *changes_new(const RegistrationContext *context, LocalTable *table, Stor
 static void fail_for_stop(void *data)
 {
     LocalChange *change = data;
+    g_clear_error(&change->error);
     error_set(&change->error, ERROR_UNAVAILABLE, "the agent is stopping");
     report(change);
 }

@@ -1,12 +1,13 @@
 /* Lasting changes to this host's services and drains. Each goes through four steps:
  *
  *     prepare   check it against the table, and work out the record to store
- *     write     put that record on disk, or remove it
- *     apply     change the table
- *     save      wait for the session store, if applying changed a verdict or an attached service
+ *     write     hand that record to the disk, or remove it
+ *     apply     change the table, so that ZooKeeper is written while the record is being synced
+ *     save      wait for that sync, and for the session store if applying changed it
  *
- * Only then is its caller told. The first three steps run for one change at a time, and a change
- * that fails does so before it is applied, so there is never anything to undo. */
+ * Only then is its caller told. One change at a time is between `prepare` and the end of its sync.
+ * A full or read-only disk fails it before it is applied, so there is never anything to undo. If
+ * the sync itself fails, the change stays in force and its caller is told that it is in doubt. */
 #pragma once
 
 #include "local_table.h"

@@ -180,6 +180,11 @@ char *name_check_for_dubbo(NameChecker *checker, Catalog *catalog, const char *n
     return NULL;
 }
 
+void name_check_start(NameChecker *checker, const char *name)
+{
+    find_unread(checker, name);
+}
+
 NameVerdict name_check(NameChecker *checker, const char *name, char **reason)
 {
     if (find_unread(checker, name))

@@ -29,6 +29,8 @@ NameChecker *name_checker_new(Zk *zk, const char *root);
 /* Close the session first. */
 void name_checker_free(NameChecker *checker);
 
+/* Reads ahead what name_check() will need. */
+void name_check_start(NameChecker *checker, const char *name);
 /* A clash sets `*reason`, which the caller frees. */
 NameVerdict name_check(NameChecker *checker, const char *name, char **reason);
 /* The reason, if the catalog shows a Dubbo instance of this name, else NULL. It costs no call, so

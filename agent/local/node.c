@@ -219,6 +219,10 @@ static void send_call(InstanceNode *node, Step step)
     if (step == STEP_READ) {
         node->stale = false;
         zk_get(node->context->zk, node->path, true, on_read, node);
+        /* A new node is nearly always missing, so its name is checked in the same round trip. */
+        if (!node->written && node->observed == OBSERVED_UNKNOWN &&
+            node->desired == DESIRED_PRESENT)
+            name_check_start(node->context->name_checker, node->name);
     } else if (step == STEP_DELETE) {
         /* If it is desired again before the reply, it must not pass for being in place. */
         node->observed = OBSERVED_UNKNOWN;

@@ -1,7 +1,6 @@
-/* The file is one JSON object: the session, what identifies the agent that wrote it, and
- * "entries": [{"id", "value"}]. It is written whole each time. An entry is printed when it changes,
- * so that a save only has to join texts, which a worker does. */
 #include "session_store.h"
+
+#include "session_file.h"
 
 #include <glib/gstdio.h>
 #include <inttypes.h>
@@ -13,9 +12,6 @@
 #include <zkside/base/state_file.h>
 #include <zkside/base/text.h>
 
-#define SESSION_FILE "session"
-/* Release 0.1 appended its changes to this file. It is read once, and deleted. */
-#define CHANGES_FILE "session-changes"
 #define EARLIER_SESSIONS 8
 #define SLOW_MS SECONDS(2)
 /* Giving up on the disk costs a new session, which other hosts notice, so it takes longer. */
@@ -26,10 +22,9 @@ static const char *const prefixes[SECTION_COUNT] = {
     [SECTION_NODES] = "node ", [SECTION_TOMBSTONES] = "retired ", [SECTION_SERVICES] = "service "
 };
 
-/* Counted by reference, on the loop. A worker reads only `text`. */
 typedef struct {
     uint64_t added_at; /* the revision since which there has been an entry with this id */
-    char text[];
+    uint64_t hash;     /* of its value */
 } SessionEntry;
 
 struct SessionStore {
@@ -40,7 +35,10 @@ struct SessionStore {
     GArray *earlier; /* session ids, oldest first */
     char *address;
     GHashTable *entries; /* id to SessionEntry */
+    GHashTable *changes; /* since the last save started, as in SessionUpdate */
+    bool closing;
 
+    SessionFile *file;   /* only the save that is under way may use it */
     StateWriter *writer; /* NULL if read-only */
     uint64_t revision;
     uint64_t started, ended; /* the revisions of the last save that started, and that ended */
@@ -52,13 +50,10 @@ struct SessionStore {
 };
 
 typedef struct {
-    cJSON *head;
-    GPtrArray *entries;
+    SessionFile *file;
+    SessionUpdate update;
     int64_t session_on_disk_before;
-    bool deleted;
 } SessionSave;
-
-static const StateFormat format = { .kind = SESSION_FILE, .version = 1 };
 
 /* Containers share their host's boot, so the inode is what tells a copy of the folder. */
 static void add_folder_identity(cJSON *identity, const char *dir)
@@ -101,20 +96,21 @@ static cJSON *describe_session(const SessionStore *store)
     return head;
 }
 
+static GHashTable *no_changes(void)
+{
+    return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+}
+
 static void *capture(void *owner)
 {
     SessionStore *store = owner;
     SessionSave *save = g_new(SessionSave, 1);
     *save = (SessionSave){
-        .head = describe_session(store),
-        .entries = g_ptr_array_new_full(g_hash_table_size(store->entries), g_rc_box_release),
+        .file = store->file,
+        .update = { describe_session(store), store->changes, .whole = store->closing },
         .session_on_disk_before = store->session_on_disk,
     };
-    GHashTableIter entries;
-    g_hash_table_iter_init(&entries, store->entries);
-    for (void *entry; g_hash_table_iter_next(&entries, NULL, &entry);)
-        g_ptr_array_add(save->entries, g_rc_box_acquire(entry));
-
+    store->changes = no_changes();
     store->started = ++store->revision;
     store->started_at = loop_now();
     store->session_on_disk = store->session.id;
@@ -122,31 +118,14 @@ static void *capture(void *owner)
     return save;
 }
 
-static GBytes *render(const SessionSave *save)
-{
-    g_autofree char *head = json_print(save->head);
-    GString *text = g_string_new_len(head, (gssize)strlen(head) - 1); /* without its brace */
-    g_string_append(text, ",\"entries\":[");
-    for (unsigned i = 0; i < save->entries->len; i++) {
-        const SessionEntry *entry = save->entries->pdata[i];
-        g_string_append(g_string_append(text, i > 0 ? "," : ""), entry->text);
-    }
-    return g_string_free_to_bytes(g_string_append(text, "]}\n"));
-}
-
 static bool write_save(const char *dir, void *captured, GError **error)
 {
     SessionSave *save = captured;
     state_dir_make(dir, NULL);
-    add_folder_identity(save->head, dir);
-    if (!state_file_write(dir, &format, render(save), NULL)) {
-        /* No file is better than an outdated one. On a full disk this also makes room. */
-        save->deleted = state_file_remove(dir, SESSION_FILE, NULL);
-        if (!state_file_write(dir, &format, render(save), error))
-            return false;
-    }
-    state_file_remove(dir, CHANGES_FILE, NULL);
-    return true;
+    add_folder_identity(save->update.head, dir);
+    bool saved = session_file_save(save->file, dir, &save->update, error);
+    g_hash_table_unref(save->update.changes);
+    return saved;
 }
 
 static void finish_save(void *owner, void *captured, const GError *error)
@@ -154,14 +133,13 @@ static void finish_save(void *owner, void *captured, const GError *error)
     SessionSave *save = captured;
     SessionStore *store = owner;
     store->ended = store->started;
-    if (!error || save->deleted)
+    if (!error || save->update.deleted)
         store->saved = store->ended;
     if (error)
-        store->session_on_disk = save->deleted ? 0 : save->session_on_disk_before;
+        store->session_on_disk = save->update.deleted ? 0 : save->session_on_disk_before;
     timer_stop(store->timer);
     notifier_publish(store->notifier, NULL);
-    g_ptr_array_unref(save->entries);
-    cJSON_Delete(save->head);
+    cJSON_Delete(save->update.head);
     g_free(save);
 }
 
@@ -232,19 +210,19 @@ static void note_change(SessionStore *store)
 /* False if that changes nothing. */
 static bool set_entry(SessionStore *store, const char *id, const cJSON *value, uint64_t revision)
 {
-    g_autoptr(cJSON) record = cJSON_CreateObject();
-    json_add_string(record, "id", id);
-    cJSON_AddItemReferenceToObject(record, "value", (cJSON *)value);
-    g_autofree char *text = json_print(record);
+    g_autofree char *text = value ? json_print(value) : NULL;
     const SessionEntry *old = g_hash_table_lookup(store->entries, id);
-    if (old && g_str_equal(old->text, text))
+    SessionEntry entry = { old ? old->added_at : revision, 0 };
+    if (text) {
+        entry.hash = text_hash(text, strlen(text), 0);
+        if (old && old->hash == entry.hash)
+            return false;
+        g_hash_table_insert(store->entries, g_strdup(id), g_memdup2(&entry, sizeof entry));
+    } else if (!g_hash_table_remove(store->entries, id)) {
         return false;
-
-    size_t size = strlen(text) + 1;
-    SessionEntry *entry = g_rc_box_alloc(sizeof *entry + size);
-    entry->added_at = old ? old->added_at : revision;
-    memcpy(entry->text, text, size);
-    g_hash_table_insert(store->entries, g_strdup(id), entry);
+    }
+    if (store->file)
+        g_hash_table_insert(store->changes, g_strdup(id), g_steal_pointer(&text));
     return true;
 }
 
@@ -252,8 +230,7 @@ void session_store_put(SessionStore *store, SessionSection section, const char *
                        const cJSON *value)
 {
     g_autofree char *full_id = g_strconcat(prefixes[section], id, NULL);
-    if (value ? set_entry(store, full_id, value, store->revision + 1)
-              : g_hash_table_remove(store->entries, full_id))
+    if (set_entry(store, full_id, value, store->revision + 1))
         note_change(store);
 }
 
@@ -312,45 +289,6 @@ void session_store_set_address(SessionStore *store, const char *address)
     note_change(store);
 }
 
-/* Moves the entries of `saved` into `values`, by id. One with no value is a removal. */
-static void collect_entries(const cJSON *saved, GHashTable *values)
-{
-    cJSON *record = NULL;
-    cJSON_ArrayForEach(record, json_get(saved, "entries")) {
-        const char *id = json_get_string(record, "id");
-        cJSON *value = json_get(record, "value");
-        if (id && value)
-            g_hash_table_insert(values, g_strdup(id), cJSON_DetachItemViaPointer(record, value));
-        else if (id)
-            g_hash_table_remove(values, id);
-    }
-}
-
-/* Each line of the changes file has entries, and the "generation" of the session file that they
- * belong to. False if some of it cannot be read, so that nodes may be missing from `values`. */
-static bool migrate_changes(const char *dir, const cJSON *saved, GHashTable *values)
-{
-    const char *generation = json_get_string(saved, "generation");
-    if (!generation)
-        return true;
-    g_autofree char *path = g_build_filename(dir, CHANGES_FILE, NULL);
-    g_autoptr(GError) error = NULL;
-    g_autofree char *text = NULL;
-    size_t length;
-    if (!g_file_get_contents(path, &text, &length, &error))
-        return g_error_matches(error, G_FILE_ERROR, G_FILE_ERROR_NOENT);
-
-    for (const char *line = text, *end; line < text + length; line = end + 1) {
-        end = memchr(line, '\n', (size_t)(text + length - line));
-        g_autoptr(cJSON) changes = end ? json_parse(line, (size_t)(end - line), NULL, NULL) : NULL;
-        if (!changes)
-            return false;
-        if (g_strcmp0(json_get_string(changes, "generation"), generation) == 0)
-            collect_entries(changes, values);
-    }
-    return true;
-}
-
 static void inherit_section(SessionStore *store, SessionSection section, GHashTable *values)
 {
     store->inherited[section] = cJSON_CreateArray();
@@ -393,10 +331,9 @@ static void inherit(SessionStore *store, const char *dir, const cJSON *saved)
 
     g_autoptr(GHashTable) values =
         g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)cJSON_Delete);
-    collect_entries(saved, values);
-    bool complete = migrate_changes(dir, saved, values);
+    bool complete = session_file_collect(dir, saved, values);
     if (!complete)
-        log_warning("starting a new session, since %s/" CHANGES_FILE " is damaged", dir);
+        log_warning("starting a new session, since %s/session-changes is damaged", dir);
 
     const cJSON *earlier = NULL;
     cJSON_ArrayForEach(earlier, json_get(saved, "earlier"))
@@ -422,7 +359,7 @@ static void load(SessionStore *store, const char *dir)
     store->may_have_predecessor = !listing || g_dir_read_name(listing) || access(dir, W_OK) < 0;
 
     g_autoptr(GError) error = NULL;
-    g_autoptr(cJSON) saved = state_file_read_json(dir, &format, &error);
+    g_autoptr(cJSON) saved = session_file_read(dir, &error);
     if (saved && shares(store, saved, "folder"))
         inherit(store, dir, saved);
     else if (saved)
@@ -444,11 +381,13 @@ SessionStore *session_store_new(const Config *config, const char *boot)
     *store = (SessionStore){
         .identity = identify(config, boot),
         .earlier = g_array_new(false, false, sizeof(int64_t)),
-        .entries = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_rc_box_release),
+        .entries = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
+        .changes = no_changes(),
         .timer = timer_new(on_save_delayed, store),
         .notifier = notifier_new(),
     };
     if (!config->read_only) {
+        store->file = session_file_new();
         load(store, config->state_dir);
         store->writer = state_writer_new(config->state_dir, &handlers, store);
     }
@@ -460,7 +399,10 @@ void session_store_free(SessionStore *store)
     /* Also if nothing has changed, since the file may have been deleted. */
     if (store->session.id != 0)
         note_change(store);
+    store->closing = true;
     state_writer_free(store->writer);
+    g_clear_pointer(&store->file, session_file_free);
+    g_hash_table_unref(store->changes);
     for (size_t section = 0; section < SECTION_COUNT; section++)
         cJSON_Delete(store->inherited[section]);
     notifier_free(store->notifier);

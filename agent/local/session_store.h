@@ -1,4 +1,4 @@
-/* The file "session" in the state folder, which lets the next process carry on unnoticed. It holds
+/* What lets the next process carry on unnoticed, kept in the files of session_file.h. It holds
  * the ZooKeeper session, the nodes that the session may own, each service's verdicts, the attached
  * services and the detected address.
  *

@@ -29,7 +29,9 @@ typedef struct {
     Store *store;
     char *name;
     GBytes *payload; /* NULL removes the file */
+    bool staged;
     GError *error;
+    Callback taken;
     LocalDone done;
     void *data;
 } StoreWrite;
@@ -199,27 +201,20 @@ bool store_is_unreadable(const Store *store, StoreKind kind, const char *key)
     return store->unlisted || g_hash_table_contains(store->faults, name);
 }
 
-/* Writes the file, unless it has this payload already. */
-static bool ensure_file(const Store *store, const char *name, GBytes *payload, GError **error)
-{
-    const StateFormat format = { .kind = name, .version = VERSION };
-    g_autoptr(GBytes) found = state_file_read(store->dir, &format, NULL);
-    return (found && g_bytes_equal(found, payload)) ||
-           state_file_write(store->dir, &format, g_bytes_ref(payload), error);
-}
-
 static bool restore_deleted(const Store *store, GError **error)
 {
     GHashTableIter all;
     g_hash_table_iter_init(&all, store->payloads);
     for (void *name, *payload; g_hash_table_iter_next(&all, &name, &payload);) {
-        if (state_file_is_missing(store->dir, name) && !ensure_file(store, name, payload, error))
+        if (state_file_is_missing(store->dir, name) &&
+            !state_file_write(store->dir, &(StateFormat){ .kind = name, .version = VERSION },
+                              g_bytes_ref(payload), error))
             return false;
     }
     return true;
 }
 
-static void write_on_worker(void *data)
+static void stage_on_worker(void *data)
 {
     StoreWrite *write = data;
     Store *store = write->store;
@@ -229,10 +224,25 @@ static void write_on_worker(void *data)
     if (state_file_is_missing(store->dir, known ? write->name : ".") &&
         !restore_deleted(store, &write->error))
         return;
-    if (write->payload && ensure_file(store, write->name, write->payload, &write->error))
+    if (!write->payload) {
+        if (state_file_remove(store->dir, write->name, &write->error))
+            g_hash_table_remove(store->payloads, write->name);
+        return;
+    }
+    const StateFormat format = { .kind = write->name, .version = VERSION };
+    g_autoptr(GBytes) found = state_file_read(store->dir, &format, NULL);
+    if (!found || !g_bytes_equal(found, write->payload))
+        write->staged =
+            state_file_stage(store->dir, &format, g_bytes_ref(write->payload), &write->error);
+    if (!write->error)
         g_hash_table_insert(store->payloads, g_strdup(write->name), g_bytes_ref(write->payload));
-    if (!write->payload && state_file_remove(store->dir, write->name, &write->error))
-        g_hash_table_remove(store->payloads, write->name);
+}
+
+static void commit_on_worker(void *data)
+{
+    StoreWrite *write = data;
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&write->store->mutex);
+    state_file_commit(write->store->dir, write->name, &write->error);
 }
 
 static void clear_store(void *data)
@@ -259,18 +269,31 @@ static void finish_write(void *data)
     g_free(write);
 }
 
-void store_write(Store *store, StoreKind kind, const char *key, const cJSON *record, LocalDone done,
-                 void *data)
+static void on_staged(void *data)
+{
+    StoreWrite *write = data;
+    bool staged = write->staged, taken = !write->error && !write->store->closed;
+    if (staged)
+        loop_work(commit_on_worker, finish_write, write);
+    if (taken)
+        write->taken(write->data);
+    if (!staged)
+        finish_write(write);
+}
+
+void store_write(Store *store, StoreKind kind, const char *key, const cJSON *record, Callback taken,
+                 LocalDone done, void *data)
 {
     StoreWrite *write = g_new(StoreWrite, 1);
     *write = (StoreWrite){
         .store = g_rc_box_acquire(store),
         .name = file_name(kind, key),
         .payload = record ? print_record(record) : NULL,
+        .taken = taken,
         .done = done,
         .data = data,
     };
-    loop_work(write_on_worker, finish_write, write);
+    loop_work(stage_on_worker, on_staged, write);
 }
 
 void store_free(Store *store)

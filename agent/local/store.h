@@ -36,6 +36,7 @@ cJSON *store_drain_record(const Drain *drain);
 ServiceSpec *store_read_service(const cJSON *record, GError **error);
 
 /* Makes sure that the disk has this record for the key, or with `record` NULL that it has none, and
- * then calls `done`. One write at a time. */
-void store_write(Store *store, StoreKind kind, const char *key, const cJSON *record, LocalDone done,
-                 void *data);
+ * then calls `done`. Before that it calls `taken`, as soon as only a failing device can stop the
+ * write. One write at a time. */
+void store_write(Store *store, StoreKind kind, const char *key, const cJSON *record, Callback taken,
+                 LocalDone done, void *data);

@@ -115,8 +115,9 @@ GPtrArray *local_drains(const LocalServices *local, bool only_unused);
 /* The drain that keeps every service out, or NULL. */
 const Drain *local_host_drain(const LocalServices *local);
 
-/* Changes that last. They are made in the order of the calls, and each is on disk before it takes
- * effect: one that fails has changed nothing. `done` is called once, on a later turn. */
+/* Changes that last. They are made in the order of the calls, and each is on disk before `done` is
+ * called, once, on a later turn. One that fails has changed nothing, unless that is with
+ * ERROR_OUTCOME_UNKNOWN. */
 typedef struct LocalChange LocalChange;
 typedef void (*LocalDone)(const GError *error, void *data);
 

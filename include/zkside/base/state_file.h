@@ -31,6 +31,11 @@ cJSON *state_file_read_json(const char *dir, const StateFormat *format, GError *
 GBytes *state_file_unwrap(GBytes *contents, const StateFormat *format, GError **error);
 /* Blocks until the file is on disk, so it belongs on a worker. Takes `payload`. */
 bool state_file_write(const char *dir, const StateFormat *format, GBytes *payload, GError **error);
+/* The same in two steps. The first hands the payload to the kernel under another name, which is
+ * quick and shows a full or read-only disk. The second waits for the disk, and replaces the file.
+ */
+bool state_file_stage(const char *dir, const StateFormat *format, GBytes *payload, GError **error);
+bool state_file_commit(const char *dir, const char *name, GError **error);
 /* Blocks until the disk no longer has the file. One that is missing is no failure. */
 bool state_file_remove(const char *dir, const char *name, GError **error);
 /* False also if that cannot be told; blocks. */

@@ -406,9 +406,11 @@ def test_with_a_digest_others_may_read_but_not_change_the_node(zk, make_agent, b
     zk.client.delete(path)
     wait_until(lambda: owner_of(zk, path))
 
-    shown += zk.client.get(path)[0].decode() + (agent.state_dir / "session").read_text()
+    shown += zk.client.get(path)[0].decode()
     for route in ("/v1/local", "/v1/status", "/v1/explain/orders"):
         shown += agent.get(route, unix=True).text
+    agent.kill()
+    shown += "".join(file.read_text() for file in agent.state_dir.glob("session*"))
     assert "-secret" not in shown + agent.log
 
 
@@ -430,6 +432,23 @@ def test_the_session_is_on_disk_before_a_node_is_made_with_it(zk, relay, make_ag
     (text,) = wait_until(lambda: saved)
     assert str(owner_of(zk, path)) in text and path.rpartition("/")[2] in text
     assert (agent.state_dir / "session").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_new_node_takes_one_round_trip_before_its_create(zk, relay, make_agent):
+    agent = make_agent(relay, services=[unchecked("first")])
+    session = owner_of(zk, registered_path(agent, zk, "first-8080"))
+    zk.client.ensure_path("/services/orders")
+
+    def asked():
+        return [r.op for r in relay.seen(set(Op), "/services/orders") if r.session == session]
+
+    wait_until(lambda: relay.seen(Op.GET_CHILDREN2, "/services/orders"))
+    relay.hold_replies(Op.GET_DATA, "/services/orders/")
+    agent.put("/v1/local/k", json=unchecked()).expect(202)
+    wait_for_value(asked, [Op.GET_DATA, Op.GET_CHILDREN2])
+    relay.heal()
+    reach(agent, "registered", "k")
+    assert asked()[2] in CREATES
 
 
 def test_a_service_is_registered_and_seen_with_an_on_demand_catalog(zk, make_agent):

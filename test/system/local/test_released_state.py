@@ -88,6 +88,7 @@ def test_an_upgrade_resumes_the_session_and_knows_the_nodes_in_its_changes(zk, a
     wait_for_value(lambda: zk.ids("job"), [])
     assert [each for each in watcher.events if each.path != "/services/job"] == [("deleted", job)]
     assert owner_of(zk, zk.path("orders", *zk.ids("orders"))) == session
+    agent.stop(SIGUSR2)
     assert not (agent.state_dir / "session-changes").exists()
 
 

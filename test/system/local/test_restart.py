@@ -219,6 +219,37 @@ def test_nodes_made_just_before_a_kill_are_known_to_the_next_process(zk, make_ag
     ]
 
 
+@pytest.mark.parametrize("deleted", [None, "session", "session-changes"])
+def test_a_change_is_appended_and_a_kill_loses_none(zk, make_agent, deleted):
+    agent = make_agent(zookeeper=LONG_SESSION, services=[unchecked()])
+    registered_path(agent, zk)
+    whole = (agent.state_dir / "session").read_bytes()
+    for key, port in ("a", 1), ("b", 2):
+        agent.put(f"/v1/local/{key}?wait=20s", json=unchecked(key, port)).expect(200)
+    assert (agent.state_dir / "session").read_bytes() == whole
+    assert (agent.state_dir / "session-changes").stat().st_mode & 0o777 == 0o600
+    if deleted:
+        (agent.state_dir / deleted).unlink()
+    agent.delete("/v1/local/b?wait=20s").expect(200)
+    agent.kill()
+    agent.configure(services=[])
+    with zk.assert_no_writes("/services/a"):
+        reach(agent.start(), "registered", "a")
+        wait_for_value(lambda: zk.ids("orders"), [])
+
+
+def test_the_changes_are_folded_into_the_session_file(zk, make_agent):
+    agent = make_agent(zookeeper=LONG_SESSION)
+    with agent.send("PUT", "/v1/local/k?attach=true", json=unchecked()):
+        reach(agent, "registered", "k")
+        for letter in "abcdefghijklmnop":
+            patch = {"metadata": {"long": letter * 50_000}}
+            agent.request("PATCH", "/v1/local/k?wait=20s", json=patch).expect(200)
+        agent.kill()
+    assert sum(file.stat().st_size for file in agent.state_dir.glob("session*")) < 500_000
+    assert entry(agent.start(), "k")["metadata"]["long"] == "p" * 50_000
+
+
 def test_a_snapshot_from_before_a_deregistration_does_not_bring_it_back(zk, relay, make_agent):
     other = zk.put_instance("orders")
     agent = make_agent(relay)
