@@ -34,9 +34,9 @@ bool zk_result_is_unanswered(ZkResult result);
 
 typedef struct {
     int64_t created_zxid, modified_zxid, children_zxid;
-    int64_t created_at; /* milliseconds since the epoch, on the leader's clock */
-    int64_t owner;      /* the session of an ephemeral node, else 0 */
-    int32_t version, data_length, child_count;
+    int64_t created_at, modified_at; /* milliseconds since the epoch, on the leader's clock */
+    int64_t owner;                   /* the session of an ephemeral node, else 0 */
+    int32_t version, acl_version, data_length, child_count;
 } ZkStat;
 
 /* Whether the node has children, or ever had. */

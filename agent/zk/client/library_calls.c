@@ -53,8 +53,10 @@ static void post_reply(const void *context, Message *message, const struct Stat 
             .modified_zxid = stat->mzxid,
             .children_zxid = stat->pzxid,
             .created_at = stat->ctime,
+            .modified_at = stat->mtime,
             .owner = stat->ephemeralOwner,
             .version = stat->version,
+            .acl_version = stat->aversion,
             .data_length = stat->dataLength,
             .child_count = stat->numChildren,
         };
