@@ -24,6 +24,7 @@ from harness.disk import Disk
 from harness.faults import Host
 from harness.java import java_command
 from harness.kdc import Kdc
+from harness.listener import Listener
 from harness.process import Process
 from harness.relay import Relay
 from harness.resolver import Resolver
@@ -230,6 +231,19 @@ def make_backend(owner):
 @pytest.fixture
 def backend(make_backend):
     return make_backend()
+
+
+@pytest.fixture
+def listen(owner):
+    """`listen(serve)`: the address of a server that calls `serve(connection)` on a thread."""
+
+    def start(serve):
+        listener = Listener(serve, "127.0.0.1", None)
+        listener.start()
+        owner.before_agents_stop(listener.stop)
+        return f"127.0.0.1:{listener.port}"
+
+    return start
 
 
 @pytest.fixture

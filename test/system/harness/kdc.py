@@ -10,7 +10,7 @@ from .waiting import wait_until
 
 REALM = "ZKSIDE.TEST"
 
-# Nothing is looked up in DNS. Without a small skew, a ticket would outlive its end by 5 minutes.
+# Nothing is looked up in DNS.
 _CLIENT_CONFIG = """\
 [libdefaults]
   default_realm = {realm}
@@ -20,7 +20,6 @@ _CLIENT_CONFIG = """\
   dns_canonicalize_hostname = false
   qualify_shortname = ""
   rdns = false
-  clockskew = {skew}
 [realms]
   {realm} = {{
     kdc = 127.0.0.1:{port}
@@ -61,9 +60,9 @@ class Kdc:
         assert self.process.running, self.process
 
     @staticmethod
-    def write_config(path: Path, port: int, skew: int = 300) -> Path:
+    def write_config(path: Path, port: int) -> Path:
         """A krb5.conf whose KDC is at this port."""
-        path.write_text(_CLIENT_CONFIG.format(realm=REALM, port=port, skew=skew))
+        path.write_text(_CLIENT_CONFIG.format(realm=REALM, port=port))
         return path
 
     def add(self, name: str, ticket_seconds: int = 36000) -> dict[str, str]:
@@ -72,6 +71,11 @@ class Kdc:
         self.admin("add_principal", "-randkey", "-maxlife", f"{ticket_seconds}s", name)
         self.admin("ktadd", "-k", keytab, name)
         return {"principal": f"{name}@{REALM}", "keytab": str(keytab)}
+
+    def logins(self, principal: str) -> int:
+        """How many ticket-granting tickets it has issued to a principal."""
+        lines = self.process.stderr.splitlines()
+        return sum(all(word in line for word in ("AS_REQ", "ISSUE", principal)) for line in lines)
 
     def admin(self, *command: object) -> None:
         self._run("kadmin.local", "-p", "admin", *command)

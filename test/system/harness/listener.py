@@ -46,6 +46,8 @@ class Listener:
             server.close()
         self.disconnect()
 
+    close = stop
+
     def disconnect(self) -> None:
         for peer in list(self._peers):
             hang_up(peer)

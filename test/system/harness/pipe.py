@@ -1,4 +1,4 @@
-"""A TCP forwarder that knows no protocol, for the links between ZooKeeper's servers."""
+"""A TCP forwarder that knows no protocol: between ZooKeeper's servers, or under TLS."""
 
 import contextlib
 import socket
@@ -22,6 +22,9 @@ class Pipe:
     def black_hole(self) -> None:
         """Deliver nothing more, not even a close."""
         self._flowing.clear()
+
+    def disconnect(self) -> None:
+        self._listener.disconnect()
 
     def close(self) -> None:
         self._listener.stop()

@@ -9,6 +9,7 @@ from .kdc import Kdc
 from .tls import Certificate
 
 PASSWORDS = {"host1": "first-secret-7f3a", "host2": "second:secret é 91c4"}
+CLEAR = dict.fromkeys(["tls", "ca_file", "cert_file", "key_file"])  # Takes TLS out of settings.
 _NAMES = ["DNS:localhost", "DNS:zk.test", "IP:127.0.0.1", "IP:127.0.0.2", "IP:::1"]
 
 

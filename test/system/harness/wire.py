@@ -96,10 +96,15 @@ def granted_session(handshake_reply: bytes) -> Session:
     return Session(session_id, read_sized(handshake_reply, 16), timeout_ms)
 
 
+def greeting(session: Session) -> bytes:
+    """A client's first message."""
+    fields = struct.pack(">iqiq", 0, 0, session.timeout_ms, session.id)
+    return sized(fields + sized(session.password) + b"\0")
+
+
 def handshake(peer: socket.socket, session: Session) -> Session:
     """Resume a session, or open one if its id is 0."""
-    fields = struct.pack(">iqiq", 0, 0, session.timeout_ms, session.id)
-    peer.sendall(sized(fields + sized(session.password) + b"\0"))
+    peer.sendall(greeting(session))
     granted = granted_session(receive(peer))
     if granted.timeout_ms:
         digest = bytes(4) + sized(b"digest") + sized(TESTS_DIGEST.encode())

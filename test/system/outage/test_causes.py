@@ -11,7 +11,7 @@ import pytest
 
 from harness import Op, assert_stays, free_port, wait_until
 from harness.catalog import status, wait_in_sync
-from harness.listener import Listener
+from harness.causes import everyone_says, named_problem
 from harness.local import reach, unchecked
 from harness.recipes import take
 
@@ -19,33 +19,7 @@ DEMAND_DIGEST = ["-Dzookeeper.enforce.auth.enabled=true", "-Dzookeeper.enforce.a
 
 
 def problem_of(make_agent, via):
-    """What status, explain and doctor all say of an agent that cannot connect."""
-    agent = make_agent(via, ready=False, services=[unchecked()])
-
-    def problem():
-        text = status(agent)["zookeeper"]["problem"]
-        return text != "still connecting" and text
-
-    text = wait_until(problem)
-    wait_until(lambda: everyone_says(agent, text))
-    return text
-
-
-def everyone_says(agent, words):
-    commands = [agent.cli(*each) for each in (["status"], ["explain", "orders"], ["doctor"])]
-    said = [" ".join((command.stdout + command.stderr).split()) for command in commands]
-    return all(words in text for text in said) and commands[-1].returncode != 0
-
-
-@pytest.fixture
-def listen(owner):
-    def start(serve):
-        listener = Listener(serve, "127.0.0.1", None)
-        listener.start()
-        owner.before_agents_stop(listener.stop)
-        return f"127.0.0.1:{listener.port}"
-
-    return start
+    return named_problem(make_agent(via, ready=False, services=[unchecked()]))
 
 
 def test_a_closed_port(make_agent):
