@@ -28,6 +28,7 @@ struct Reload {
     GArray *callers;
     Config *config;
     GError *error;
+    char **needs_restart;
 };
 
 static char *why_disabled(const Instance *instance, void *rules)
@@ -45,7 +46,7 @@ static void follow_rules(G_GNUC_UNUSED const char *topic, void *data)
     if (daemon->rules_version == rules_version(rules))
         return;
     daemon->rules_version = rules_version(rules);
-    local_follow_rules(daemon->agent.local, NULL, why_disabled, rules);
+    local_follow_rules(daemon->agent.local, why_disabled, rules);
 }
 
 Agent *agent_new(const ConfigSources *sources, Config *config, GError **error)
@@ -68,7 +69,7 @@ Agent *agent_new(const ConfigSources *sources, Config *config, GError **error)
     agent->marker =
         config->read_only ? NULL : status_marker_new(config, agent->rules, agent->catalog);
     agent->local = local_new(config, agent->ensemble, agent->catalog);
-    local_follow_rules(agent->local, NULL, why_disabled, agent->rules);
+    local_follow_rules(agent->local, why_disabled, agent->rules);
     daemon->rule_changes =
         notifier_subscribe(catalog_changes(agent->catalog), NULL, follow_rules, daemon);
     agent->balancer = balancer_new(agent->catalog, agent->rules, config);
@@ -123,10 +124,6 @@ static char **apply(Agent *agent, Config *config, GError **error)
     log_configure(config->log.level, config->log.format);
     config_unref(agent->config);
     agent->config = config_ref(config);
-
-    log_info("reloaded the configuration");
-    for (char **key = needs_restart; *key; key++)
-        log_warning("%s has changed, which needs a restart", *key);
     return g_steal_pointer(&needs_restart);
 }
 
@@ -144,6 +141,7 @@ static void finish_reload(void *data)
     g_autoptr(Config) config = reload->config;
     g_autoptr(GError) error = reload->error;
     g_autoptr(GArray) callers = reload->callers;
+    g_auto(GStrv) needs_restart = reload->needs_restart;
     g_free((char *)reload->sources.file);
     g_strfreev((char **)reload->sources.environment);
     g_strfreev((char **)reload->sources.flags);
@@ -151,13 +149,27 @@ static void finish_reload(void *data)
     if (!daemon)
         return;
 
-    g_auto(GStrv) needs_restart = config ? apply(&daemon->agent, config, &error) : NULL;
     if (error)
         log_error("the reload changed nothing: %s", error->message);
+    else
+        log_info("reloaded the configuration");
+    for (char **key = needs_restart; key && *key; key++)
+        log_warning("%s has changed, which needs a restart", *key);
     answer(callers, error, (const char *const *)needs_restart);
     daemon->reload = NULL;
     if (daemon->callers->len > 0)
         start_reload(daemon);
+}
+
+static void on_settings_read(void *data)
+{
+    Reload *reload = data;
+    if (reload->daemon && reload->config)
+        reload->needs_restart = apply(&reload->daemon->agent, reload->config, &reload->error);
+    if (reload->needs_restart)
+        local_await_reload(reload->daemon->agent.local, finish_reload, reload);
+    else
+        finish_reload(reload);
 }
 
 static void start_reload(Daemon *daemon)
@@ -173,7 +185,7 @@ static void start_reload(Daemon *daemon)
         .callers = daemon->callers,
     };
     daemon->callers = g_array_new(false, false, sizeof(ReloadCaller));
-    loop_work(read_settings, finish_reload, daemon->reload);
+    loop_work(read_settings, on_settings_read, daemon->reload);
 }
 
 void agent_reload(Agent *agent, AgentReloaded done, void *data)

@@ -269,7 +269,7 @@ static void report(LocalChange *change)
     g_clear_pointer(&change->spec, service_spec_unref);
     cJSON_Delete(change->record);
     cJSON_Delete(change->metadata);
-    drain_free(change->drain);
+    drain_unref(change->drain);
     g_free(change->reason);
     g_free(change->key);
     g_free(change);
@@ -331,6 +331,13 @@ static void finish(LocalChange *change)
         report(change);
 }
 
+static void on_host_drain_applied(void *data)
+{
+    LocalChange *change = data;
+    change->revision = session_store_flush(change->changes->context->session_store);
+    finish(change);
+}
+
 static void on_written(const GError *error, void *data)
 {
     LocalChange *change = data;
@@ -344,7 +351,10 @@ static void on_written(const GError *error, void *data)
         static LogLimit limit;
         log_limited(&limit, LOG_LEVEL_ERROR, "%s: %s", change->key, change->error->message);
     }
-    finish(change);
+    if (change->applied && steps[change->kind].record == STORE_HOST_DRAIN)
+        passes_await(change->changes->context->passes, on_host_drain_applied, change);
+    else
+        finish(change);
 }
 
 static void run_next(void *data)

@@ -15,6 +15,7 @@ struct LocalServices {
     Store *store;
     LocalTable *table;
     Changes *changes;
+    GHashTable *in_files; /* key to ServiceSpec, as the last reload read them; or NULL */
 
     Notifier *notifier;
     uint64_t version;
@@ -42,7 +43,7 @@ static void report_stopped(void *data)
     stopped(local->stopped_data);
 }
 
-static void on_node_changed(const char *key, void *data)
+static void refresh(const char *key, void *data)
 {
     LocalServices *local = data;
     Registration *registration = local_table_find(local->table, key, NULL);
@@ -54,6 +55,19 @@ static void on_node_changed(const char *key, void *data)
         timer_start(local->stop_timer, 0);
 }
 
+static void configure(const char *key, void *data)
+{
+    LocalServices *local = data;
+    Registration *registration = local_table_find(local->table, key, NULL);
+    if (registration)
+        registration_configure(registration);
+}
+
+static void visit_all(LocalServices *local, KeyVisitor visit)
+{
+    passes_add(local->context.passes, local_keys(local, NULL), visit, local);
+}
+
 static void on_address_changed(void *data)
 {
     LocalServices *local = data;
@@ -62,7 +76,7 @@ static void on_address_changed(void *data)
     if (!address && local_table_size(local->table) > 0 && !local->context.config->read_only)
         log_warning("services without an address of their own are not registered: %s",
                     host_address_reason(local->context.host));
-    local_table_visit(local->table, registration_configure);
+    visit_all(local, configure);
 }
 
 static void on_expired(Registration *registration, void *data)
@@ -150,6 +164,7 @@ LocalServices *local_new(Config *config, Ensemble *ensemble, Catalog *catalog)
         .context = { .config = config_ref(config),
                      .catalog = catalog,
                      .session_store = session_store,
+                     .passes = passes_new(),
                      .changed = publish,
                      .expired = on_expired,
                      .data = local },
@@ -164,8 +179,8 @@ LocalServices *local_new(Config *config, Ensemble *ensemble, Catalog *catalog)
     local->context.host =
         host_address_new(config, session_store_address(session_store),
                          ensemble_session(ensemble, PURPOSE_WATCHING), on_address_changed, local);
-    local->context.registrar = registrar_new(config->zookeeper.root, ensemble, catalog,
-                                             session_store, on_node_changed, local);
+    local->context.registrar =
+        registrar_new(config->zookeeper.root, ensemble, catalog, session_store, refresh, local);
     for (unsigned i = 0; i < drains->len; i++) {
         Drain *drain = drains->pdata[i];
         if (g_str_equal(drain->key, HOST_DRAIN_KEY))
@@ -180,20 +195,47 @@ LocalServices *local_new(Config *config, Ensemble *ensemble, Catalog *catalog)
     return local;
 }
 
+static void remove_if_gone(LocalServices *local, const char *key)
+{
+    if (key && !g_hash_table_contains(local->in_files, key) &&
+        local_table_has(local->table, key, SOURCE_FILE))
+        local_table_remove(local->table, key);
+}
+
+static void follow_files(const char *key, void *data)
+{
+    LocalServices *local = data;
+    ServiceSpec *spec = g_hash_table_lookup(local->in_files, key);
+    if (!spec) {
+        remove_if_gone(local, key);
+        return;
+    }
+    const Registration *present = local_table_find(local->table, key, NULL);
+    if (present && registration_source(present) != SOURCE_FILE)
+        note_takeover(local, spec, registration_source(present));
+    /* A node passes from a key that goes to its new key in one turn, or it would be deleted. */
+    if (!present || !service_spec_equal(registration_spec(present), spec))
+        remove_if_gone(local, registration_rival(&local->context, spec));
+    local_table_put(local->table, spec, SOURCE_FILE, NULL, NULL);
+}
+
 bool local_reload(LocalServices *local, Config *config, GError **error)
 {
     g_autoptr(GHashTable) in_files = g_hash_table_new(g_str_hash, g_str_equal);
-    for (unsigned i = 0; i < config->services->len; i++)
-        g_hash_table_add(in_files, ((ServiceSpec *)config->services->pdata[i])->key);
+    g_autoptr(GStrvBuilder) to_visit = g_strv_builder_new();
+    for (unsigned i = 0; i < config->services->len; i++) {
+        ServiceSpec *spec = config->services->pdata[i];
+        g_hash_table_insert(in_files, spec->key, spec);
+        g_strv_builder_add(to_visit, spec->key);
+    }
 
     g_autoptr(GList) keys = local_table_keys(local->table, NULL);
-    g_autoptr(GList) gone = NULL;
     unsigned from_callers = 0;
     for (GList *key = keys; key; key = key->next) {
         if (g_hash_table_contains(in_files, key->data))
             continue;
         if (local_table_has(local->table, key->data, SOURCE_FILE))
-            gone = g_list_prepend(gone, key->data);
+            g_strv_builder_add(to_visit, key->data);
         else
             from_callers++;
     }
@@ -206,27 +248,24 @@ bool local_reload(LocalServices *local, Config *config, GError **error)
 
     g_autoptr(Config) old = local->context.config;
     local->context.config = config_ref(config);
-    for (GList *key = gone; key; key = key->next)
-        local_table_remove(local->table, key->data);
-    for (unsigned i = 0; i < config->services->len; i++) {
-        ServiceSpec *spec = config->services->pdata[i];
-        const Registration *present = local_table_find(local->table, spec->key, NULL);
-        if (present && registration_source(present) != SOURCE_FILE)
-            note_takeover(local, spec, registration_source(present));
-        local_table_put(local->table, spec, SOURCE_FILE, NULL, NULL);
-    }
+    g_clear_pointer(&local->in_files, g_hash_table_unref);
+    local->in_files = g_steal_pointer(&in_files);
+    passes_add(local->context.passes, g_strv_builder_end(to_visit), follow_files, local);
     if (g_strcmp0(old->zone, config->zone) != 0)
-        local_table_visit(local->table, registration_configure);
+        visit_all(local, configure);
     return true;
 }
 
-void local_follow_rules(LocalServices *local, const char *name, WhyDisabled why, void *data)
+void local_await_reload(LocalServices *local, Callback done, void *data)
+{
+    passes_await(local->context.passes, done, data);
+}
+
+void local_follow_rules(LocalServices *local, WhyDisabled why, void *data)
 {
     local->context.why_disabled = why;
     local->context.rules = data;
-    g_autoptr(GList) keys = local_table_keys(local->table, name);
-    for (GList *key = keys; key; key = key->next)
-        registration_refresh(local_table_find(local->table, key->data, NULL));
+    visit_all(local, refresh);
 }
 
 void local_withdraw_all(LocalServices *local, Callback done, void *data)
@@ -234,7 +273,7 @@ void local_withdraw_all(LocalServices *local, Callback done, void *data)
     local->context.stopping = true;
     local->stopped = done;
     local->stopped_data = data;
-    local_table_visit(local->table, registration_refresh);
+    visit_all(local, refresh);
     timer_start(local->stop_timer,
                 registrar_is_all_withdrawn(local->context.registrar) ? 0 : WITHDRAWAL_WAIT_MS);
 }
@@ -242,6 +281,8 @@ void local_withdraw_all(LocalServices *local, Callback done, void *data)
 void local_free(LocalServices *local)
 {
     RegistrationContext *context = &local->context;
+    passes_free(context->passes);
+    g_clear_pointer(&local->in_files, g_hash_table_unref);
     changes_free(local->changes);
     local_table_free(local->table);
     registrar_free(context->registrar, context->stopping ? ZK_CLOSE_SESSION : ZK_LEAVE_SESSION);
@@ -268,11 +309,7 @@ GArray *local_list(LocalServices *local, const char *word)
 
 char **local_keys(const LocalServices *local, const char *word)
 {
-    g_autoptr(GList) keys = local_table_keys(local->table, word);
-    g_autoptr(GStrvBuilder) copies = g_strv_builder_new();
-    for (GList *key = keys; key; key = key->next)
-        g_strv_builder_add(copies, key->data);
-    return g_strv_builder_end(copies);
+    return local_table_copy_keys(local->table, word);
 }
 
 bool local_next(LocalServices *local, const char *after, LocalService *service)
@@ -383,7 +420,7 @@ LocalStatus local_status(const LocalServices *local)
         .address = host_address_get(local->context.host),
         .address_reason = host_address_reason(local->context.host),
         .services = local_table_size(local->table),
-        .registered = local->context.registered,
+        .counts = local->context.counts,
         .repairs = registrar_repairs(local->context.registrar),
         .connection = registrar_connection(local->context.registrar),
     };

@@ -25,15 +25,17 @@ LocalTable *local_table_new(RegistrationContext *context, const Store *store)
         .keys = g_tree_new((GCompareFunc)strcmp),
         .keys_by_name = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
                                               (GDestroyNotify)g_hash_table_unref),
-        .drains = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)drain_free),
+        .drains = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)drain_unref),
     };
     return table;
 }
 
 void local_table_free(LocalTable *table)
 {
-    local_table_visit(table, registration_free);
-    g_clear_pointer(&table->context->host_drain, drain_free);
+    g_autoptr(GList) registrations = g_hash_table_get_values(table->registrations);
+    for (GList *link = registrations; link; link = link->next)
+        registration_free(link->data);
+    g_clear_pointer(&table->context->host_drain, drain_unref);
     g_hash_table_unref(table->drains);
     g_hash_table_unref(table->keys_by_name);
     g_tree_unref(table->keys);
@@ -95,12 +97,13 @@ GList *local_table_keys(const LocalTable *table, const char *word)
     return keys;
 }
 
-void local_table_visit(LocalTable *table, void (*visit)(Registration *registration))
+char **local_table_copy_keys(const LocalTable *table, const char *word)
 {
-    GHashTableIter all;
-    g_hash_table_iter_init(&all, table->registrations);
-    for (void *registration; g_hash_table_iter_next(&all, NULL, &registration);)
-        visit(registration);
+    g_autoptr(GList) keys = local_table_keys(table, word);
+    g_autoptr(GStrvBuilder) copies = g_strv_builder_new();
+    for (GList *key = keys; key; key = key->next)
+        g_strv_builder_add(copies, key->data);
+    return g_strv_builder_end(copies);
 }
 
 static void index_name(LocalTable *table, const ServiceSpec *spec)
@@ -176,14 +179,21 @@ void local_table_set_drain(LocalTable *table, const char *key, Drain *drain)
     table->context->changed(key, table->context->data);
 }
 
+static void note_host_drain(const char *key, void *table)
+{
+    Registration *registration = local_table_find(table, key, NULL);
+    if (registration)
+        registration_note_host_drain(registration);
+}
+
 void local_table_set_host_drain(LocalTable *table, Drain *drain)
 {
     RegistrationContext *context = table->context;
     if (!drain && !context->host_drain)
         return;
-    drain_free(context->host_drain);
+    drain_unref(context->host_drain);
     context->host_drain = drain;
-    local_table_visit(table, registration_note_drain);
+    passes_add(context->passes, local_table_copy_keys(table, NULL), note_host_drain, table);
     context->changed(HOST_DRAIN_KEY, context->data);
 }
 

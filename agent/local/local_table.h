@@ -22,7 +22,8 @@ bool local_table_has(const LocalTable *table, const char *key, ServiceSource sou
 GList *local_table_keys(const LocalTable *table, const char *word);
 /* The one whose key sorts next after `after`; the first for NULL, and NULL after the last. */
 Registration *local_table_next(const LocalTable *table, const char *after);
-void local_table_visit(LocalTable *table, void (*visit)(Registration *registration));
+/* The same as a copy, which the caller frees. */
+char **local_table_copy_keys(const LocalTable *table, const char *word);
 
 /* Adds a service, or changes the one with its key, as registration_update() does. */
 Registration *local_table_put(LocalTable *table, ServiceSpec *spec, ServiceSource source,
@@ -33,7 +34,7 @@ void local_table_remove(LocalTable *table, const char *key);
 const Drain *local_table_drain(const LocalTable *table, const char *key);
 /* Takes `drain`. NULL undrains the key. */
 void local_table_set_drain(LocalTable *table, const char *key, Drain *drain);
-/* Likewise, for the whole host. */
+/* Likewise, for the whole host. The services hear of it in a pass. */
 void local_table_set_host_drain(LocalTable *table, Drain *drain);
 /* As local_drains(). */
 GPtrArray *local_table_drains(const LocalTable *table, bool only_unused);

@@ -30,6 +30,7 @@ struct Registration {
     ServiceSpec *unpatched; /* or NULL */
     char **dropped;         /* or NULL */
     const Drain *drain;     /* its own */
+    Drain *host_drain;      /* as it was last told */
     char *disabled;         /* as WhyDisabled answered */
 
     Instance *instance; /* NULL while there is no address */
@@ -44,7 +45,7 @@ struct Registration {
     bool out_of_time;
 
     ServiceState state;
-    bool withdrawn; /* as last published */
+    LocalCounts counted; /* its part of the context's counts, as last published */
 };
 
 static void publish(const Registration *registration)
@@ -72,7 +73,7 @@ static bool is_detached(const Registration *registration)
 
 static const Drain *drain_of(const Registration *registration)
 {
-    return registration->drain ? registration->drain : registration->context->host_drain;
+    return registration->drain ? registration->drain : registration->host_drain;
 }
 
 static bool is_disabled(const Registration *registration)
@@ -112,6 +113,16 @@ static bool is_still_listed(const Registration *registration)
     return false;
 }
 
+static void count(Registration *registration, LocalCounts part)
+{
+    LocalCounts *counts = &registration->context->counts, *before = &registration->counted;
+    counts->registered += part.registered - before->registered;
+    counts->withdrawn += part.withdrawn - before->withdrawn;
+    counts->missing += part.missing - before->missing;
+    counts->still_listed += part.still_listed - before->still_listed;
+    *before = part;
+}
+
 static void update_state(Registration *registration)
 {
     RegistrationContext *context = registration->context;
@@ -130,17 +141,18 @@ static void update_state(Registration *registration)
         .rival = registration->release ? registration_rival(context, registration->spec) : NULL,
         .detached = is_detached(registration),
     };
-    bool was_registered = registration->state.code == LOCAL_REGISTERED;
     bool changed = service_state_update(&registration->state, &facts);
-    if (changed && was_registered)
-        context->registered--;
-    else if (changed && registration->state.code == LOCAL_REGISTERED)
-        context->registered++;
-
     bool withdrawn = registration_is_withdrawn(registration);
-    if (changed || withdrawn != registration->withdrawn)
+    if (changed || withdrawn != registration->counted.withdrawn)
         publish(registration);
-    registration->withdrawn = withdrawn;
+    LocalState code = registration->state.code;
+    count(registration, (LocalCounts){
+                            .registered = code == LOCAL_REGISTERED,
+                            .withdrawn = withdrawn,
+                            .missing = code != LOCAL_REGISTERED && code != LOCAL_STANDBY &&
+                                       code != LOCAL_DISABLED && !facts.drain,
+                            .still_listed = facts.still_listed && !facts.shared,
+                        });
 }
 
 LocalService registration_view(Registration *registration)
@@ -154,7 +166,7 @@ LocalService registration_view(Registration *registration)
         .instance = registration->instance,
         .health = registration->health,
         .registered = state->code == LOCAL_REGISTERED,
-        .withdrawn = registration->withdrawn,
+        .withdrawn = registration->counted.withdrawn,
         .still_listed = is_still_listed(registration),
         .patched = registration->unpatched != NULL,
         .dropped = (const char *const *)registration->dropped,
@@ -438,13 +450,7 @@ void registration_await_caller(Registration *registration)
     registration_refresh(registration);
 }
 
-void registration_set_drain(Registration *registration, const Drain *drain)
-{
-    registration->drain = drain;
-    registration_note_drain(registration);
-}
-
-void registration_note_drain(Registration *registration)
+static void note_drain(Registration *registration)
 {
     /* The program was probably replaced while it was drained, so its last pass proves nothing. */
     if (!drain_of(registration) && registration->health) {
@@ -452,6 +458,21 @@ void registration_note_drain(Registration *registration)
         stop_expiry(registration);
     }
     on_health_changed(registration);
+}
+
+void registration_set_drain(Registration *registration, const Drain *drain)
+{
+    registration->drain = drain;
+    note_drain(registration);
+}
+
+void registration_note_host_drain(Registration *registration)
+{
+    if (registration->host_drain == registration->context->host_drain)
+        return;
+    drain_unref(registration->host_drain);
+    registration->host_drain = drain_ref(registration->context->host_drain);
+    note_drain(registration);
 }
 
 void registration_set_unpatched(Registration *registration, ServiceSpec *spec)
@@ -510,6 +531,7 @@ Registration *registration_new(RegistrationContext *context, const char *key, co
         .context = context,
         .key = g_strdup(key),
         .drain = drain,
+        .host_drain = drain_ref(context->host_drain),
     };
     return registration;
 }
@@ -517,6 +539,7 @@ Registration *registration_new(RegistrationContext *context, const char *key, co
 static void destroy(Registration *registration)
 {
     subscription_free(registration->release);
+    drain_unref(registration->host_drain);
     g_clear_pointer(&registration->instance, instance_unref);
     health_free(registration->health);
     stop_expiry(registration);
@@ -533,8 +556,7 @@ void registration_remove(Registration *registration)
 {
     RegistrationContext *context = registration->context;
     release_node(registration);
-    if (registration->state.code == LOCAL_REGISTERED)
-        context->registered--;
+    count(registration, (LocalCounts){ 0 });
     session_store_put(context->session_store, SECTION_SERVICES, registration->key, NULL);
     publish(registration);
     destroy(registration);

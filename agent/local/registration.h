@@ -3,6 +3,7 @@
 #pragma once
 
 #include "host_address.h"
+#include "passes.h"
 #include "registrar.h"
 
 #include <zkside/local.h>
@@ -21,12 +22,13 @@ typedef struct {
     Catalog *catalog;
     Drain *host_drain; /* or NULL */
     HostAddress *host;
+    Passes *passes;
     Registrar *registrar;
     SessionStore *session_store;
     WhyDisabled why_disabled; /* or NULL */
     void *rules;              /* its data */
     bool stopping;
-    size_t registered; /* how many are in LOCAL_REGISTERED; they count themselves */
+    LocalCounts counts; /* they count themselves */
 
     /* What callers see of this key has changed. */
     void (*changed)(const char *key, void *data);
@@ -47,8 +49,8 @@ void registration_update(Registration *registration, ServiceSpec *spec, ServiceS
                          const void *caller, const cJSON *verdicts);
 /* With NULL it is undrained, and needs a new pass. */
 void registration_set_drain(Registration *registration, const Drain *drain);
-/* The host's drain has come, changed or gone. */
-void registration_note_drain(Registration *registration);
+/* The host's drain has come, changed or gone. Until this call, it goes by the one before. */
+void registration_note_host_drain(Registration *registration);
 /* For an attached service whose metadata is patched: what its caller sent. Otherwise NULL. */
 void registration_set_unpatched(Registration *registration, ServiceSpec *spec);
 ServiceSpec *registration_unpatched(const Registration *registration);

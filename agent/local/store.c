@@ -38,7 +38,7 @@ typedef struct {
 
 Drain *drain_new(const char *key, const char *name, const char *reason, int64_t since)
 {
-    Drain *drain = g_new(Drain, 1);
+    Drain *drain = g_rc_box_new(Drain);
     *drain = (Drain){
         .key = g_strdup(key), .name = g_strdup(name), .reason = g_strdup(reason), .since = since
     };
@@ -51,14 +51,23 @@ Drain *drain_new_stand_in(const char *key, const char *name)
                      loop_epoch_now());
 }
 
-void drain_free(Drain *drain)
+static void drain_clear(void *data)
 {
-    if (!drain)
-        return;
+    Drain *drain = data;
     g_free(drain->key);
     g_free(drain->name);
     g_free(drain->reason);
-    g_free(drain);
+}
+
+Drain *drain_ref(Drain *drain)
+{
+    return drain ? g_rc_box_acquire(drain) : NULL;
+}
+
+void drain_unref(Drain *drain)
+{
+    if (drain)
+        g_rc_box_release_full(drain, drain_clear);
 }
 
 cJSON *store_service_record(const ServiceSpec *spec)

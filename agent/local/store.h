@@ -16,7 +16,9 @@ typedef enum {
 Drain *drain_new(const char *key, const char *name, const char *reason, int64_t since);
 /* For a drain whose file cannot be read. */
 Drain *drain_new_stand_in(const char *key, const char *name);
-void drain_free(Drain *drain);
+/* These two pass NULL by. */
+Drain *drain_ref(Drain *drain);
+void drain_unref(Drain *drain);
 
 /* Adds each stored ServiceSpec and Drain to its array, blocking. A file that cannot be read is
  * logged and left as it is. */

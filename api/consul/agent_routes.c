@@ -267,7 +267,7 @@ static void deregister_service(Request *request, void *context)
 static void confirm_host_change(Request *request, void *context)
 {
     LocalServices *local = ((ConsulApi *)context)->agent->local;
-    bool is_done = !local_host_drain(local) || local_status(local).registered == 0;
+    bool is_done = !local_host_drain(local) || local_status(local).counts.registered == 0;
     if (is_done || !request_retry(request, local_changes(local), NULL, REGISTRY_WAIT))
         reply_empty(request, 200);
 }

@@ -14,16 +14,18 @@ typedef struct LocalServices LocalServices;
 /* Takes up the stored registrations, drains and session, starts the checks and connects in the
  * background. */
 LocalServices *local_new(Config *config, Ensemble *ensemble, Catalog *catalog);
-/* Applies the differences; on failure nothing has changed. */
+/* Starts to apply the differences; on failure nothing has changed. */
 bool local_reload(LocalServices *local, Config *config, GError **error);
+/* Calls `done` when they have been applied, at the latest in local_free(). Wait for that before the
+ * next reload. */
+void local_await_reload(LocalServices *local, Callback done, void *data);
 
 /* Why a rule takes this instance out of traffic, or NULL. The caller frees it. An empty text says
  * that the rules are not known yet: a node that is there stays, but none is made. */
 typedef char *(*WhyDisabled)(const Instance *instance, void *data);
 /* From now on `why` is asked about each of this host's instances, and one that it gives a reason
- * for is withdrawn. Call it again whenever the answers may have changed for the service `name`, or
- * with `name` NULL for any. */
-void local_follow_rules(LocalServices *local, const char *name, WhyDisabled why, void *data);
+ * for is withdrawn. Call it again whenever the answers may have changed. */
+void local_follow_rules(LocalServices *local, WhyDisabled why, void *data);
 
 /* For a stopping agent: removes every node and registers no more. `done` is called once, on a
  * later turn, when ZooKeeper has confirmed that or a short wait for it is over. */
@@ -163,10 +165,18 @@ bool local_is_attached_by(const LocalServices *local, const char *key, const voi
 /* Removes the service at once, or with `keep` leaves it for the next process to attach again. */
 void local_detach(LocalServices *local, const char *key, const void *caller, bool keep);
 
+/* How many services are so, as of the last notice. */
+typedef struct {
+    size_t registered, withdrawn;
+    size_t missing;      /* callers cannot find it, though no drain or rule keeps it out */
+    size_t still_listed; /* and not shared */
+} LocalCounts;
+
 typedef struct {
     const char *address; /* advertised; NULL while there is none */
     const char *address_reason;
-    size_t services, registered;
+    size_t services;
+    LocalCounts counts;
     uint64_t repairs;
     const ZkStatus *connection; /* NULL while none is open */
 } LocalStatus;

@@ -56,7 +56,7 @@ static void try_as_record(const char *name, const uint8_t *payload, size_t size)
                                       G_FILE_SET_CONTENTS_NONE, 0600, NULL));
 
     g_autoptr(GPtrArray) specs = g_ptr_array_new_with_free_func((GDestroyNotify)service_spec_unref);
-    g_autoptr(GPtrArray) drains = g_ptr_array_new_with_free_func((GDestroyNotify)drain_free);
+    g_autoptr(GPtrArray) drains = g_ptr_array_new_with_free_func((GDestroyNotify)drain_unref);
     Store *store = store_new(state_dir, specs, drains);
     g_autoptr(GPtrArray) faults = store_faults(store);
     g_assert(specs->len + drains->len + faults->len == 1);

@@ -70,7 +70,7 @@ static void describe_local(cJSON *object, const LocalStatus *status, const Local
     for (unsigned i = 0; i < faults->len; i++)
         json_append_string(unreadable, faults->pdata[i]);
     json_add_count(object, "services", status->services);
-    json_add_count(object, "registered", status->registered);
+    json_add_count(object, "registered", status->counts.registered);
     json_add_count(object, "repairs", status->repairs);
     if (status->connection)
         describe_connection(cJSON_AddObjectToObject(object, "connection"), status->connection);

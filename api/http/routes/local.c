@@ -195,18 +195,18 @@ static void await_host(Request *request, void *context)
 {
     Agent *agent = context;
     const Drain *host_drain = local_host_drain(agent->local);
-    g_autoptr(GArray) services = local_list(agent->local, NULL);
-    bool withdrawn = true, back = true;
-    for (unsigned i = 0; i < services->len; i++) {
-        const LocalService *service = &g_array_index(services, LocalService, i);
-        if (host_drain && service->still_listed && !service->spec->shared) {
-            refuse_still_listed(request, service);
+    LocalStatus status = local_status(agent->local);
+    LocalService service;
+    for (const char *key = NULL;
+         host_drain && status.counts.still_listed > 0 && local_next(agent->local, key, &service);
+         key = service.spec->key) {
+        if (service.still_listed && !service.spec->shared) {
+            refuse_still_listed(request, &service);
             return;
         }
-        withdrawn = withdrawn && service->withdrawn;
-        back = back && (is_serving(service) || service->drain || service->code == LOCAL_DISABLED);
     }
-    bool reached = host_drain ? withdrawn : back;
+    bool withdrawn = status.counts.withdrawn == status.services;
+    bool reached = host_drain ? withdrawn : status.counts.missing == 0;
     int64_t wait = 0;
     request_duration(request, "wait", API_MAX_WAIT, &wait);
     if (!reached && request_retry(request, local_changes(agent->local), NULL, wait))

@@ -284,3 +284,20 @@ def test_a_shared_service_that_fails_here_is_still_found_through_another_host(zk
     first.put("/v1/local/k/heartbeat?status=fail").expect(200)
     reach(second, "registered", "k")
     wait_until(lambda: first.ids("orders"))
+
+
+def test_a_drain_of_many_services_has_reached_all_when_it_is_answered(zk, make_agent):
+    beating = unchecked("z", key="z", checks=[{"ttl": "1h"}])
+    agent = make_agent(services=[unchecked(port=1000 + n) for n in range(300)] + [beating])
+    agent.put("/v1/local/z/heartbeat").expect(200)
+    wait_until(lambda: len(agent.ids("orders")) == 300 and agent.ids("z"))
+    agent.put("/v1/drain")
+    assert agent.ids("z") == agent.ids("orders") == []
+    agent.put("/v1/drain?wait=20s").expect(200)
+    assert zk.ids("orders") == []
+    with zk.assert_no_writes("/services/z"):
+        agent.delete("/v1/drain").expect(202)
+        assert entry(agent, "z")["state"] == "starting"
+        wait_until(lambda: len(zk.ids("orders")) == 300)
+    agent.put("/v1/local/z/heartbeat").expect(200)
+    agent.delete("/v1/drain?wait=20s").expect(200)

@@ -108,3 +108,16 @@ def test_two_keys_never_share_a_node(zk, agent):
     agent.delete("/v1/local/first?wait=20s").expect(200)
     registered_path(agent, zk)
     assert len(zk.ids("orders")) == 1
+
+
+def test_a_long_reload_is_whole_when_it_is_answered_and_new_keys_keep_their_nodes(zk, make_agent):
+    def services(prefix):
+        return [unchecked(port=1000 + n, key=f"{prefix}{n}") for n in range(300)]
+
+    agent = make_agent(services=services("old"))
+    wait_for_value(lambda: list(states(agent).values()), ["registered"] * 300)
+    agent.configure(services=services("new"))
+    with zk.assert_no_writes():
+        agent.post("/v1/reload").expect(200)
+        assert set(states(agent)) == {each["key"] for each in services("new")}
+        wait_for_value(lambda: set(states(agent).values()), {"registered"})
