@@ -19,7 +19,7 @@ zkside_module(agent/base USES PkgConfig::glib PkgConfig::cjson PkgConfig::uv Pkg
 zkside_module(agent/instance USES base PkgConfig::uuid)
 zkside_module(agent/properties USES base)
 zkside_module(agent/config USES instance PkgConfig::yaml)
-zkside_module(agent/zk USES config zookeeper)
+zkside_module(agent/zk USES config zookeeper PkgConfig::sasl PkgConfig::kerberos)
 zkside_module(agent/health USES config PkgConfig::openssl)
 zkside_module(agent/catalog USES zk)
 zkside_module(agent/local USES catalog health)

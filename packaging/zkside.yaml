@@ -10,6 +10,14 @@ zookeeper:
   #session_timeout: 15s
   # Example: a file with user:password, which only the user zkside should be able to read.
   #digest_file: zk.digest
+  # Example: TLS, with a client certificate if the servers want one.
+  #tls: true
+  #ca_file: ca.pem
+  #cert_file: host.pem
+  #key_file: host.key
+  # Example: SASL, with a file of user:password (DIGEST-MD5) or else with Kerberos.
+  #sasl_file: zk.sasl
+  #kerberos: {principal: zkside/host1@EXAMPLE.COM, keytab: zkside.keytab}
 
 # Each *.yaml file in this folder declares services of this host, like this:
 #

@@ -1,4 +1,6 @@
+#include <errno.h>
 #include <string.h>
+#include <unistd.h>
 #include <zkside/base/net.h>
 #include <zkside/config.h>
 #include <zkside/instance.h>
@@ -136,33 +138,50 @@ static bool looks_like_file_name(const char *typed)
     return !strchr(typed, ':') && (typed[0] == '/' || typed[0] == '$' || (dot && strlen(dot) <= 8));
 }
 
-/* The file's one line, without a byte-order mark or line ending; stays NULL if none is named. */
-static bool read_secret(const Value *value, char **secret, GError **error)
+bool read_secret_path(const Value *value, G_GNUC_UNUSED const Key *key, void *slot, GError **error)
 {
-    g_autofree char *path = NULL;
-    if (!read_path(value, NULL, (void *)&path, error))
+    if (!read_path(value, NULL, slot, error))
         return false;
-    if (!path)
+    const char *path = *(char **)slot;
+    if (!path || access(path, R_OK) == 0)
         return true;
-    g_autoptr(GError) problem = NULL;
-    g_autoptr(GString) contents = file_read_bounded(path, MAX_SECRET_BYTES, &problem);
-    if (!contents && looks_like_file_name(value->node->text))
-        return value_fail(value, error, "cannot read %s: %s", path, problem->message);
-    if (!contents)
-        return value_fail(value, error,
-                          "cannot read the file: %s; expected the name of a file, not the secret",
-                          problem->message);
+    const char *cause = g_strerror(errno);
+    if (looks_like_file_name(value->node->text))
+        return value_fail(value, error, "cannot read %s: %s", path, cause);
+    return value_fail(value, error,
+                      "cannot read the file: %s; expected the name of a file, not the secret",
+                      cause);
+}
 
+/* The file's one line, without a byte-order mark or line ending. */
+static bool read_secret_line(const char *path, char **secret, GError **error)
+{
+    g_autoptr(GString) contents = file_read_bounded(path, MAX_SECRET_BYTES, error);
+    if (!contents) {
+        g_prefix_error(error, "cannot read %s: ", path);
+        return false;
+    }
     if (g_str_has_prefix(contents->str, BYTE_ORDER_MARK))
         g_string_erase(contents, 0, sizeof BYTE_ORDER_MARK - 1);
     if (!g_utf8_validate_len(contents->str, contents->len, NULL))
-        return value_fail(value, error, "%s is not UTF-8 text; save it as that", path);
+        return error_set(error, ERROR_CONFIG, "%s is not UTF-8 text; save it as that", path);
     size_t length = strcspn(contents->str, "\r\n");
     if (!length || contents->str[length + strspn(contents->str + length, " \t\r\n")])
-        return value_fail(value, error, "%s %s, expected one line", path,
-                          length ? "has several lines" : "is empty or starts with an empty line");
+        return error_set(error, ERROR_CONFIG, "%s %s, expected one line", path,
+                         length ? "has several lines" : "is empty or starts with an empty line");
     *secret = g_strndup(contents->str, length);
     return true;
+}
+
+/* `secret` stays NULL if no file is named. */
+static bool read_secret(const Value *value, char **secret, GError **error)
+{
+    g_autofree char *path = NULL;
+    g_autoptr(GError) problem = NULL;
+    if (!read_secret_path(value, NULL, (void *)&path, error))
+        return false;
+    return !path || read_secret_line(path, secret, &problem) ||
+           value_fail(value, error, "%s", problem->message);
 }
 
 bool config_tidy_token(char *token)
@@ -186,11 +205,27 @@ bool read_token_file(const Value *value, G_GNUC_UNUSED const Key *key, void *slo
                       "\"openssl rand -hex 32\"");
 }
 
+static bool is_credentials(const char *line)
+{
+    return line[0] != ':' && strchr(line, ':');
+}
+
 bool read_digest_file(const Value *value, G_GNUC_UNUSED const Key *key, void *slot, GError **error)
 {
     if (!read_secret(value, slot, error))
         return false;
     const char *digest = *(char **)slot;
-    return !digest || (digest[0] != ':' && strchr(digest, ':')) ||
+    return !digest || is_credentials(digest) ||
            value_fail(value, error, "expected a file that holds user:password");
+}
+
+char *config_read_credentials(const char *path, GError **error)
+{
+    g_autofree char *line = NULL;
+    if (!read_secret_line(path, &line, error))
+        return NULL;
+    if (is_credentials(line))
+        return g_steal_pointer(&line);
+    error_set(error, ERROR_CONFIG, "expected %s to hold user:password", path);
+    return NULL;
 }

@@ -21,6 +21,10 @@
 enum {
     KEY_CONNECT,
     KEY_RULES_ROOT,
+    KEY_TLS,
+    KEY_CERT,
+    KEY_SASL,
+    KEY_PRINCIPAL,
     KEY_READ_ONLY,
     KEY_STATE_DIR,
     KEY_API_LISTEN,
@@ -41,6 +45,11 @@ static const char *const watch_modes[] = { "all", "on-demand", NULL };
 static const Key keys[] = {
     [KEY_CONNECT] = { "zookeeper.connect", read_connect, MEMBER(zookeeper.connect) },
     [KEY_RULES_ROOT] = { "zookeeper.rules_root", read_znode, MEMBER(zookeeper.rules_root) },
+    [KEY_TLS] = { "zookeeper.tls", read_bool, MEMBER(zookeeper.tls) },
+    [KEY_CERT] = { "zookeeper.cert_file", read_path, MEMBER(zookeeper.cert_file) },
+    [KEY_SASL] = { "zookeeper.sasl_file", read_secret_path, MEMBER(zookeeper.sasl_file) },
+    [KEY_PRINCIPAL] = { "zookeeper.kerberos.principal", read_text, MEMBER(zookeeper.principal),
+                        .max = 1024 },
     [KEY_READ_ONLY] = { "read_only", read_bool, MEMBER(read_only) },
     [KEY_STATE_DIR] = { "state_dir", read_path, MEMBER(state_dir) },
     [KEY_API_LISTEN] = { "api.listen", read_listen, MEMBER(api.listen),
@@ -64,6 +73,9 @@ static const Key keys[] = {
     { "zookeeper.session_timeout", read_duration, MEMBER(zookeeper.session_timeout),
       .fallback = "15s", .min = 100, .max = MINUTES(60) },
     { "zookeeper.digest_file", read_digest_file, MEMBER(zookeeper.digest) },
+    { "zookeeper.ca_file", read_path, MEMBER(zookeeper.ca_file) },
+    { "zookeeper.key_file", read_path, MEMBER(zookeeper.key_file) },
+    { "zookeeper.kerberos.keytab", read_secret_path, MEMBER(zookeeper.keytab) },
     { "address", read_address, MEMBER(address) },
     { "zone", read_text, MEMBER(zone), .max = 255, .flags = RELOADS },
     { "prefer_zone", read_bool, MEMBER(prefer_zone), .flags = RELOADS },
@@ -100,6 +112,7 @@ static void config_clear(void *data)
     keys_clear(keys, config);
     g_free(config->file);
     g_free(config->zookeeper.chroot);
+    g_free(config->zookeeper.sasl_user);
     g_clear_pointer(&config->services, g_ptr_array_unref);
 }
 
@@ -226,6 +239,39 @@ static bool settle_zookeeper(ZooKeeperConfig *zookeeper, const Value *connect, G
     char *chroot = strchrnul(zookeeper->connect, '/');
     zookeeper->chroot = g_strdup(chroot);
     *chroot = '\0';
+    return true;
+}
+
+static bool check_tls(const ZooKeeperConfig *zookeeper, const Value *values, GError **error)
+{
+    if (!zookeeper->cert_file != !zookeeper->key_file)
+        return value_fail(&values[KEY_CERT], error,
+                          "goes together with zookeeper.key_file; set both or neither");
+    return zookeeper->tls || (!zookeeper->ca_file && !zookeeper->cert_file) ||
+           value_fail(&values[KEY_TLS], error,
+                      "is not true, so zookeeper.%s would go unused; set \"tls: true\", or remove "
+                      "that key",
+                      zookeeper->ca_file ? "ca_file" : "cert_file");
+}
+
+static bool settle_sasl(ZooKeeperConfig *zookeeper, const Value *values, GError **error)
+{
+    if (!zookeeper->principal != !zookeeper->keytab)
+        return value_fail(&values[KEY_PRINCIPAL], error,
+                          "goes together with zookeeper.kerberos.keytab; set both or neither");
+    if (!zookeeper->sasl_file) {
+        zookeeper->sasl_user = g_strdup(zookeeper->principal);
+        return true;
+    }
+    if (zookeeper->principal)
+        return value_fail(&values[KEY_SASL], error,
+                          "a session has one SASL identity; remove either this key or "
+                          "zookeeper.kerberos");
+    g_autoptr(GError) problem = NULL;
+    g_autofree char *credentials = config_read_credentials(zookeeper->sasl_file, &problem);
+    if (!credentials)
+        return value_fail(&values[KEY_SASL], error, "%s", problem->message);
+    zookeeper->sasl_user = g_strndup(credentials, strcspn(credentials, ":"));
     return true;
 }
 
@@ -366,6 +412,8 @@ Config *config_load(const ConfigSources *sources, GError **error)
     settle_address(config, sources->dev);
     if (!read_services(config, &settings, error) ||
         !settle_zookeeper(&config->zookeeper, &settings.values[KEY_CONNECT], error) ||
+        !check_tls(&config->zookeeper, settings.values, error) ||
+        !settle_sasl(&config->zookeeper, settings.values, error) ||
         !settle_rules_root(&config->zookeeper, &settings.values[KEY_RULES_ROOT], error) ||
         !settle_places(config, &settings, error) || !check_access(config, settings.values, error) ||
         !check_listeners(config, settings.values, error))
@@ -378,6 +426,7 @@ char **config_keep_fixed_keys(Config *fresh, const Config *running)
     g_autoptr(GStrvBuilder) changed = g_strv_builder_new();
     bool chroot_changed = !g_str_equal(fresh->zookeeper.chroot, running->zookeeper.chroot);
     slot_take_string((void *)&fresh->zookeeper.chroot, g_strdup(running->zookeeper.chroot));
+    slot_take_string((void *)&fresh->zookeeper.sasl_user, g_strdup(running->zookeeper.sasl_user));
 
     for (size_t i = 0; keys[i].name; i++) {
         bool differs = !key_equal(&keys[i], fresh, running) || (i == KEY_CONNECT && chroot_changed);

@@ -30,6 +30,8 @@ bool read_listen(const Value *value, const Key *key, void *slot, GError **error)
 /* char *: what the named file holds. */
 bool read_token_file(const Value *value, const Key *key, void *slot, GError **error);
 bool read_digest_file(const Value *value, const Key *key, void *slot, GError **error);
+/* char *: the path of a file of secrets, which is read again for each connection. */
+bool read_secret_path(const Value *value, const Key *key, void *slot, GError **error);
 
 /* For the keys under `proxy`, in proxy_readers.c. All char **. */
 /* Addresses and subnets. */

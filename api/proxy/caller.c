@@ -14,7 +14,8 @@
 
 #include "exchange.h"
 #include "http2.h"
-#include "tunnel.h"
+
+#include <zkside/base/tunnel.h>
 
 #include <string.h>
 

@@ -86,7 +86,15 @@ typedef struct {
     char *rules_root; /* NULL: the agent has no traffic rules */
     int64_t session_timeout;
     char *digest; /* "user:password" from digest_file, or NULL; a secret */
+    bool tls;
+    char *ca_file, *cert_file, *key_file; /* or NULL */
+    char *sasl_file;                      /* for DIGEST-MD5; or NULL */
+    char *principal, *keytab;             /* for Kerberos; or NULL */
+    char *sasl_user; /* the principal, or who sasl_file named when it was loaded; NULL: no SASL */
 } ZooKeeperConfig;
+
+/* The "user:password" that a secret file holds at present. Blocks. The caller frees it. */
+char *config_read_credentials(const char *path, GError **error);
 
 /* The lists end with NULL. All but `listen` may themselves be NULL. */
 typedef struct {

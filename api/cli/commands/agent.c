@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <zkside/base/text.h>
+#include <zkside/base/tls.h>
 #include <zkside/instance.h>
 
 static struct {
@@ -104,6 +105,48 @@ static void note_name(const ServiceSpec *service, cJSON *notes)
     json_append_string(notes, note);
 }
 
+/* Only a note, because the unit validates before it starts, and one service's certificate must not
+ * keep the others from being registered. */
+static void note_tls_files(const ServiceSpec *service, cJSON *notes)
+{
+    for (unsigned i = 0; i < service->checks->len; i++) {
+        const CheckSpec *check = service->checks->pdata[i];
+        if (!check->ca_file && !check->cert_file)
+            continue;
+        g_autofree char *failure =
+            tls_check_files(&(TlsFiles){ check->ca_file, check->cert_file, check->key_file });
+        if (!failure)
+            continue;
+        g_autofree char *note = g_strdup_printf("%s: a check of %s will fail: %s", service->origin,
+                                                service->key, failure);
+        json_append_string(notes, note);
+    }
+}
+
+static bool check_tls_files(const Config *config, GError **error)
+{
+    const ZooKeeperConfig *zookeeper = &config->zookeeper;
+    const ProxyConfig *proxy = &config->proxy;
+    const struct {
+        const char *section;
+        bool is_used;
+        TlsFiles files;
+    } users[] = {
+        { "zookeeper",
+          zookeeper->tls,
+          { zookeeper->ca_file, zookeeper->cert_file, zookeeper->key_file } },
+        { "proxy",
+          proxy->ca_file || proxy->cert_file,
+          { proxy->ca_file, proxy->cert_file, proxy->key_file } },
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(users); i++) {
+        g_autofree char *failure = users[i].is_used ? tls_check_files(&users[i].files) : NULL;
+        if (failure)
+            return error_set(error, ERROR_CONFIG, "%s: %s", users[i].section, failure);
+    }
+    return true;
+}
+
 static void print_verdict(const Config *config, const cJSON *notes)
 {
     unsigned count = config->services->len;
@@ -125,6 +168,8 @@ static int run_validate(const Invocation *invocation, GError **error)
         .environment = (const char *const *)environment,
     };
     g_autoptr(Config) config = config_load(&sources, error);
+    if (config && !check_tls_files(config, error))
+        g_clear_pointer(&config, config_unref);
 
     g_autoptr(cJSON) verdict = cJSON_CreateObject();
     cJSON_AddBoolToObject(verdict, "valid", config != NULL);
@@ -134,6 +179,7 @@ static int run_validate(const Invocation *invocation, GError **error)
     for (unsigned i = 0; config && i < config->services->len; i++) {
         note_name(config->services->pdata[i], notes);
         note_weak_checks(config->services->pdata[i], notes);
+        note_tls_files(config->services->pdata[i], notes);
     }
 
     if (invocation->json)
@@ -147,8 +193,9 @@ const Command validate_command = {
     .name = "validate",
     .arguments = "[FILE]",
     .summary = "Check the settings without applying them",
-    .description = "It reads them as the agent would, with the ZKSIDE_ variables and services_dir. "
-                   "FILE defaults to " CONFIG_DEFAULT_FILE ", if that exists.",
+    .description =
+        "It reads them as the agent would, with the ZKSIDE_ variables and services_dir, "
+        "and opens the files of TLS. FILE defaults to " CONFIG_DEFAULT_FILE ", if that exists.",
     .examples = "zkside validate\n"
                 "zkside validate zkside.yaml && zkside reload",
     .max_arguments = 1,

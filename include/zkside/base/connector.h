@@ -19,6 +19,7 @@ typedef enum {
 
 typedef struct {
     const char *host;
+    const Address *address; /* of `host`; NULL: look it up */
     uint16_t port;
     int64_t timeout;
     TlsContext *tls;       /* NULL: in the clear. The certificate must be for `host` */
@@ -29,6 +30,6 @@ typedef struct {
 /* With CONNECT_OK it hands the stream over, and otherwise gives a reason. */
 typedef void (*Connected)(ConnectResult result, Stream *stream, const char *reason, void *data);
 
-/* Calls `connected` once, on a later turn, which frees the connector. Copies `host`. */
+/* Calls `connected` once, on a later turn, which frees the connector. Copies what it needs. */
 Connector *connector_start(const ConnectOptions *options, Connected connected, void *data);
 void connector_cancel(Connector *connector);

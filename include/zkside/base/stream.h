@@ -20,7 +20,8 @@ typedef struct {
     void (*failed)(const char *reason, void *data);
 } StreamHandlers;
 
-/* Once each: after loop_open(), and when every stream has been freed. */
+/* Once each: after loop_open(), and when no new stream will be made. Those that are still open work
+ * on until they are freed, for the sake of work that loop_close() waits for. */
 void streams_open(void);
 void streams_close(void);
 /* How many are open, and so how many descriptors they take. */

@@ -17,6 +17,7 @@ struct Connector {
     TlsRequest *tls_request;
     SSL_CTX *tls_settings;
     Lookup *lookup;
+    Address known; /* a copy of ConnectOptions.address */
     Address addresses[MAX_ADDRESSES];
     size_t count, tried;
     Stream *stream;
@@ -150,7 +151,9 @@ static void on_resolved(const Resolution *resolution, void *data)
 static void resolve(Connector *connector)
 {
     Address address;
-    if (address_parse(connector->options.host, 0, &address))
+    if (connector->known.any.sa_family != AF_UNSPEC)
+        on_resolved(&(Resolution){ .addresses = &connector->known, .count = 1 }, connector);
+    else if (address_parse(connector->options.host, 0, &address))
         on_resolved(&(Resolution){ .addresses = &address, .count = 1 }, connector);
     else
         connector->lookup =
@@ -182,6 +185,8 @@ Connector *connector_start(const ConnectOptions *options, Connected connected, v
         .result = CONNECT_TIMED_OUT,
     };
     connector->options.host = g_strdup(options->host);
+    if (options->address)
+        connector->known = *options->address;
     timer_start(connector->timer, options->timeout);
     if (options->tls)
         connector->tls_request = tls_context_request(options->tls, on_tls_loaded, connector);

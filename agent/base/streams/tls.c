@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <openssl/err.h>
+#include <openssl/pkcs12.h>
 #include <openssl/x509v3.h>
 #include <sys/stat.h>
 
@@ -102,22 +103,86 @@ static char *stamp_files(const TlsFiles *files, char **failure)
     return g_strdup(stamp->str);
 }
 
+static bool is_pkcs12(const char *bytes, size_t length)
+{
+    PKCS12 *store = d2i_PKCS12(NULL, &(const unsigned char *){ (void *)bytes }, (long)length);
+    PKCS12_free(store);
+    return store != NULL;
+}
+
+/* Says that `path` is unusable. For what people have at hand in place of PEM, it adds the command
+ * that writes `output` from it. `part` holds the options of "openssl pkcs12" for what is wanted. */
+static char *explain_unusable(const char *path, const char *problem, const char *part,
+                              const char *output)
+{
+    g_autofree char *bytes = NULL;
+    size_t length = 0;
+    g_file_get_contents(path, &bytes, &length, NULL);
+    g_autofree char *quoted = g_shell_quote(path);
+    /* JKS and JCEKS. */
+    if (length >= 4 &&
+        (!memcmp(bytes, "\xfe\xed\xfe\xed", 4) || !memcmp(bytes, "\xce\xce\xce\xce", 4)))
+        return g_strdup_printf(
+            "%s: a Java key store, expected PEM; convert it with: keytool -importkeystore "
+            "-srckeystore %s -destkeystore store.p12 -deststoretype PKCS12 && openssl pkcs12 "
+            "-legacy -in store.p12 %s -out %s",
+            path, quoted, part, output);
+    /* Older Javas encrypt a store with RC2, hence -legacy. */
+    if (length > 0 && is_pkcs12(bytes, length))
+        return g_strdup_printf("%s: a Java key store (PKCS#12), expected PEM; convert it with: "
+                               "openssl pkcs12 -legacy -in %s %s -out %s",
+                               path, quoted, part, output);
+    return g_strdup_printf("%s: %s", path, bytes ? problem : "this user may not read it");
+}
+
+/* OpenSSL would otherwise ask the terminal. */
+// NOLINTNEXTLINE(readability-non-const-parameter)
+static int refuse_password(G_GNUC_UNUSED char *buffer, G_GNUC_UNUSED int size,
+                           G_GNUC_UNUSED int writing, void *was_asked)
+{
+    if (was_asked)
+        *(bool *)was_asked = true;
+    return -1;
+}
+
+static char *read_key(SSL_CTX *settings, const TlsFiles *files)
+{
+    bool is_encrypted = false;
+    BIO *file = BIO_new_file(files->key_file, "re");
+    EVP_PKEY *key =
+        file ? PEM_read_bio_PrivateKey(file, NULL, refuse_password, &is_encrypted) : NULL;
+    BIO_free(file);
+    bool was_read = key != NULL;
+    bool matches =
+        key && SSL_CTX_use_PrivateKey(settings, key) && SSL_CTX_check_private_key(settings);
+    EVP_PKEY_free(key);
+    if (matches)
+        return NULL;
+
+    g_autofree char *quoted = g_shell_quote(files->key_file);
+    if (is_encrypted)
+        return g_strdup_printf("%s: the key is encrypted; remove its password with: openssl pkey "
+                               "-in %s -out host.key",
+                               files->key_file, quoted);
+    g_autofree char *problem = g_strdup_printf(
+        "%sexpected the PEM key of %s", was_read ? "the key does not match the certificate; " : "",
+        files->cert_file);
+    return explain_unusable(files->key_file, problem, "-nocerts -noenc", "host.key");
+}
+
 /* Returns why it could not, or NULL. */
 static char *read_files(SSL_CTX *settings, const TlsFiles *files)
 {
     if (!settings || !SSL_CTX_load_verify_file(settings, files->ca_file))
-        return g_strdup_printf("%s: cannot read PEM certificates from it", files->ca_file);
+        return explain_unusable(files->ca_file, "cannot read PEM certificates from it", "-nokeys",
+                                "ca.pem");
     if (!files->cert_file)
         return NULL;
-    /* Without a password OpenSSL would ask the terminal for that of an encrypted key. */
-    SSL_CTX_set_default_passwd_cb_userdata(settings, "");
+    SSL_CTX_set_default_passwd_cb(settings, refuse_password);
     if (!SSL_CTX_use_certificate_chain_file(settings, files->cert_file))
-        return g_strdup_printf("%s: cannot read a PEM certificate from it", files->cert_file);
-    if (!SSL_CTX_use_PrivateKey_file(settings, files->key_file, SSL_FILETYPE_PEM) ||
-        !SSL_CTX_check_private_key(settings))
-        return g_strdup_printf("%s: expected the PEM key of %s, with no password", files->key_file,
-                               files->cert_file);
-    return NULL;
+        return explain_unusable(files->cert_file, "cannot read a PEM certificate from it",
+                                "-nokeys", "host.pem");
+    return read_key(settings, files);
 }
 
 /* Accepts a name mismatch for some certificates that list no names (have no subjectAltName). One
@@ -171,6 +236,15 @@ static void load(void *data)
     context->parsed = settings;
 }
 
+char *tls_check_files(const TlsFiles *files)
+{
+    TlsContext *context = tls_context_acquire(files);
+    load(context);
+    char *failure = g_strdup(context->failure);
+    tls_context_release(context);
+    return failure;
+}
+
 static void on_loaded(void *data)
 {
     TlsContext *context = data;
@@ -208,4 +282,62 @@ void tls_request_cancel(TlsRequest *request)
 {
     g_queue_remove(&request->context->requests, request);
     g_free(request);
+}
+
+void tls_context_look_again(TlsContext *context)
+{
+    g_clear_pointer(&context->current, SSL_CTX_free);
+}
+
+static const char *explain_verdict(long verdict)
+{
+    switch (verdict) {
+    case X509_V_ERR_HOSTNAME_MISMATCH:
+    case X509_V_ERR_IP_ADDRESS_MISMATCH:
+        return "the server's certificate is for another name";
+    case X509_V_ERR_CERT_HAS_EXPIRED:
+        return "the server's certificate has expired, or its issuer's";
+    case X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT:
+    case X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT_LOCALLY:
+    case X509_V_ERR_UNABLE_TO_VERIFY_LEAF_SIGNATURE:
+    case X509_V_ERR_DEPTH_ZERO_SELF_SIGNED_CERT:
+    case X509_V_ERR_SELF_SIGNED_CERT_IN_CHAIN:
+    case X509_V_ERR_CERT_SIGNATURE_FAILURE:
+        return "the server's certificate is from an issuer that is not trusted; check ca_file";
+    default:
+        return "the server's certificate is not valid";
+    }
+}
+
+/* Servers differ in the alert that they choose, so our own certificate tells more. NULL if the
+ * alert is about something else. */
+static const char *explain_alert(const SSL *tls, int alert)
+{
+    if (alert != SSL_AD_BAD_CERTIFICATE && alert != SSL_AD_UNSUPPORTED_CERTIFICATE &&
+        alert != SSL_AD_CERTIFICATE_REVOKED && alert != SSL_AD_CERTIFICATE_EXPIRED &&
+        alert != SSL_AD_CERTIFICATE_UNKNOWN && alert != SSL_AD_UNKNOWN_CA &&
+        alert != SSL_AD_CERTIFICATE_REQUIRED)
+        return NULL;
+    const X509 *ours = SSL_get_certificate(tls);
+    if (!ours)
+        return "the server demands a client certificate; set cert_file and key_file";
+    if (X509_cmp_current_time(X509_get0_notAfter(ours)) < 0)
+        return "this host's certificate has expired; renew cert_file";
+    return "the server refuses this host's certificate; it must trust the issuer of cert_file";
+}
+
+char *tls_explain_failure(const SSL *tls)
+{
+    long verdict = SSL_get_verify_result(tls);
+    unsigned long error = ERR_peek_error();
+    ERR_clear_error();
+    if (verdict != X509_V_OK)
+        return g_strdup_printf("TLS: %s (%s)", explain_verdict(verdict),
+                               X509_verify_cert_error_string(verdict));
+    const char *cause = ERR_reason_error_string(error);
+    if (!cause)
+        return NULL;
+    const char *meaning = explain_alert(tls, ERR_GET_REASON(error) - SSL_AD_REASON_OFFSET);
+    return meaning ? g_strdup_printf("TLS: %s (%s)", meaning, cause)
+                   : g_strconcat("TLS: ", cause, NULL);
 }

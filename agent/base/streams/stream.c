@@ -6,6 +6,7 @@
  * sends what has gathered. A write puts its stream at the end of the queue, so everything that one
  * round of reads produces for a socket leaves in one system call. */
 #include <zkside/base/stream.h>
+#include <zkside/base/tls.h>
 
 #include <errno.h>
 #include <openssl/err.h>
@@ -32,10 +33,11 @@ struct Stream {
     void *data;
     GList link; /* in `runnable` while `link.data` is set */
     SSL *tls;
-    GString *input;  /* offered and not taken; or NULL */
-    GString *output; /* or NULL */
-    size_t sent;     /* of `output` */
-    size_t stranded; /* what it adds to `stranded_total` */
+    char *tls_failure; /* found, though perhaps not yet reported; or NULL */
+    GString *input;    /* offered and not taken; or NULL */
+    GString *output;   /* or NULL */
+    size_t sent;       /* of `output` */
+    size_t stranded;   /* what it adds to `stranded_total` */
     int fd;
     uint32_t serial;
     int error;
@@ -56,6 +58,7 @@ static size_t stream_count;
 static GQueue runnable;
 static Stream *running;
 static bool in_turn;
+static bool closing; /* when the last stream has gone */
 static size_t stranded_total;
 static GString *spare_buffers[MAX_SPARE_BUFFERS];
 static size_t spare_count;
@@ -96,19 +99,18 @@ static void fail(Stream *stream, int error, const char *reason)
     stream->handlers->failed(reason, stream->data);
 }
 
+/* Keeps what a failed TLS call has left in errno and in OpenSSL, for fail_with_tls_error(). */
+static void note_tls_error(Stream *stream)
+{
+    int error = errno ?: ECONNRESET;
+    char *reason = tls_explain_failure(stream->tls);
+    stream->error = reason ? 0 : error;
+    stream->tls_failure = reason ?: g_strdup(g_strerror(error));
+}
+
 static void fail_with_tls_error(Stream *stream)
 {
-    long verdict = SSL_get_verify_result(stream->tls);
-    const char *cause = verdict != X509_V_OK ? X509_verify_cert_error_string(verdict)
-                                             : ERR_reason_error_string(ERR_peek_error());
-    int error = errno;
-    ERR_clear_error();
-    if (!cause) {
-        fail(stream, error ?: ECONNRESET, g_strerror(error ?: ECONNRESET));
-        return;
-    }
-    g_autofree char *reason = g_strconcat("TLS: ", cause, NULL);
-    fail(stream, 0, reason);
+    fail(stream, stream->error, stream->tls_failure);
 }
 
 /* Whether a TLS call that returned `result` only has to wait for the socket. */
@@ -139,12 +141,16 @@ static void continue_connecting(Stream *stream)
         ERR_clear_error();
         int result = SSL_connect(stream->tls);
         if (result != 1) {
-            if (!tls_must_wait(stream, result))
+            if (!tls_must_wait(stream, result)) {
+                note_tls_error(stream);
                 fail_with_tls_error(stream);
+            }
             return;
         }
     }
     stream->connecting = false;
+    /* The handshake may have read ahead. */
+    stream->readable = stream->readable || (stream->tls && SSL_has_pending(stream->tls));
     schedule(stream);
     stream->handlers->writable(stream->data);
 }
@@ -170,20 +176,36 @@ static void offer_input(Stream *stream)
         g_string_erase(stream->input, 0, (gssize)taken);
 }
 
+/* SSL_read() returns one record, and a peer may send each small message in its own. So this takes
+ * all that OpenSSL has read ahead. An end or a failure among them is left for the next call. */
+static ssize_t receive_tls(Stream *stream, char *buffer, size_t size)
+{
+    size_t length = 0;
+    while (!stream->tls_failure && length < size && (length == 0 || SSL_has_pending(stream->tls))) {
+        errno = 0;
+        ERR_clear_error();
+        int result = SSL_read(stream->tls, buffer + length, (int)(size - length));
+        if (result > 0) {
+            length += (size_t)result;
+        } else if (SSL_get_error(stream->tls, result) == SSL_ERROR_ZERO_RETURN) {
+            return (ssize_t)length;
+        } else if (tls_must_wait(stream, result)) {
+            stream->readable = false;
+            break;
+        } else {
+            note_tls_error(stream);
+        }
+    }
+    if (length == 0 && stream->tls_failure)
+        fail_with_tls_error(stream);
+    return length > 0 ? (ssize_t)length : -1;
+}
+
 /* As recv(), but a failure has been reported when it returns -1. */
 static ssize_t receive(Stream *stream, char *buffer, size_t size)
 {
-    if (stream->tls) {
-        errno = 0;
-        ERR_clear_error();
-        int result = SSL_read(stream->tls, buffer, (int)size);
-        if (result > 0 || SSL_get_error(stream->tls, result) == SSL_ERROR_ZERO_RETURN)
-            return MAX(result, 0);
-        stream->readable = false;
-        if (!tls_must_wait(stream, result))
-            fail_with_tls_error(stream);
-        return -1;
-    }
+    if (stream->tls)
+        return receive_tls(stream, buffer, size);
     ssize_t length = recv(stream->fd, buffer, size, 0);
     /* A short read has emptied the socket, but an end that came with it brings no new event. */
     stream->readable = length == (ssize_t)size || (length > 0 && stream->hung_up);
@@ -335,11 +357,14 @@ static void run(Stream *stream)
 static void destroy(Stream *stream)
 {
     drop_input(stream);
+    g_free(stream->tls_failure);
     g_free(stream);
     if (--stream_count > 0)
         return;
     while (spare_count > 0)
         g_string_free(spare_buffers[--spare_count], true);
+    if (closing)
+        streams_close();
 }
 
 static void run_turn(G_GNUC_UNUSED void *data)
@@ -402,6 +427,9 @@ size_t streams_count(void)
 
 void streams_close(void)
 {
+    closing = stream_count > 0;
+    if (closing)
+        return;
     g_clear_pointer(&by_fd, g_ptr_array_unref);
     g_clear_pointer(&runner, timer_free);
     g_clear_pointer(&poller, poller_free);
@@ -442,6 +470,7 @@ void stream_use_tls(Stream *stream, SSL *tls)
 {
     stream->tls = tls;
     SSL_set_fd(tls, stream->fd);
+    SSL_set_read_ahead(tls, true);
     SSL_set_mode(tls, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER |
                           SSL_MODE_RELEASE_BUFFERS);
     /* Many servers close without a last alert, and the protocols on top frame their messages. */

@@ -7,6 +7,6 @@
 typedef struct Tunnel Tunnel;
 
 /* Takes both streams. `closed` is called on a later turn, and should free the tunnel. */
-Tunnel *tunnel_new(Stream *caller, Stream *instance, Callback closed, void *data);
+Tunnel *tunnel_new(Stream *caller, Stream *callee, Callback closed, void *data);
 /* A connection that has not ended is reset. */
 void tunnel_free(Tunnel *tunnel);

@@ -1,4 +1,4 @@
-#include "tunnel.h"
+#include <zkside/base/tunnel.h>
 
 typedef struct TunnelEnd TunnelEnd;
 struct TunnelEnd {
@@ -61,17 +61,17 @@ static void on_failed(G_GNUC_UNUSED const char *reason, void *data)
     close_if_done(end);
 }
 
-Tunnel *tunnel_new(Stream *caller, Stream *instance, Callback closed, void *data)
+Tunnel *tunnel_new(Stream *caller, Stream *callee, Callback closed, void *data)
 {
     static const StreamHandlers handlers = { on_received, on_ended, on_writable, on_failed };
     Tunnel *tunnel = g_new(Tunnel, 1);
     *tunnel = (Tunnel){
-        .ends = { { tunnel, &tunnel->ends[1], caller }, { tunnel, &tunnel->ends[0], instance } },
+        .ends = { { tunnel, &tunnel->ends[1], caller }, { tunnel, &tunnel->ends[0], callee } },
         .closed = closed,
         .data = data,
     };
     stream_set_handlers(caller, &handlers, &tunnel->ends[0]);
-    stream_set_handlers(instance, &handlers, &tunnel->ends[1]);
+    stream_set_handlers(callee, &handlers, &tunnel->ends[1]);
     return tunnel;
 }
 
