@@ -22,6 +22,10 @@
 #define HEADER_RECORD_MEMORY 64
 /* How long a stopping server goes on answering. */
 #define STOP_TIMEOUT_MS 250
+/* libmicrohttpd 1.0's MHD_USE_NO_THREAD_SAFETY. Without it, MHD_add_connection() only queues the
+ * connection, and connection.c needs it to start at once. Version 0.9.75 ignores the flag and has
+ * no name for it, but a program that was built with that version may be run with the newer one. */
+#define SINGLE_THREADED (1U << 19)
 
 struct HttpServer {
     struct MHD_Daemon *daemon;
@@ -69,10 +73,12 @@ static void on_connection(void *data, struct MHD_Connection *handle, void **requ
  * never. It has no option to skip them, so it is shown an empty query and an empty first Cookie. */
 static void hide_query_and_cookies(struct MHD_Connection *handle, const char *target)
 {
+    /* Version 1.0 reuses the memory after the last header's value, so that must be in the head. */
+    const char *empty = target + strlen(target);
     char *query = strchr(target, '?');
     if (query)
         query[1] = '\0';
-    MHD_set_connection_value(handle, MHD_HEADER_KIND, MHD_HTTP_HEADER_COOKIE, "");
+    MHD_set_connection_value(handle, MHD_HEADER_KIND, MHD_HTTP_HEADER_COOKIE, empty);
 }
 
 static void *on_request_line(G_GNUC_UNUSED void *server, const char *target,
@@ -129,7 +135,8 @@ static bool start_daemon(HttpServer *server, GError **error)
 {
     /* clang-format off */
     server->daemon = MHD_start_daemon(
-        MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME | MHD_USE_TURBO,
+        MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME | MHD_USE_TURBO |
+            SINGLE_THREADED,
         0, NULL, NULL, on_request, server,
         MHD_OPTION_URI_LOG_CALLBACK, on_request_line, server,
         MHD_OPTION_NOTIFY_COMPLETED, on_request_over, server,

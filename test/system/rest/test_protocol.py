@@ -61,6 +61,13 @@ def test_the_cookies_of_other_programs_on_localhost_are_ignored(agent, count, si
     agent.get("/", headers=browser | {"Cookie": cookies}, check=None).expect(200)
 
 
+def test_a_long_request_line_needs_no_header_after_it(agent):
+    for length in range(1000, 10_000, 500):
+        with web.connect(agent.socket) as peer:
+            peer.sendall(b"GET /" + b"x" * length + b" HTTP/1.0\r\n\r\nmore")
+            assert peer.recv(65536).startswith(b"HTTP/1.1 404"), length
+
+
 def test_too_much_is_refused_once(agent):
     for request, status in [
         (head("GET /", "Cookie: a=" + "x" * 13_000), 431),
