@@ -166,7 +166,7 @@ static void on_settings_read(void *data)
     Reload *reload = data;
     if (reload->daemon && reload->config)
         reload->needs_restart = apply(&reload->daemon->agent, reload->config, &reload->error);
-    if (reload->needs_restart)
+    if (reload->daemon && reload->needs_restart)
         local_await_reload(reload->daemon->agent.local, finish_reload, reload);
     else
         finish_reload(reload);
