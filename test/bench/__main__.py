@@ -14,7 +14,7 @@ import traceback
 from pathlib import Path
 
 from . import churn, connections, fleet, interfaces, locks, lookups, memory
-from . import propagation, proxying, rest, resyncs, scaling, sickness, starts
+from . import propagation, proxying, rest, resyncs, scaling, sickness, starts, turns
 from .lab import Lab, Missing, Settings
 from .model import Sample, Scenario, Study, Trial
 from .report import OURS, Results, print_results
@@ -33,6 +33,7 @@ SCENARIOS: list[Scenario | Study] = [
     *memory.SCENARIOS,
     *rest.SCENARIOS,
     *locks.SCENARIOS,
+    *turns.SCENARIOS,
     *scaling.SCENARIOS,
     *fleet.SCENARIOS,
 ]

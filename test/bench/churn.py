@@ -1,13 +1,16 @@
-"""Scenario: the slowest picks of an agent that is busy following changes."""
+"""Scenarios: the slowest answers of an agent that is busy following changes and being scraped."""
 
 import contextlib
+import itertools
+import threading
 import time
-from typing import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Callable, Iterator, Sequence
 
-from harness import wait_for_value, web
+from harness import wait_for_value, wait_until, web
 from harness.agent import Agent
 
-from . import servers
+from . import proxies, servers
 from .estate import Shape
 from .lab import Lab
 from .load import one_caller_trial
@@ -15,17 +18,43 @@ from .model import P99, RATE, Bound, Metric, Sample, Scenario, Target, Trial
 from .programs import program
 
 _ESTATE = Shape(500, 20)
-_CHANGES_PER_SECOND, _WAITERS, _PICKS_PER_SECOND = 1000, 5000, 2000
+_CHANGES_PER_SECOND, _WAITERS, _REQUESTS_PER_SECOND = 1000, 5000, 2000
 _CHANGING_SHARE = 10  # One service in so many changes, and callers wait on the rest.
 _CHANGES = Metric("changes/s", more_is_better=True, compared=False)
+_SCRAPES = Metric("scrapes/s", more_is_better=True, compared=False)
+
+
+def _features(lab: Lab) -> servers.Features:
+    return servers.Features()
+
+
+def _agent(lab: Lab) -> Agent:
+    return servers.zkside(lab, _ESTATE, **lab.shared(_features).settings)
+
+
+def _steady_caller(lab: Lab, port: int, path: str) -> Trial:
+    trial = one_caller_trial(lab, lab.shared(_agent).process, port, path, _REQUESTS_PER_SECOND)
+    return lambda: {metric: value for metric, value in trial().items() if metric in (P99, RATE)}
 
 
 def _picks(lab: Lab) -> Trial:
     """Of a service that is among those that change."""
-    agent = lab.shared(servers.zkside, _ESTATE)
     path = f"/v1/pick/{servers.first_service(lab, _ESTATE)}"
-    trial = one_caller_trial(lab, agent.process, agent.port, path, rate=_PICKS_PER_SECOND)
-    return lambda: {metric: value for metric, value in trial().items() if metric in (P99, RATE)}
+    return _steady_caller(lab, lab.shared(_agent).port, path)
+
+
+def _proxied_service(lab: Lab) -> None:
+    """Its instances run on the agent's core. On the other, they would wait for ZooKeeper."""
+    agent, tree = lab.shared(_agent), lab.shared(servers.zookeeper, _ESTATE)
+    for _ in range(3):
+        port = proxies.http_backend(lab, measured=True).server.port
+        tree.put_instance(proxies.SERVICE, port=port, metadata={"version": "1.0.0"})
+    wait_until(lambda: len(agent.ids(proxies.SERVICE)) == 3)
+
+
+def _proxied_requests(lab: Lab) -> Trial:
+    lab.shared(_proxied_service)
+    return _steady_caller(lab, lab.shared(_features).proxy_port, f"/{proxies.SERVICE}/small")
 
 
 @contextlib.contextmanager
@@ -43,17 +72,43 @@ def _waiting_callers(agent: Agent, polls: Sequence[str], count: int) -> Iterator
     wait_for_value(waiting, 0)
 
 
-def _busy(lab: Lab) -> Trial:
-    agent, picks = lab.shared(servers.zkside, _ESTATE), _picks(lab)
-    tree, estate = lab.shared(servers.zookeeper, _ESTATE), lab.shared(servers.estate, _ESTATE)
+def _while_scraping(lab: Lab, trial: Trial) -> Sample:
+    """Each list is asked for once a second, or as often as the agent can answer."""
+    port, consul_port = lab.shared(_agent).port, lab.shared(_features).consul_port
+    lists = [(port, "/metrics"), (port, "/v1/sd/prometheus"), (port, "/v1/services")]
+    lists += [(consul_port, "/v1/catalog/services"), (consul_port, "/v1/health/state/any")]
+    ended = threading.Event()
+
+    def scrape() -> float:
+        start = time.monotonic()
+        for done in itertools.count():
+            if ended.wait(start + (done + 0.5) / len(lists) - time.monotonic()):
+                break
+            target, path = lists[done % len(lists)]
+            web.request(target, "GET", path).expect(200)
+        return done / (time.monotonic() - start)
+
+    with ThreadPoolExecutor(1) as scraper:
+        rate = scraper.submit(scrape)
+        try:
+            sample = trial()
+        finally:
+            ended.set()
+        return {**sample, _SCRAPES: rate.result()}
+
+
+def _busy(lab: Lab, requests: Trial) -> Trial:
+    agent, tree = lab.shared(_agent), lab.shared(servers.zookeeper, _ESTATE)
+    estate = lab.shared(servers.estate, _ESTATE)
     names = list(estate)
     changing = names[::_CHANGING_SHARE]
     # Interleaved, so that consecutive changes go to different services.
     rows = zip(*(estate[name] for name in changing))
     nodes = [tree.path(each.service, each.id) for row in rows for each in row]
+    nodes += [tree.path(proxies.SERVICE, id) for id in tree.ids(proxies.SERVICE)]
     lists = [f"/v1/services/{name}" for name in names if name not in changing]
     polls = [f"{path}?wait=10m&index={agent.get(path).json['index']}" for path in lists]
-    # The extra second lets the changes begin before the picks and end after them.
+    # The extra second lets the changes begin before the requests and end after them.
     writer = [program(lab, "rewrite_instances"), tree.connect, _CHANGES_PER_SECOND]
     writer += [lab.settings.seconds + 1, *nodes]
 
@@ -66,7 +121,7 @@ def _busy(lab: Lab) -> Trial:
             process = lab.spawn(writer)
             process.wait_for_output("^started")
             time.sleep(0.4)
-            sample = picks()
+            sample = _while_scraping(lab, requests)
             assert process.wait(60) == 0, process
         written = tree.instances(changing[0]).items()
         wait_for_value(
@@ -80,13 +135,18 @@ def _busy(lab: Lab) -> Trial:
     return trial
 
 
-SCENARIOS = [
-    Scenario(
-        "pick-churn",
-        "picks during 1,000 changes a second, with 5,000 callers waiting on other services",
-        _busy,
-        {"at rest": _picks},
-        [Target("at rest", P99, 1 / 1.5)],
+def _scenario(name: str, what: str, requests: Callable[[Lab], Trial]) -> Scenario:
+    return Scenario(
+        name,
+        f"{what} during 1,000 changes a second and scrapes, with 5,000 callers waiting",
+        lambda lab: _busy(lab, requests(lab)),
+        {"at rest": requests},
+        [Target("at rest", P99, 1 / 1.5, in_every_round=True)],
         [Bound(_CHANGES, 0.98 * _CHANGES_PER_SECOND)],
     )
+
+
+SCENARIOS = [
+    _scenario("pick-churn", "picks", _picks),
+    _scenario("proxy-churn", "proxied requests", _proxied_requests),
 ]

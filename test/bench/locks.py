@@ -70,15 +70,15 @@ def _waiters(lab: Lab) -> Trial:
     path = "/v1/locks/locks/stock"
 
     def cpu_milliseconds(count: int) -> float:
-        """From the first request to the last release. Nobody is served until all are waiting."""
+        """From the first request to the last release. The first keeps it until all are waiting."""
         before = agent.process.cpu_seconds()
         lease = agent.post(f"{path}?ttl=5m").expect(200).json["lease"]
         with selectors.EpollSelector() as waiting:
-            for _ in range(count):
+            for _ in range(count - 1):
                 call = agent.send("POST", f"{path}?wait=5m")
                 waiting.register(call.socket, selectors.EVENT_READ, call)
-            wait_for_value(lambda: tree.client.exists("/locks/stock").numChildren, count + 1, 120)
-            for _ in range(count):
+            wait_for_value(lambda: tree.client.exists("/locks/stock").numChildren, count, 120)
+            for _ in range(count - 1):
                 agent.delete(f"/v1/leases/{lease}").expect(204)
                 ((granted, _),) = waiting.select(60)
                 waiting.unregister(granted.fileobj)
@@ -86,7 +86,7 @@ def _waiters(lab: Lab) -> Trial:
         agent.delete(f"/v1/leases/{lease}").expect(204)
         return (agent.process.cpu_seconds() - before) * 1000
 
-    few = lab.sized(_FEW)
+    few = min(lab.sized(_FEW), _FEW)  # An agent takes no more than _MANY.
     cpu_milliseconds(few)  # Opens the session.
     return lambda: {
         _FEW_CPU: cpu_milliseconds(few),

@@ -4,8 +4,6 @@ import time
 from signal import SIGKILL, SIGTERM
 from typing import Callable
 
-from harness import free_port, web
-from harness.dns_client import DnsClient
 from harness.process import Process
 
 from . import servers
@@ -16,26 +14,8 @@ from .model import MEMORY, Contender, Sample, Scenario, Target, Trial
 _EMPTY, _LARGE = Shape(0, 0), Shape(500, 20)
 
 
-class Features:
-    """The proxy, DNS and Consul's API, which `settings` turn on."""
-
-    def __init__(self) -> None:
-        self._dns, self._proxy, self._consul = DnsClient(), free_port(), free_port()
-        self.settings = {
-            "dns": self._dns.settings,
-            "proxy": {"listen": f"127.0.0.1:{self._proxy}"},
-            "consul": {"listen": f"127.0.0.1:{self._consul}"},
-        }
-
-    def use(self) -> None:
-        """Asks each once, since a library's pages are not resident until its code has run."""
-        assert self._dns.outcome("nobody") == ("NXDOMAIN", 0)
-        web.request(self._proxy, "GET", "/nobody/").expect(503)
-        web.request(self._consul, "GET", "/v1/health/service/nobody").expect(200)
-
-
 def _zkside(lab: Lab, shape: Shape) -> Process:
-    features = Features()
+    features = servers.Features()
     agent = servers.zkside(lab, shape, **features.settings)
     features.use()
     return agent.process

@@ -29,7 +29,7 @@ class Backend(NamedTuple):
     sick_file: Path  # While it exists, /fragile answers 503.
 
 
-def http_backend(lab: Lab) -> Backend:
+def http_backend(lab: Lab, measured: bool = False) -> Backend:
     folder, port = lab.path("backend"), free_port()
     folder.mkdir()
     (folder / "large").write_text("x" * BODY_SIZES["large"])
@@ -39,7 +39,7 @@ def http_backend(lab: Lab) -> Backend:
         location /small {{ {small} }}
         location /fragile {{ if (-f {folder}/sick) {{ return 503; }} {small} }}
     }}"""
-    return Backend(servers.nginx_with(lab, site, port, measured=False), folder / "sick")
+    return Backend(servers.nginx_with(lab, site, port, measured), folder / "sick")
 
 
 def grpc_backend(lab: Lab) -> Server:

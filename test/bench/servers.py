@@ -8,6 +8,7 @@ from typing import Any, Iterator, NamedTuple, Sequence
 
 from harness import free_port, spring_instance, wait_until, web
 from harness.agent import Agent
+from harness.dns_client import DnsClient
 from harness.java import java_command
 from harness.ports import is_listening
 from harness.process import Process
@@ -28,6 +29,24 @@ _UNSCALED_SIZE = 3
 class Server(NamedTuple):
     process: Process
     port: int
+
+
+class Features:
+    """The proxy, DNS and Consul's API, which `settings` turn on."""
+
+    def __init__(self) -> None:
+        self._dns, self.proxy_port, self.consul_port = DnsClient(), free_port(), free_port()
+        self.settings = {
+            "dns": self._dns.settings,
+            "proxy": {"listen": f"127.0.0.1:{self.proxy_port}"},
+            "consul": {"listen": f"127.0.0.1:{self.consul_port}"},
+        }
+
+    def use(self) -> None:
+        """Asks each once, since a library's pages are not resident until its code has run."""
+        assert self._dns.outcome("nobody") == ("NXDOMAIN", 0)
+        web.request(self.proxy_port, "GET", "/nobody/").expect(503)
+        web.request(self.consul_port, "GET", "/v1/health/service/nobody").expect(200)
 
 
 def estate(lab: Lab, shape: Shape) -> dict[str, list[Instance]]:
@@ -96,8 +115,9 @@ def paused_until_expired(agent: Agent, server: ZooKeeper) -> Iterator[None]:
     """Ends the sessions of the server's only agent, with nothing between the two to slow them."""
 
     def is_expired() -> bool:
-        # A session that ends takes its watches along, and only the agent has any.
-        return server.counters()["watch_count"] == 0
+        # A session that ends takes its watches and nodes along, and only the agent has any.
+        counters = server.counters()
+        return counters["watch_count"] == counters["ephemerals_count"] == 0
 
     agent.signal(SIGSTOP)
     wait_until(is_expired, _LOAD_TIMEOUT, interval=0.2)

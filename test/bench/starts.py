@@ -7,7 +7,7 @@ from typing import Callable, Sequence
 from harness.agent import Agent
 from harness.process import Process
 
-from . import memory, servers
+from . import servers
 from .estate import Shape
 from .lab import Lab
 from .model import MEMORY, Contender, Metric, Sample, Scenario, Share, Target, Trial
@@ -32,7 +32,7 @@ def _weight(lab: Lab, process: Process) -> Sample:
 
 def _cold_agent(shape: Shape, weigh: bool = False) -> Contender:
     def prepare(lab: Lab) -> Trial:
-        source, features = registry(lab, shape), memory.Features()
+        source, features = registry(lab, shape), servers.Features()
         agent = servers.new_agent(lab, source.tree.connect, **(features.settings if weigh else {}))
 
         def trial() -> Sample:

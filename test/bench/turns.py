@@ -1,0 +1,117 @@
+"""Study: the longest turn of the agent's loop, during each kind of work on a large site."""
+
+import contextlib
+import itertools
+import math
+import re
+import time
+from typing import Iterator
+
+from harness import spring_instance, wait_until, web
+
+from . import servers
+from .lab import Lab
+from .model import Study
+from .report import print_table, print_verdict
+from .sites import TIMEOUT, TOKEN, Site, large_sizes
+
+_LIMIT_SECONDS = 0.001
+_REPEATS = 3
+_GRACE_SECONDS = 5  # It must outlast the resync that begins it.
+_BUCKET = re.compile(r'^zkside_loop_turn_cpu_seconds_bucket\{le="(.+)"\} (\S+)$', re.MULTILINE)
+_SCRAPES = ["/metrics", "/v1/sd/prometheus", "/v1/services"]
+_CONSUL_LISTS = [
+    "/v1/catalog/services",
+    "/v1/catalog/nodes",
+    "/v1/health/state/any",
+    "/v1/agent/services",
+]
+
+
+class _Watch:
+    def __init__(self, lab: Lab) -> None:
+        grace = {"grace": f"{_GRACE_SECONDS}s"}
+        self.site = Site(lab, large_sizes(lab), catalog=grace, zookeeper=servers.SHORT_SESSION)
+        self.rows: list[list[str]] = []
+        self._versions = itertools.count()
+
+    def _turns_by_bound(self) -> dict[float, float]:
+        text = self.site.agent.get("/metrics", unix=True, timeout=TIMEOUT).expect(200).text
+        return {float(bound): float(count) for bound, count in _BUCKET.findall(text)}
+
+    @contextlib.contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        """It also holds the end of the scrape that begins it, and the start of the next."""
+        before = self._turns_by_bound()
+        yield
+        grown = {bound: count - before[bound] for bound, count in self._turns_by_bound().items()}
+        turns = grown[math.inf]
+        longest = min(bound for bound, count in grown.items() if count == turns)
+        over = turns - grown[_LIMIT_SECONDS]
+        verdict = "MISSED" if over else ""
+        self.rows.append([name, f"{turns:,.0f}", f"{longest * 1000:g}", f"{over:.0f}", verdict])
+
+    def change_an_instance(self) -> None:
+        """So that no answer that the agent has kept is still right."""
+        old, version = self.site.others[0], f"9.0.{next(self._versions)}"
+        data = spring_instance(*old._replace(metadata=old.metadata | {"version": version}))
+        self.site.tree.put(self.site.tree.path(old.service, old.id), data)
+        path = f"/v1/pick/{old.service}"
+        wait_until(lambda: version in self.site.agent.get(path, unix=True).text)
+
+    def requests(self, name: str, port: int, method: str, path: str) -> None:
+        with self.phase(name):
+            for _ in range(_REPEATS):
+                self.change_an_instance()
+                web.request(port, method, path, token=TOKEN, timeout=TIMEOUT).expect(200)
+
+    def snapshot(self) -> None:
+        file = self.site.agent.state_dir / "catalog"
+        wait_until(file.exists, TIMEOUT)
+        with self.phase("a snapshot"):
+            before = file.stat().st_mtime_ns
+            self.change_an_instance()
+            wait_until(lambda: file.stat().st_mtime_ns != before, TIMEOUT)
+
+    def outages(self) -> None:
+        """In the second, most instances of the big service go, and half of the other services."""
+        site = self.site
+        count = len(site.big) + len(site.others)
+        sessions = site.status()["zookeeper"]["sessions"]
+        with self.phase("a resync, with the host's services registered again"):
+            with servers.paused_until_expired(site.agent, site.server):
+                pass
+            wait_until(lambda: site.status()["zookeeper"]["sessions"] > sessions, TIMEOUT)
+            wait_until(lambda: not site.status()["stale"], TIMEOUT)
+            site.wait_until_it_lists(count)
+        lost = site.big[len(site.big) // 3:] + site.others[::2]
+        with self.phase("a resync that begins a retention"):
+            with servers.paused_until_expired(site.agent, site.server):
+                paths = [site.tree.path(each.service, each.id) for each in lost]
+                for deletion in [site.tree.client.delete_async(path) for path in paths]:
+                    deletion.get()
+            wait_until(lambda: site.status()["catalog"]["held"] == len(lost), TIMEOUT)
+        with self.phase("the end of that retention"):
+            assert site.status()["catalog"]["held"] == len(lost), "it ended too soon to be measured"
+            site.wait_until_it_lists(count - len(lost))
+
+
+def _run(lab: Lab) -> None:
+    watch = _Watch(lab)
+    port, consul_port = watch.site.agent.port, watch.site.ports["consul"]
+    watch.snapshot()
+    with watch.phase("at rest"):
+        time.sleep(lab.settings.seconds)
+    for path in _SCRAPES:
+        watch.requests(path, port, "GET", path)
+    for path in _CONSUL_LISTS:
+        watch.requests(f"Consul's {path}", consul_port, "GET", path)
+    watch.requests("doctor", port, "GET", "/v1/doctor")
+    watch.requests("a reload", port, "POST", "/v1/reload")
+    watch.outages()
+    limit = f"{_LIMIT_SECONDS * 1000:g} ms"
+    print_table([["", "turns", "longest is at most, ms", f"over {limit}", ""], *watch.rows])
+    print_verdict(f"that no turn takes over {limit} of CPU", not any(r[-1] for r in watch.rows))
+
+
+SCENARIOS = [Study("turns", "the loop's longest turn, during heavy work on a large site", _run)]
