@@ -69,8 +69,9 @@ static cJSON *identify(const Config *config, const char *boot)
 {
     const ZooKeeperConfig *zookeeper = &config->zookeeper;
     g_autofree char *ensemble = g_strconcat(zookeeper->connect, zookeeper->chroot, NULL);
-    g_autofree char *credentials = g_compute_checksum_for_string(
-        G_CHECKSUM_SHA256, zookeeper->digest ? zookeeper->digest : "", -1);
+    g_autofree char *identities =
+        g_strjoin("\n", zookeeper->digest ?: "", zookeeper->sasl_user, NULL);
+    g_autofree char *credentials = g_compute_checksum_for_string(G_CHECKSUM_SHA256, identities, -1);
 
     cJSON *identity = cJSON_CreateObject();
     add_folder_identity(identity, config->state_dir);

@@ -58,6 +58,7 @@ struct Zk {
     GPtrArray *missed;   /* MissedWatch: fired between the handshake and being ready */
 
     ZkSession session;
+    int64_t first_refused_at, last_refused_at; /* SASL's refusals since it was last connected */
     ZkStatus status;
     LogLimit log_limit;
 };
@@ -145,6 +146,7 @@ static void on_ready(Zk *zk)
     zk->session = session;
     zk->has_been_ready = true;
     zk->retries = 0;
+    zk->first_refused_at = zk->last_refused_at = 0;
     servers_stop_probing(zk->servers);
     timer_stop(zk->timer);
 
@@ -240,9 +242,9 @@ static void on_state(HandleState state, void *data)
         fail_handle(zk, "not authorised: the server refuses zookeeper.digest_file");
         break;
     case HANDLE_AUTH_DEMANDED:
-        fail_handle(
-            zk, "the server closes sessions that do not authenticate as it demands: by SASL, which "
-                "zkside does not speak, or by a digest, which goes in zookeeper.digest_file");
+        fail_handle(zk, "the server closes sessions that do not authenticate as it demands: by "
+                        "SASL, with zookeeper.sasl_file or zookeeper.kerberos, or by a digest, "
+                        "with zookeeper.digest_file");
         break;
     case HANDLE_BROKEN:
         fail_handle(zk, "cannot start a client; descriptors or memory may have run out");
@@ -271,10 +273,31 @@ static void on_reply(ZkReply *reply, void *data)
     calls_answer(zk->calls, reply);
 }
 
+static void on_troubled(const Server *server, const char *cause, bool has_session, void *data)
+{
+    Zk *zk = data;
+    servers_note_cause(zk->servers, server, cause);
+    if (has_session) {
+        zk->last_refused_at = loop_now();
+        zk->first_refused_at = zk->first_refused_at ?: zk->last_refused_at;
+    }
+    /* A handle that has been ready is not given up for a long time, so no probe would tell. */
+    g_autofree char *endpoint = address_endpoint(&server->address);
+    if (zk->has_been_ready && !zk->status.connected)
+        set_problem(zk, "%s: %s", endpoint, cause);
+    else if (zk->retries == 0)
+        log_limited(&zk->log_limit, LOG_LEVEL_WARNING, "ZooKeeper (%s): %s: %s", zk->purpose,
+                    endpoint, cause);
+}
+
 static void open_handle(Zk *zk)
 {
-    static const HandleListener listener = { on_state, on_watch, on_reply };
-    g_autofree char *servers = servers_next_list(zk->servers);
+    static const HandleListener listener = { on_state, on_watch, on_reply, on_troubled };
+    /* A server renews a session before it refuses the password. Asking on would keep our nodes and
+     * locks there for ever, with nobody able to remove them. */
+    if (zk->last_refused_at - zk->first_refused_at > zk->status.session_timeout)
+        zk->session = (ZkSession){ 0 };
+    g_autoptr(GArray) servers = servers_for_handle(zk->servers);
     HandleOptions options = { .servers = servers, .config = &zk->config, .session = zk->session };
     zk->status.opened_at = loop_now();
     zk->handle = handle_open(&options, &listener, zk);
@@ -328,12 +351,8 @@ static void on_timer(void *data)
 Zk *zk_new(const ZooKeeperConfig *config, const ZkOptions *options)
 {
     Zk *zk = g_new0(Zk, 1);
-    zk->config = (ZooKeeperConfig){
-        .connect = g_strdup(config->connect),
-        .chroot = g_strdup(config->chroot ? config->chroot : ""),
-        .digest = g_strdup(config->digest),
-        .session_timeout = config->session_timeout,
-    };
+    zk->config = *config;
+    zk->config.chroot = config->chroot ?: "";
     zk->purpose = g_strdup(options->purpose);
     zk->watches_are_many = options->watches_are_many;
     zk->session = options->resume;
@@ -344,7 +363,7 @@ Zk *zk_new(const ZooKeeperConfig *config, const ZkOptions *options)
     };
     zk->listeners = g_array_new(false, false, sizeof(ListenerEntry));
     zk->missed = g_ptr_array_new_with_free_func(g_free);
-    zk->servers = servers_new(config->connect, on_resolved, on_probed, zk);
+    zk->servers = servers_new(config, on_resolved, on_probed, zk);
     zk->calls = calls_new(&zk->status, zk->config.chroot);
     zk->timer = timer_new(on_timer, zk);
     servers_resolve(zk->servers);
@@ -364,9 +383,6 @@ void zk_free(Zk *zk, ZkCloseMode close_mode)
     g_array_unref(zk->listeners);
     text_replace((char **)&zk->status.server, NULL);
     text_replace((char **)&zk->status.problem, NULL);
-    g_free(zk->config.connect);
-    g_free(zk->config.chroot);
-    g_free(zk->config.digest);
     g_free(zk->purpose);
     g_free(zk);
 }

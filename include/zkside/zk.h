@@ -85,8 +85,8 @@ typedef struct {
     bool watches_are_many; /* the session owns nothing, so it may be replaced to shed watches */
 } ZkOptions;
 
-/* Connects in the background, for as long as it takes. Copies its arguments. While the chroot is
- * missing it counts as not connected, and ZkStatus.problem says so. */
+/* Connects in the background, for as long as it takes. The strings in `config` must outlive it.
+ * While the chroot is missing it counts as not connected, and ZkStatus.problem says so. */
 Zk *zk_new(const ZooKeeperConfig *config, const ZkOptions *options);
 
 typedef enum {
@@ -125,7 +125,7 @@ typedef enum {
     ZK_EPHEMERAL = 1 << 0,
     ZK_SEQUENTIAL = 1 << 1,
     ZK_CONTAINER = 1 << 2,
-    ZK_PROTECTED = 1 << 3, /* with a digest, others may only read it; otherwise open to all */
+    ZK_PROTECTED = 1 << 3, /* with a digest or SASL, others may only read it; else open to all */
     /* Missing parents are made as open containers, also when one is reaped on the way. The reply
      * may then come after those of later calls. ZK_NO_NODE means that the chroot is missing. */
     ZK_WITH_PARENTS = 1 << 4,

@@ -5,14 +5,14 @@
 static void test_server_lists_are_odd(void)
 {
     const char *const hosts[] = { "127.0.0.1", "::1", "127.0.0.3" };
-    const char *const lists[] = { "127.0.0.1:1", "::1:1,127.0.0.1:1,::1:1",
-                                  "::1:1,127.0.0.3:1,127.0.0.1:1" };
+    const char *const lists[] = { "127.0.0.1:1", "127.0.0.1:1,::1:1,127.0.0.1:1",
+                                  "127.0.0.1:1,::1:1,127.0.0.3:1" };
     g_autoptr(GArray) addresses = g_array_new(false, false, sizeof(Address));
     for (size_t i = 0; i < G_N_ELEMENTS(hosts); i++) {
         Address address;
         g_assert_true(address_parse(hosts[i], 1, &address));
         g_array_append_val(addresses, address);
-        g_autofree char *list = servers_format(addresses, 1);
+        g_autofree char *list = servers_format(addresses);
         g_assert_cmpstr(list, ==, lists[i]);
     }
 }

@@ -12,6 +12,7 @@
  * enough, because replies come in the order of the requests. So the library holds nothing that the
  * loop owns, and the loop can abandon a handle at any moment. */
 #include "library_calls.h"
+#include "relay/relay.h"
 
 #include <zkside/base/duration.h>
 #include <zkside/base/loop.h>
@@ -26,12 +27,13 @@
 struct Handle {
     /* These belong to the thread that opens the library's handle, until `opened`. */
     LibraryLink link;
-    char *connect;
+    char *connect; /* NULL if there can be no relay */
     int timeout;
     clientid_t session;
 
     const HandleListener *listener;
     void *data;
+    Relay *relay; /* NULL without TLS and SASL */
     char *digest;
     Timer *retry;
     Callback retried; /* the step that `retry` repeats */
@@ -246,6 +248,8 @@ static void deliver(const Message *message, GBytes *storage, void *data)
 static void open_library(void *data)
 {
     Handle *handle = data;
+    if (!handle->connect)
+        return;
     /* The library's threads inherit this mask. */
     sigset_t all, before;
     sigfillset(&all);
@@ -267,6 +271,7 @@ static void close_library(void *data)
 static void handle_free(void *data)
 {
     Handle *handle = data;
+    g_clear_pointer(&handle->relay, relay_free);
     inbox_free(handle->link.inbox);
     g_free(handle->connect);
     g_free(handle->digest);
@@ -297,6 +302,33 @@ static void on_opened(void *data)
     }
 }
 
+/* Tells the library where to connect, and which session to ask for. */
+static void set_target(Handle *handle, const GArray *addresses, const char *chroot,
+                       ZkSession session)
+{
+    g_autofree char *list = servers_format(addresses);
+    handle->connect = g_strconcat(list, chroot, NULL);
+    handle->session.client_id = session.id;
+    memcpy(handle->session.passwd, session.password, sizeof handle->session.passwd);
+}
+
+static void choose_target(Handle *handle, const HandleOptions *options)
+{
+    const ZooKeeperConfig *config = options->config;
+    if (config->tls || config->sasl_user) {
+        handle->relay = relay_new(config, options->servers, options->session,
+                                  handle->listener->troubled, handle->data);
+        if (handle->relay)
+            set_target(handle, relay_addresses(handle->relay), config->chroot,
+                       relay_library_session(handle->relay));
+        return;
+    }
+    g_autoptr(GArray) addresses = g_array_new(false, false, sizeof(Address));
+    for (unsigned i = 0; i < options->servers->len; i++)
+        g_array_append_val(addresses, g_array_index(options->servers, Server, i).address);
+    set_target(handle, addresses, config->chroot, options->session);
+}
+
 Handle *handle_open(const HandleOptions *options, const HandleListener *listener, void *data)
 {
     static bool configured;
@@ -308,14 +340,12 @@ Handle *handle_open(const HandleOptions *options, const HandleListener *listener
 
     Handle *handle = g_new0(Handle, 1);
     handle->link.inbox = inbox_new(deliver, handle);
-    handle->connect = g_strconcat(options->servers, options->config->chroot, NULL);
     handle->timeout = (int)MIN(options->config->session_timeout, INT_MAX / 2);
-    handle->session.client_id = options->session.id;
-    memcpy(handle->session.passwd, options->session.password, sizeof handle->session.passwd);
     handle->listener = listener;
     handle->data = data;
+    choose_target(handle, options);
     handle->digest = g_strdup(options->config->digest);
-    handle->link.has_digest = handle->digest != NULL;
+    handle->link.has_identity = handle->digest || options->config->sasl_user;
     handle->chroot_unseen = *options->config->chroot != '\0';
     handle->retry = timer_new(on_retry, handle);
     loop_work_at_once(open_library, on_opened, handle);
@@ -325,6 +355,8 @@ Handle *handle_open(const HandleOptions *options, const HandleListener *listener
 void handle_close(Handle *handle, ZkCloseMode close_mode)
 {
     inbox_close(handle->link.inbox);
+    if (handle->relay)
+        relay_stop(handle->relay);
     handle->closed = true;
     handle->close_mode = close_mode;
     timer_free(handle->retry);
@@ -345,6 +377,8 @@ ZkResult handle_send(Handle *handle, const ZkRequest *request)
 
 ZkSession handle_session(const Handle *handle)
 {
+    if (handle->relay)
+        return relay_session(handle->relay);
     const clientid_t *id = zoo_client_id(handle->link.library);
     ZkSession session = { .id = id->client_id };
     memcpy(session.password, id->passwd, sizeof session.password);
@@ -358,6 +392,8 @@ int64_t handle_session_timeout(const Handle *handle)
 
 char *handle_server(const Handle *handle)
 {
+    if (handle->relay)
+        return address_endpoint(relay_server(handle->relay));
     Address address;
     socklen_t length = sizeof address;
     if (!zookeeper_get_connected_host(handle->link.library, &address.any, &length))

@@ -2,7 +2,8 @@
  * they receive; opening and closing, which block, run on threads of their own. */
 #pragma once
 
-#include <zkside/base/net.h>
+#include "servers.h"
+
 #include <zkside/zk.h>
 
 typedef struct Handle Handle;
@@ -26,11 +27,12 @@ typedef struct {
     void (*watch)(ZkEvent event, const char *path, void *data);
     /* Answers the oldest request that is still unanswered; `reply->path` is not set. */
     void (*reply)(ZkReply *reply, void *data);
+    ServerTroubled troubled;
 } HandleListener;
 
 typedef struct {
-    const char *servers; /* numeric, tried in this order */
-    const ZooKeeperConfig *config;
+    const GArray *servers;         /* Server, tried in this order */
+    const ZooKeeperConfig *config; /* it must last until handle_close() */
     ZkSession session;
 } HandleOptions;
 

@@ -135,7 +135,7 @@ static int send_create(LibraryLink *link, const ZkRequest *request, const char *
     struct ACL entries[] = { { ZOO_PERM_ALL, ZOO_AUTH_IDS },
                              { ZOO_PERM_READ, ZOO_ANYONE_ID_UNSAFE } };
     struct ACL_vector protected = { G_N_ELEMENTS(entries), entries };
-    bool protect = link->has_digest && (request->flags & ZK_PROTECTED);
+    bool protect = link->has_identity && (request->flags & ZK_PROTECTED);
 
     bool sequential = request->flags & ZK_SEQUENTIAL;
     int mode = sequential ? ZOO_PERSISTENT_SEQUENTIAL : ZOO_PERSISTENT;

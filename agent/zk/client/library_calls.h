@@ -10,7 +10,7 @@
 typedef struct {
     zhandle_t *library;
     Inbox *inbox;
-    bool has_digest;
+    bool has_identity;                          /* by a digest or by SASL */
     zoo_op_result_t multi_results[ZK_MAX_SETS]; /* the library writes them; nobody reads them */
 } LibraryLink;
 

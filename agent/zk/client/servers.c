@@ -2,15 +2,16 @@
 
 #include <zkside/base/duration.h>
 #include <zkside/base/resolver.h>
+#include <zkside/base/text.h>
 
 #include <errno.h>
-#include <unistd.h>
 
 #define DEFAULT_PORT 2181
 #define PROBE_TIMEOUT_MS SECONDS(2)
 #define PROBE_INTERVAL_MS SECONDS(5)
 /* With the newline it is as long as a TLS record's header, so a TLS port refuses it at once. */
 #define PROBE_COMMAND "srvr\n"
+#define NO_REPLY "no reply; the host may be down, or a firewall may drop the packets"
 
 typedef struct {
     Servers *servers;
@@ -22,17 +23,21 @@ typedef struct {
 /* The conversation with one server. */
 typedef struct {
     Servers *servers;
-    char *endpoint;
-    int fd;
-    Poller *poller; /* NULL once it has ended */
+    Server server;
+    Connector *connector;
+    Stream *stream;
     bool accepted;
-    const char *finding; /* so far; static */
+    bool fell_back, tls_timed_out; /* TLS got no answer, so it is asked in the clear */
+    char *finding;                 /* so far */
 } ProbedServer;
 
 struct Servers {
     Name *names;
     size_t name_count, pending;
-    GArray *addresses, *found;
+    TlsContext *tls;
+    GArray *list, *found; /* Server */
+    GArray *addresses;    /* those of `list` */
+    GHashTable *causes;   /* by endpoint */
     char *failure;
     bool moved;
     unsigned first;
@@ -47,16 +52,37 @@ struct Servers {
     void *data;
 };
 
+Connector *server_connect(const Server *server, int64_t timeout, Connected connected, void *data)
+{
+    if (server->tls)
+        tls_context_look_again(server->tls);
+    ConnectOptions options = {
+        .host = server->name,
+        .address = &server->address,
+        .port = address_port(&server->address),
+        .timeout = timeout,
+        .tls = server->tls,
+    };
+    return connector_start(&options, connected, data);
+}
+
 /* Probing */
 
-static const char *interpret(const char *answer, ssize_t length)
+static const char *interpret(const ProbedServer *probed, const char *answer)
 {
     static const char tls_alert = 21;
-    if (length <= 0)
+    if (probed->tls_timed_out)
+        return "accepts the connection and does not finish the TLS handshake; it may hang";
+    if (probed->servers->tls && (!answer || *answer == tls_alert))
+        return "accepts the connection and closes it; this host may have reached the server's "
+               "maxClientCnxns, or the server's TLS may be broken";
+    if (!answer)
         return "accepts the connection and closes it; this host may have reached the server's "
                "maxClientCnxns, or the port may expect TLS";
     if (*answer == tls_alert)
-        return "expects TLS; use the server's clientPort, or a TLS tunnel";
+        return "expects TLS; set zookeeper.tls, or use the server's clientPort";
+    if (probed->fell_back)
+        return "does not speak TLS; use the server's secureClientPort, or remove zookeeper.tls";
     if (strstr(answer, "not currently serving"))
         return "running but not serving; it is starting, or its ensemble has no quorum";
     if (g_str_has_prefix(answer, "Zookeeper version") || g_str_has_prefix(answer, "srvr is not"))
@@ -65,66 +91,87 @@ static const char *interpret(const char *answer, ssize_t length)
     return "does not answer as ZooKeeper would; check the port in zookeeper.connect";
 }
 
-static void finish_server(ProbedServer *server, const char *finding)
+static void finish_server(ProbedServer *probed, const char *finding)
 {
-    server->finding = finding;
-    g_clear_pointer(&server->poller, poller_free);
-    if (--server->servers->probes_pending == 0)
-        timer_start(server->servers->end_of_probe, 0);
+    text_replace(&probed->finding, g_strdup(finding));
+    g_clear_pointer(&probed->stream, stream_free);
+    if (--probed->servers->probes_pending == 0)
+        timer_start(probed->servers->end_of_probe, 0);
 }
 
-static void on_connected(ProbedServer *server)
+static size_t on_answer(const char *bytes, size_t length, void *probed)
 {
-    int error = 0;
-    getsockopt(server->fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){ sizeof error });
-    /* These two come only after a connection has been made. */
-    server->accepted = error == 0 || error == ECONNRESET || error == EPIPE;
-    if (!server->accepted) {
-        finish_server(server, g_strerror(error));
-        return;
+    g_autofree char *answer = g_strndup(bytes, MIN(length, 128));
+    finish_server(probed, interpret(probed, answer));
+    return length;
+}
+
+static void on_closed(void *probed)
+{
+    finish_server(probed, interpret(probed, NULL));
+}
+
+static void on_sent(G_GNUC_UNUSED void *data)
+{
+}
+
+static void on_failed(const char *reason, void *data)
+{
+    ProbedServer *probed = data;
+    finish_server(probed, stream_error(probed->stream) ? interpret(probed, NULL) : reason);
+}
+
+static void on_connected(ConnectResult result, Stream *stream, const char *reason, void *data)
+{
+    static const StreamHandlers handlers = { on_answer, on_closed, on_sent, on_failed };
+    ProbedServer *probed = data;
+    probed->connector = NULL;
+    if (result == CONNECT_OK) {
+        probed->accepted = true;
+        text_replace(&probed->finding, g_strdup("accepts the connection and says nothing; it may "
+                                                "hang, or not be ZooKeeper"));
+        probed->stream = stream;
+        stream_set_handlers(stream, &handlers, probed);
+        stream_write(stream, PROBE_COMMAND, strlen(PROBE_COMMAND));
+    } else if (probed->server.tls && (result == CONNECT_REFUSED || result == CONNECT_TIMED_OUT)) {
+        probed->server.tls = NULL;
+        probed->fell_back = true;
+        probed->tls_timed_out = result == CONNECT_TIMED_OUT;
+        probed->connector = server_connect(&probed->server, PROBE_TIMEOUT_MS, on_connected, probed);
+    } else if (g_str_equal(reason, g_strerror(ECONNRESET)) ||
+               g_str_equal(reason, g_strerror(EPIPE))) {
+        /* These two come only after a connection has been made. */
+        probed->accepted = true;
+        on_closed(probed);
+    } else {
+        probed->accepted = probed->server.tls != NULL;
+        finish_server(probed, result == CONNECT_TIMED_OUT ? NO_REPLY : reason);
     }
-    server->finding = "accepts the connection and says nothing; it may hang, or not be ZooKeeper";
-    /* If this fails, the read shows the connection closed. */
-    send(server->fd, PROBE_COMMAND, strlen(PROBE_COMMAND), MSG_NOSIGNAL);
-    poller_set(server->poller, POLLER_READ);
 }
 
-static void on_socket(G_GNUC_UNUSED unsigned events, void *data)
+static void start_server(Servers *servers, ProbedServer *probed, const Server *server)
 {
-    ProbedServer *server = data;
-    if (!server->accepted) {
-        on_connected(server);
-        return;
-    }
-    char answer[128] = "";
-    ssize_t length = recv(server->fd, answer, sizeof answer - 1, 0);
-    if (length >= 0 || errno != EAGAIN)
-        finish_server(server, interpret(answer, length));
-}
-
-static void start_server(Servers *servers, ProbedServer *server, const Address *address)
-{
-    *server = (ProbedServer){
+    g_autofree char *endpoint = address_endpoint(&server->address);
+    const char *cause = g_hash_table_lookup(servers->causes, endpoint);
+    *probed = (ProbedServer){
         .servers = servers,
-        .endpoint = address_endpoint(address),
-        .finding = "no reply; the host may be down, or a firewall may drop the packets",
+        .server = *server,
+        .accepted = cause != NULL,
+        .finding = g_strdup(NO_REPLY),
     };
-    server->fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (server->fd < 0 ||
-        (connect(server->fd, &address->any, address_length(address)) < 0 && errno != EINPROGRESS))
-        finish_server(server, g_strerror(errno));
+    if (cause)
+        finish_server(probed, cause);
     else
-        server->poller = poller_new(server->fd, POLLER_WRITE, on_socket, server);
+        probed->connector = server_connect(server, PROBE_TIMEOUT_MS, on_connected, probed);
 }
 
 static void end_probe(Servers *servers)
 {
     for (unsigned i = 0; i < servers->probed_count; i++) {
-        ProbedServer *server = &servers->probed[i];
-        poller_free(server->poller);
-        if (server->fd >= 0)
-            close(server->fd);
-        g_free(server->endpoint);
+        ProbedServer *probed = &servers->probed[i];
+        g_clear_pointer(&probed->connector, connector_cancel);
+        stream_free(probed->stream);
+        g_free(probed->finding);
     }
     g_clear_pointer(&servers->probed, g_free);
     servers->probed_count = 0;
@@ -141,8 +188,9 @@ static void report(void *data)
         const ProbedServer *server = &servers->probed[i];
         bool is_last = i + 1 == servers->probed_count;
         any_accepted = any_accepted || server->accepted;
-        g_string_append(findings, server->endpoint);
-        if (!is_last && server->finding == server[1].finding)
+        g_autofree char *endpoint = address_endpoint(&server->server.address);
+        g_string_append(findings, endpoint);
+        if (!is_last && g_str_equal(server->finding, server[1].finding))
             g_string_append(findings, ", ");
         else
             g_string_append_printf(findings, ": %s%s", server->finding, is_last ? "" : ". ");
@@ -160,9 +208,14 @@ void servers_probe(Servers *servers)
     servers->next_probe_at = loop_now() + PROBE_INTERVAL_MS;
     servers->probed_count = servers->probes_pending = servers->addresses->len;
     servers->probed = g_new(ProbedServer, servers->probed_count);
-    timer_start(servers->end_of_probe, PROBE_TIMEOUT_MS);
+    timer_start(servers->end_of_probe, PROBE_TIMEOUT_MS * (servers->tls ? 2 : 1));
     for (unsigned i = 0; i < servers->probed_count; i++)
-        start_server(servers, &servers->probed[i], &g_array_index(servers->addresses, Address, i));
+        start_server(servers, &servers->probed[i], &g_array_index(servers->list, Server, i));
+}
+
+void servers_note_cause(Servers *servers, const Server *server, const char *cause)
+{
+    g_hash_table_insert(servers->causes, address_endpoint(&server->address), g_strdup(cause));
 }
 
 void servers_stop_probing(Servers *servers)
@@ -173,14 +226,19 @@ void servers_stop_probing(Servers *servers)
 
 /* Names and addresses */
 
-Servers *servers_new(const char *connect, Callback resolved, ServersProbed on_probed, void *data)
+Servers *servers_new(const ZooKeeperConfig *config, Callback resolved, ServersProbed on_probed,
+                     void *data)
 {
-    g_auto(GStrv) endpoints = g_strsplit(connect, ",", -1);
+    g_auto(GStrv) endpoints = g_strsplit(config->connect, ",", -1);
+    TlsFiles files = { config->ca_file, config->cert_file, config->key_file };
     Servers *servers = g_new(Servers, 1);
     *servers = (Servers){
         .names = g_new0(Name, g_strv_length(endpoints)),
         .addresses = g_array_new(false, false, sizeof(Address)),
-        .found = g_array_new(false, false, sizeof(Address)),
+        .list = g_array_new(false, false, sizeof(Server)),
+        .found = g_array_new(false, false, sizeof(Server)),
+        .causes = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
+        .tls = config->tls ? tls_context_acquire(&files) : NULL,
         .first = g_random_int() / 2, /* spreads the hosts over the ensemble */
         .end_of_probe = timer_new(report, servers),
         .resolved = resolved,
@@ -206,32 +264,40 @@ void servers_free(Servers *servers)
     timer_free(servers->end_of_probe);
     g_free(servers->names);
     g_array_unref(servers->addresses);
+    g_array_unref(servers->list);
     g_array_unref(servers->found);
+    g_hash_table_unref(servers->causes);
+    g_clear_pointer(&servers->tls, tls_context_release);
     g_free(servers->failure);
     g_free(servers);
 }
 
-static int compare_addresses(const void *a, const void *b)
+static int compare_servers(const void *left, const void *right)
 {
-    return memcmp(a, b, MIN(address_length(a), address_length(b)));
+    const Server *a = left, *b = right;
+    size_t length = MIN(address_length(&a->address), address_length(&b->address));
+    return memcmp(&a->address, &b->address, length) ?: strcmp(a->name, b->name);
 }
 
-static bool same_addresses(const GArray *a, const GArray *b)
+static bool same_servers(const GArray *a, const GArray *b)
 {
     if (a->len != b->len)
         return false;
     for (unsigned i = 0; i < a->len; i++)
-        if (compare_addresses(&g_array_index(a, Address, i), &g_array_index(b, Address, i)) != 0)
+        if (compare_servers(&g_array_index(a, Server, i), &g_array_index(b, Server, i)) != 0)
             return false;
     return true;
 }
 
 static void adopt_found(Servers *servers)
 {
-    g_array_sort(servers->found, compare_addresses);
-    if (servers->found->len > 0 && !same_addresses(servers->found, servers->addresses)) {
+    g_array_sort(servers->found, compare_servers);
+    if (servers->found->len > 0 && !same_servers(servers->found, servers->list)) {
+        g_array_set_size(servers->list, 0);
+        g_array_append_vals(servers->list, servers->found->data, servers->found->len);
         g_array_set_size(servers->addresses, 0);
-        g_array_append_vals(servers->addresses, servers->found->data, servers->found->len);
+        for (unsigned i = 0; i < servers->list->len; i++)
+            g_array_append_val(servers->addresses, g_array_index(servers->list, Server, i).address);
         servers->moved = true;
     }
     g_array_set_size(servers->found, 0);
@@ -243,9 +309,9 @@ static void on_resolved(const Resolution *resolution, void *data)
     Servers *servers = name->servers;
     name->lookup = NULL;
     for (size_t i = 0; i < resolution->count; i++) {
-        Address address = resolution->addresses[i];
-        address_set_port(&address, name->port);
-        g_array_append_val(servers->found, address);
+        Server server = { resolution->addresses[i], name->host, servers->tls };
+        address_set_port(&server.address, name->port);
+        g_array_append_val(servers->found, server);
     }
     if (resolution->count == 0 && !servers->failure)
         servers->failure =
@@ -283,20 +349,25 @@ bool servers_have_moved(const Servers *servers)
     return servers->moved;
 }
 
-char *servers_next_list(Servers *servers)
+GArray *servers_for_handle(Servers *servers)
 {
     servers->moved = false;
-    return servers_format(servers->addresses, servers->first++);
+    g_hash_table_remove_all(servers->causes);
+    unsigned count = servers->list->len, first = servers->first++;
+    GArray *list = g_array_sized_new(false, false, sizeof(Server), count);
+    for (unsigned i = 0; i < count; i++)
+        g_array_append_val(list, g_array_index(servers->list, Server, (first + i) % count));
+    return list;
 }
 
-char *servers_format(const GArray *addresses, unsigned first)
+char *servers_format(const GArray *addresses)
 {
     /* After a failure the library steps two places (ZOOKEEPER-2466), so it would never try half of
      * an even list. Repeating one address makes the length odd. */
     unsigned count = addresses->len | 1;
     GString *list = g_string_new(NULL);
     for (unsigned i = 0; i < count; i++) {
-        const Address *address = &g_array_index(addresses, Address, (first + i) % addresses->len);
+        const Address *address = &g_array_index(addresses, Address, i % addresses->len);
         g_autofree char *host = address_host(address);
         /* It splits at the last colon and knows no brackets. */
         g_string_append_printf(list, "%s%s:%u", i > 0 ? "," : "", host, address_port(address));
