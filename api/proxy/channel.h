@@ -52,6 +52,8 @@ struct Channel {
     const ChannelOperations *operations;
     const ChannelEvents *events; /* its user sets these two */
     void *data;
+    /* Where the response's body goes, or NULL. HTTP/1 may splice it there, with no `body` event. */
+    Channel *sink;
     /* HTTP/2's error code, or 0: as the peer sent it, or to send if the channel is broken off. */
     uint32_t reset_code;
 };

@@ -256,6 +256,7 @@ static void on_response_head(Head *head, void *data)
         service_traffic_add_latency(traffic_of(exchange), loop_now_us() - exchange->began_at_us);
         destination_rewrite_location(&exchange->destination, exchange->request, response);
         name_instance(exchange, response);
+        exchange->instance.channel->sink = exchange->caller.channel;
     }
     Channel *caller = exchange->caller.channel;
     caller->operations->send_head(caller, response);

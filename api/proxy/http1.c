@@ -19,6 +19,8 @@
 /* How long a connection that has no channel any more is given to end in good order. */
 #define LINGER SECONDS(5)
 #define LLHTTP_SKIP_BODY 1
+/* From this size, splicing a body saves more than its two further system calls cost. */
+#define LARGE_BODY_BYTES (32 * 1024)
 
 typedef enum {
     READING_NOTHING_YET,
@@ -53,7 +55,11 @@ typedef struct {
     bool keep_alive;
     bool sent_all, sends_chunks, sends_until_close;
     bool has_pipelined;
+    bool splices; /* the response's body */
 } Http1;
+
+/* The parser only has to count a body that has been spliced, so it is shown these in its place. */
+static char zeros[STREAM_READ_BYTES];
 
 static Http1 *of_channel(const Channel *channel)
 {
@@ -284,6 +290,15 @@ static void learn_idle_limit(Http1 *http, const Head *head)
         CLAMP(SECONDS(CLAMP(seconds, 0, 3600) - 1), SHORTEST_IDLE_LIMIT, LONGEST_IDLE_LIMIT);
 }
 
+/* What is read along with a head is copied, so reads stay short while the bodies are large. */
+static void choose_splicing(Http1 *http, bool is_large)
+{
+    const Channel *sink = http->channel.sink;
+    http->splices = is_large && sink && sink->operations == http->channel.operations &&
+                    stream_can_splice(http->stream);
+    stream_shorten_reads(http->stream, http->splices);
+}
+
 static int on_headers_complete(llhttp_t *parser)
 {
     Http1 *http = parser->data;
@@ -317,7 +332,9 @@ static int on_headers_complete(llhttp_t *parser)
     } else if (http->in_use) {
         head->status = parser->status_code;
         learn_idle_limit(http, head);
+        bool is_large = head->body == BODY_SIZED && parser->content_length >= LARGE_BODY_BYTES;
         http->channel.events->head(g_steal_pointer(&http->incoming), http->channel.data);
+        choose_splicing(http, is_large);
     }
     g_clear_pointer(&http->incoming, head_free);
     return has_body ? 0 : LLHTTP_SKIP_BODY;
@@ -347,7 +364,7 @@ static int on_body(llhttp_t *parser, const char *bytes, size_t length)
         if (!check_chunk_end(http, bytes + length))
             return HPE_INVALID_CHUNK_SIZE;
     }
-    if (http->in_use && length > 0)
+    if (http->in_use && length > 0 && bytes != zeros)
         http->channel.events->body(bytes, length, http->channel.data);
     return HPE_OK;
 }
@@ -387,6 +404,13 @@ static void leave_parser(Http1 *http)
         destroy(http);
 }
 
+static llhttp_errno_t splice_body(Http1 *http)
+{
+    size_t length = stream_splice(http->stream, of_channel(http->channel.sink)->stream,
+                                  MIN(http->parser.content_length, sizeof zeros));
+    return length > 0 ? llhttp_execute(&http->parser, zeros, length) : HPE_OK;
+}
+
 static size_t parse(Http1 *http, const char *bytes, size_t length)
 {
     http->in_parser = true;
@@ -394,9 +418,11 @@ static size_t parse(Http1 *http, const char *bytes, size_t length)
     llhttp_errno_t result = check_chunk_end(http, bytes)
                                 ? llhttp_execute(&http->parser, bytes, length)
                                 : HPE_INVALID_CHUNK_SIZE;
-    size_t taken = length;
+    size_t taken =
+        result == HPE_PAUSED ? (size_t)(llhttp_get_error_pos(&http->parser) - bytes) : length;
+    if (result == HPE_OK && http->splices && http->channel.sink)
+        result = splice_body(http);
     if (result == HPE_PAUSED) {
-        taken = (size_t)(llhttp_get_error_pos(&http->parser) - bytes);
         llhttp_reset(&http->parser);
     } else if (result == HPE_INVALID_CHUNK_SIZE) {
         reject(http, HEAD_MALFORMED, "a chunk does not have the size that it states");
@@ -529,6 +555,7 @@ static void pause_reading(Channel *channel, bool paused)
 static void release(Channel *channel)
 {
     Http1 *http = of_channel(channel);
+    channel->sink = NULL;
     http->in_use = false;
     http->unsettled = true;
     if (!http->in_parser && (!http->is_server || !stream_has_unsent(http->stream)))

@@ -9,19 +9,19 @@
 #include <zkside/base/tls.h>
 
 #include <errno.h>
+#include <fcntl.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-#define READ_BYTES (128 * 1024)
+#define SHORT_READ_BYTES 4096
 #define FULL_BYTES (64 * 1024)
 /* A write of this size goes straight to the kernel, which saves copying it. */
 #define DIRECT_BYTES (16 * 1024)
-/* Each stalled peer strands up to one read. Once they hold this much in all, reads become small. */
+/* Each stalled peer strands up to one read. Once they hold this much in all, reads are short. */
 #define CROWDED_BYTES ((size_t)16 * 1024 * 1024)
-#define CROWDED_READ_BYTES 4096
 #define EVENTS_PER_POLL 128
 #define RUNS_PER_CLOCK_READING 16
 #define TURN_US 500
@@ -41,7 +41,7 @@ struct Stream {
     int fd;
     uint32_t serial;
     int error;
-    bool accepted : 1, connecting : 1, paused : 1, freed : 1;
+    bool accepted : 1, connecting : 1, paused : 1, freed : 1, reads_short : 1;
     /* What epoll has said, and no system call has yet taken back. */
     bool readable : 1, blocked : 1, hung_up : 1, broken : 1;
     /* What is left to do. */
@@ -51,6 +51,7 @@ struct Stream {
 };
 
 static int epoll_fd = -1;
+static int splice_pipe[2]; /* empty between two calls of stream_splice() */
 static Poller *poller;
 static Timer *runner;
 static GPtrArray *by_fd;
@@ -216,9 +217,9 @@ static ssize_t receive(Stream *stream, char *buffer, size_t size)
 
 static void read_once(Stream *stream)
 {
-    static char buffer[READ_BYTES];
-    ssize_t length = receive(stream, buffer,
-                             stranded_total < CROWDED_BYTES ? sizeof buffer : CROWDED_READ_BYTES);
+    static char buffer[STREAM_READ_BYTES];
+    bool is_short = stream->reads_short || stranded_total >= CROWDED_BYTES;
+    ssize_t length = receive(stream, buffer, is_short ? SHORT_READ_BYTES : sizeof buffer);
     if (length == 0 && stream->error && stream->error != EPIPE) {
         /* A write has used the error up, so a reset reads like an orderly end. */
         fail_with_socket_error(stream);
@@ -244,17 +245,15 @@ static void break_on_write(Stream *stream, int error)
 }
 
 /* Sends the output and then `more`, as far as the kernel takes them. Returns how much of `more`. */
-static size_t send_plain(Stream *stream, const void *more, size_t length)
+static size_t send_plain(Stream *stream, const void *more, size_t length, int flags)
 {
     size_t gathered = stream->output ? stream->output->len - stream->sent : 0;
     struct iovec parts[] = { { gathered ? stream->output->str + stream->sent : NULL, gathered },
                              { (void *)more, length } };
-    /* The last bytes wait for the shutdown that follows, and then leave in one packet with it. */
-    int last_flags = stream->must_shut_down ? MSG_NOSIGNAL | MSG_MORE : MSG_NOSIGNAL;
     ssize_t result =
         length ? sendmsg(stream->fd, &(struct msghdr){ .msg_iov = parts, .msg_iovlen = 2 },
                          MSG_NOSIGNAL)
-               : send(stream->fd, parts[0].iov_base, gathered, last_flags);
+               : send(stream->fd, parts[0].iov_base, gathered, MSG_NOSIGNAL | flags);
     if (result < 0 && errno != EAGAIN) {
         break_on_write(stream, errno);
         return length;
@@ -289,12 +288,14 @@ static void send_tls(Stream *stream)
 
 static void flush(Stream *stream)
 {
+    /* The last bytes wait for the shutdown that follows, and then leave in one packet with it. */
+    int flags = stream->must_shut_down ? MSG_MORE : 0;
     if (stream->broken)
         drop_output(stream);
     else if (!stream->blocked && stream->output && stream->tls)
         send_tls(stream);
     else if (!stream->blocked && stream->output)
-        send_plain(stream, NULL, 0);
+        send_plain(stream, NULL, 0, flags);
     if (stream->output) {
         g_string_erase(stream->output, 0, (gssize)stream->sent);
         stream->sent = 0;
@@ -413,8 +414,10 @@ static void on_events(G_GNUC_UNUSED unsigned ready, G_GNUC_UNUSED void *data)
 void streams_open(void)
 {
     epoll_fd = epoll_create1(EPOLL_CLOEXEC);
-    if (epoll_fd < 0)
-        g_error("cannot make an epoll set: %s", g_strerror(errno));
+    if (epoll_fd < 0 || pipe2(splice_pipe, O_CLOEXEC | O_NONBLOCK) < 0)
+        g_error("cannot make an epoll set and a pipe: %s", g_strerror(errno));
+    /* A pipe counts pieces of up to a page, and they are not always full. */
+    fcntl(splice_pipe[1], F_SETPIPE_SZ, 2 * STREAM_READ_BYTES);
     poller = poller_new(epoll_fd, POLLER_READ, on_events, NULL);
     runner = timer_new(run_turn, NULL);
     by_fd = g_ptr_array_new();
@@ -434,6 +437,8 @@ void streams_close(void)
     g_clear_pointer(&runner, timer_free);
     g_clear_pointer(&poller, poller_free);
     close(epoll_fd);
+    close(splice_pipe[0]);
+    close(splice_pipe[1]);
 }
 
 static Stream *stream_new(int fd)
@@ -530,11 +535,46 @@ void stream_write(Stream *stream, const void *bytes, size_t length)
     size_t sent = 0;
     if (length >= DIRECT_BYTES && !stream->tls && !stream->blocked && !stream->broken) {
         request_flush(stream);
-        sent = send_plain(stream, bytes, length);
+        sent = send_plain(stream, bytes, length, 0);
     }
     if (sent < length)
         g_string_append_len(stream_output(stream), (const char *)bytes + sent,
                             (gssize)(length - sent));
+}
+
+bool stream_can_splice(const Stream *stream)
+{
+    return !stream->tls;
+}
+
+void stream_shorten_reads(Stream *stream, bool shorten)
+{
+    stream->reads_short = shorten;
+}
+
+size_t stream_splice(Stream *from, Stream *to, size_t length)
+{
+    if (!can_read(from) || to->tls || to->blocked || to->broken || stranded_total >= CROWDED_BYTES)
+        return 0;
+    ssize_t moved = splice(from->fd, NULL, splice_pipe[1], NULL, length, 0);
+    if (moved < 0 && errno != EAGAIN)
+        from->error = errno; /* for the next read to report */
+    if (moved <= 0)
+        return 0;
+
+    request_flush(to);
+    if (to->output)
+        send_plain(to, NULL, 0, MSG_MORE);
+    ssize_t sent = to->output ? 0 : splice(splice_pipe[0], NULL, to->fd, NULL, (size_t)moved, 0);
+    /* The pipe is shared, so what the socket has not taken waits like any other output. */
+    size_t rest = (size_t)(moved - MAX(sent, 0));
+    if (rest > 0) {
+        GString *output = stream_output(to);
+        g_string_set_size(output, output->len + rest);
+        if (read(splice_pipe[0], output->str + output->len - rest, rest) != (ssize_t)rest)
+            g_error("the pipe has lost what was spliced into it");
+    }
+    return (size_t)moved;
 }
 
 void stream_shutdown(Stream *stream)

@@ -6,6 +6,9 @@
 
 #include <openssl/types.h>
 
+/* The most that is read at once. */
+#define STREAM_READ_BYTES (128 * 1024)
+
 typedef struct Stream Stream;
 
 typedef struct {
@@ -53,6 +56,14 @@ void stream_shutdown(Stream *stream);
 bool stream_is_full(const Stream *stream);
 bool stream_has_unsent(const Stream *stream);
 void stream_wake(Stream *stream);
+
+/* Writes up to `length` bytes that are waiting on `from` to `to`, with no copy and no call of
+ * `received`. Returns how many; the rest is read as usual. Call it at the end of `received`, having
+ * taken all that was offered. */
+size_t stream_splice(Stream *from, Stream *to, size_t length);
+bool stream_can_splice(const Stream *stream);
+/* Reads only a few kilobytes at a time, which leaves more to splice. */
+void stream_shorten_reads(Stream *stream, bool shorten);
 
 /* While paused, nothing is read or offered, and so the peer is slowed down. */
 void stream_pause(Stream *stream, bool paused);

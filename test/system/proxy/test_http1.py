@@ -3,6 +3,7 @@
 import random
 import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -106,7 +107,11 @@ def test_a_response_with_a_length_and_no_body_ends_at_its_head(proxy, instance, 
             assert wire.send(GET.replace("GET", method)).read_head().status == status
 
 
-@pytest.mark.parametrize("text", [CHUNKED + "2\r\nab\r\n", response(body="abc")[:-1]])
+@pytest.mark.parametrize(
+    "text",
+    [CHUNKED + "2\r\nab\r\n", response(body="abc")[:-1], response(body="x" * 500_000)[:-1]],
+    ids=["chunked", "small", "spliced"],
+)
 @pytest.mark.parametrize("version", ["1.0", "1.1"])
 def test_a_response_that_is_cut_short_does_not_pass_for_whole(proxy, instance, text, version):
     instance.answer = lambda wire, _: wire.send(text).close()
@@ -157,6 +162,31 @@ def test_the_instance_decides_on_an_expectation(proxy, instance):
 def test_an_early_answer_reaches_a_caller_that_is_still_sending(proxy, instance):
     instance.serve = lambda wire: (wire.read_head(), wire.send(response(413, "too big")))
     assert proxy.call("http://orders/", "POST", body="x" * 20_000_000).body == b"too big"
+
+
+def test_large_bodies_arrive_whole_and_apart_whatever_their_readers_do(proxy, instance):
+    def body(seed):
+        draw = random.Random(seed)
+        return draw.randbytes(draw.choice([10, 5000, 32 * 1024, 100_000, 128 * 1024, 3_000_001]))
+
+    def answer(wire, request):
+        content = body(request.line.split()[1])
+        wire.send(f"HTTP/1.1 200 OK\r\nContent-Length: {len(content)}\r\n\r\n".encode() + content)
+
+    def call(caller):
+        with proxy.connect() as wire:
+            wire.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65536 * (caller + 1))
+            for path in (f"/{caller}/{number}" for number in range(30)):
+                request = f"GET http://orders{path} HTTP/1.1\r\nHost: orders\r\n\r\n"
+                with proxy.connect() as leaving:
+                    leaving.send(request).read_head()
+                    leaving.reset()
+                assert wire.send(request).read().body == body(path), path
+
+    instance.answer = answer
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(call, range(3)))
+    assert proxy.metric("retries_total", "orders") == 0
 
 
 @pytest.mark.parametrize("direction", ["up", "down"])
