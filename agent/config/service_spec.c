@@ -241,9 +241,7 @@ cJSON *service_spec_to_json(const ServiceSpec *spec)
         json_add_string(json, "address", spec->address);
     cJSON_AddNumberToObject(json, "port", spec->port);
     cJSON_AddBoolToObject(json, "secure", spec->secure);
-    /* Only if set, so that release 0.1 can read what is stored. */
-    if (spec->shared)
-        cJSON_AddTrueToObject(json, "shared");
+    cJSON_AddBoolToObject(json, "shared", spec->shared);
     json_add_duration(json, "deregister_after", spec->deregister_after);
 
     cJSON *metadata = cJSON_AddObjectToObject(json, "metadata");
