@@ -41,11 +41,9 @@
 #define SHED_ARRIVING_AFTER 100
 /* Closing slow readers stops here, which makes room for many replies at a time. */
 #define BUDGET_AFTER_CLOSING (BUDGET_BYTES / 8 * 7)
-#define HANG_UPS_PER_TURN 64
 
 struct ConnectionSet {
-    struct MHD_Daemon *daemon;
-    Timer *run_daemon;
+    HttpDaemons *daemons;
     size_t count, max_connections, max_waiting;
     GQueue arriving, idle, waiting;
     Timer *sweep;
@@ -63,6 +61,7 @@ struct ConnectionSet {
 
 struct Connection {
     ConnectionSet *set;
+    HttpDaemon *daemon;
     struct MHD_Connection *handle;
     int fd;
     Router *router;
@@ -153,8 +152,12 @@ static void on_hang_ups(G_GNUC_UNUSED unsigned events, void *data)
     ConnectionSet *set = data;
     /* One at a time, since ending one request may answer another. */
     struct epoll_event event;
-    for (int i = 0; i < HANG_UPS_PER_TURN && epoll_wait(set->hang_ups, &event, 1, 0) == 1; i++)
+    int64_t end = loop_slice_end();
+    while (epoll_wait(set->hang_ups, &event, 1, 0) == 1) {
         take_hang_up(event.data.ptr, event.events & (EPOLLHUP | EPOLLERR));
+        if (loop_slice_is_over(end))
+            return;
+    }
 }
 
 static void set_limits(ConnectionSet *set)
@@ -171,7 +174,7 @@ static void set_limits(ConnectionSet *set)
             MAX_WAITING + SPARE_CONNECTIONS + RESERVED_DESCRIPTORS, MAX_WAITING);
 }
 
-ConnectionSet *connection_set_new(struct MHD_Daemon *daemon, Timer *run_daemon, GError **error)
+ConnectionSet *connection_set_new(HttpDaemons *daemons, GError **error)
 {
     int hang_ups = epoll_create1(EPOLL_CLOEXEC);
     if (hang_ups < 0) {
@@ -180,8 +183,7 @@ ConnectionSet *connection_set_new(struct MHD_Daemon *daemon, Timer *run_daemon, 
     }
     ConnectionSet *set = g_new(ConnectionSet, 1);
     *set = (ConnectionSet){
-        .daemon = daemon,
-        .run_daemon = run_daemon,
+        .daemons = daemons,
         .sweep = timer_new(close_overdue, set),
         .hang_ups = hang_ups,
         .hang_up_poller = poller_new(hang_ups, POLLER_READ, on_hang_ups, set),
@@ -217,12 +219,13 @@ bool connection_set_add(ConnectionSet *set, int fd, const Address *peer, Router 
         return error_set(error, ERROR_LIMIT,
                          "the agent is at its limit of %zu connections; try again",
                          set->max_connections);
+    HttpDaemon *daemon = daemons_choose(set->daemons);
     set->adding = g_new(Connection, 1);
-    *set->adding = (Connection){ .set = set, .fd = fd, .router = router, .kind = kind };
-    MHD_add_connection(set->daemon, fd, &peer->any, sizeof *peer);
+    *set->adding =
+        (Connection){ .set = set, .daemon = daemon, .fd = fd, .router = router, .kind = kind };
+    daemon_add_connection(daemon, fd, peer);
     /* It is still here if the daemon ran out of memory, and then the socket has been closed. */
     g_clear_pointer(&set->adding, g_free);
-    timer_ensure(set->run_daemon, 0);
     return true;
 }
 
@@ -309,6 +312,7 @@ Connection *connection_new(ConnectionSet *set, struct MHD_Connection *handle)
     connection->handle = handle;
     connection->link.data = connection;
     set->count++;
+    daemon_count_connection(connection->daemon, 1);
     move_to(connection, &set->arriving, loop_now());
     return connection;
 }
@@ -317,6 +321,7 @@ void connection_free(Connection *connection)
 {
     move_to(connection, NULL, 0);
     connection->set->count--;
+    daemon_count_connection(connection->daemon, -1);
     if (connection->is_slow_reader)
         connection->set->slow_readers_closing--;
     g_free(connection);
@@ -445,7 +450,7 @@ void connection_resume(Connection *connection)
     connection->suspended = false;
     watch_caller(connection, EPOLL_CTL_DEL);
     MHD_resume_connection(connection->handle);
-    timer_ensure(connection->set->run_daemon, 0);
+    daemon_wake(connection->daemon);
 }
 
 bool connection_is_suspended(const Connection *connection)

@@ -2,6 +2,7 @@
  * wait, and the memory of their unsent replies. */
 #pragma once
 
+#include "daemons.h"
 #include "router.h"
 
 #include <zkside/base/loop.h>
@@ -21,13 +22,12 @@ typedef struct {
     uint64_t slow_readers_closed;
 } ConnectionCounts;
 
-/* Sets `run_daemon` off whenever it has given the daemon work. */
-ConnectionSet *connection_set_new(struct MHD_Daemon *daemon, Timer *run_daemon, GError **error);
-/* The daemon must have been stopped. */
+ConnectionSet *connection_set_new(HttpDaemons *daemons, GError **error);
+/* The daemons must have been stopped. */
 void connection_set_free(ConnectionSet *set);
 ConnectionCounts connection_set_counts(const ConnectionSet *set);
 
-/* Hands a new socket to the daemon. At the limit it fails, and `fd` stays the caller's. */
+/* Hands a new socket to a daemon. At the limit it fails, and `fd` stays the caller's. */
 bool connection_set_add(ConnectionSet *set, int fd, const Address *peer, Router *router,
                         ListenerKind kind, GError **error);
 /* Closes the connection that has been quiet for longest. False if all are waiting. */

@@ -1,13 +1,13 @@
-/* One libmicrohttpd daemon, driven by the loop through its epoll descriptor. Each file here calls
- * only those after it:
+/* The HTTP server, on libmicrohttpd. Each file here calls only those after it:
  *
- *   server.c      the daemon and its callbacks
+ *   server.c      libmicrohttpd's options and callbacks
  *   chunked.c     replies that are written piece by piece, and event streams
  *   pending.c     requests that are answered later, long polls among them
  *   reply.c, parameters.c   what handlers use to answer, and to read the query
  *   request.c     a request's way to its handler, and its reply's way back
  *   listener.c    accepting
  *   connection.c  deadlines and limits, with budget.c
+ *   daemons.c     running libmicrohttpd
  *   router.c, target.c      from a target to a route
  */
 #include "listener.h"
@@ -28,33 +28,16 @@
 #define SINGLE_THREADED (1U << 19)
 
 struct HttpServer {
-    struct MHD_Daemon *daemon;
-    Poller *poller;
-    Timer *run_timer;
+    HttpDaemons *daemons;
     ConnectionSet *connections;
     GPtrArray *listeners;
     GPtrArray *routers;
 };
 
-/* libmicrohttpd keeps no timeouts for us, so it asks for one only when it has work left. */
-static bool daemon_has_work(const HttpServer *server)
-{
-    MHD_UNSIGNED_LONG_LONG delay;
-    return MHD_get_timeout(server->daemon, &delay) == MHD_YES;
-}
-
-static void run_daemon(void *data)
+static void after_run(void *data)
 {
     HttpServer *server = data;
-    MHD_run(server->daemon);
     connection_set_close_slow_readers(server->connections);
-    if (daemon_has_work(server))
-        timer_ensure(server->run_timer, 0);
-}
-
-static void on_activity(G_GNUC_UNUSED unsigned events, void *server)
-{
-    run_daemon(server);
 }
 
 /* A connection serves one request at a time, so it keeps one Request for all of them. */
@@ -131,10 +114,10 @@ static size_t leave_encoded(G_GNUC_UNUSED void *data, G_GNUC_UNUSED struct MHD_C
     return strlen(text);
 }
 
-static bool start_daemon(HttpServer *server, GError **error)
+static struct MHD_Daemon *start_daemon(void *server)
 {
     /* clang-format off */
-    server->daemon = MHD_start_daemon(
+    return MHD_start_daemon(
         MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME | MHD_USE_TURBO |
             SINGLE_THREADED,
         0, NULL, NULL, on_request, server,
@@ -147,24 +130,20 @@ static bool start_daemon(HttpServer *server, GError **error)
         MHD_OPTION_SIGPIPE_HANDLED_BY_APP, 1,
         MHD_OPTION_END);
     /* clang-format on */
-    if (!server->daemon)
-        return error_set(error, ERROR_FAILED, "cannot start the HTTP server");
-    int fd = MHD_get_daemon_info(server->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
-    server->poller = poller_new(fd, POLLER_READ, on_activity, server);
-    return true;
 }
 
 HttpServer *http_server_new(GError **error)
 {
     g_autoptr(HttpServer) server = g_new(HttpServer, 1);
     *server = (HttpServer){
-        .run_timer = timer_new(run_daemon, server),
+        .daemons = daemons_new(start_daemon, after_run, server),
         .listeners = g_ptr_array_new_with_free_func((GDestroyNotify)listener_free),
         .routers = g_ptr_array_new_with_free_func((GDestroyNotify)router_free),
     };
-    if (!start_daemon(server, error))
-        return NULL;
-    server->connections = connection_set_new(server->daemon, server->run_timer, error);
+    if (server->daemons)
+        server->connections = connection_set_new(server->daemons, error);
+    else
+        error_set(error, ERROR_FAILED, "cannot start the HTTP server");
     return server->connections ? g_steal_pointer(&server) : NULL;
 }
 
@@ -174,12 +153,11 @@ static void finish_answering(HttpServer *server)
 {
     ConnectionSet *connections = server->connections;
     int64_t deadline = loop_now() + STOP_TIMEOUT_MS;
+    bool busy;
     do {
         connection_set_stop(connections);
-        MHD_run_wait(server->daemon, connection_set_has_requests(connections) ? 5 : 0);
-        connection_set_close_slow_readers(connections);
-    } while ((daemon_has_work(server) || connection_set_has_requests(connections)) &&
-             loop_now() < deadline);
+        busy = daemons_run(server->daemons, connection_set_has_requests(connections) ? 5 : 0);
+    } while ((busy || connection_set_has_requests(connections)) && loop_now() < deadline);
     /* Stopping the daemon with a connection suspended would abort the process. */
     connection_set_abandon_waits(connections);
 }
@@ -191,10 +169,8 @@ void http_server_free(HttpServer *server)
     g_ptr_array_unref(server->listeners);
     if (server->connections)
         finish_answering(server);
-    poller_free(server->poller);
-    g_clear_pointer(&server->daemon, MHD_stop_daemon);
+    g_clear_pointer(&server->daemons, daemons_free);
     g_clear_pointer(&server->connections, connection_set_free);
-    timer_free(server->run_timer);
     g_ptr_array_unref(server->routers);
     g_free(server);
 }

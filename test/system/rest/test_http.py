@@ -216,3 +216,20 @@ def test_out_of_descriptors_new_callers_are_refused_and_old_ones_served(zk, make
             assert len(waiter.reply().json["instances"]) == 2
         resource.prlimit(agent.process.pid, resource.RLIMIT_NOFILE, limits)
     agent.get("/v1/pick/orders").expect(200)
+
+
+@pytest.mark.parametrize("end", ["change", "stop"])
+def test_hundreds_of_waiting_callers_are_all_answered_and_leave_nothing(zk, agent, end):
+    """More than one of libmicrohttpd's daemons is given."""
+    path = f"/v1/services?index={agent.get('/v1/services').json['index']}"
+    descriptors = agent.descriptor_count()
+    with contextlib.ExitStack() as stack:
+        calls = [stack.enter_context(agent.send("GET", path)) for _ in range(600)]
+        wait_for_value(lambda: agent.get("/v1/status").json["api"]["waiting"], 600)
+        if end == "stop":
+            agent.stop()
+        else:
+            zk.put_instance("orders", "a")
+        assert {call.reply().status for call in calls} == {200}
+    if end == "change":
+        wait_until(lambda: agent.descriptor_count() <= descriptors)
