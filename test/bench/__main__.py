@@ -13,7 +13,7 @@ import time
 import traceback
 from pathlib import Path
 
-from . import churn, connections, fleet, interfaces, locks, lookups, memory
+from . import calling, churn, connections, fleet, interfaces, locks, lookups, memory
 from . import propagation, proxying, rest, resyncs, scaling, sickness, starts, turns
 from .lab import Lab, Missing, Settings
 from .model import Sample, Scenario, Study, Trial
@@ -26,6 +26,7 @@ SCENARIOS: list[Scenario | Study] = [
     *churn.SCENARIOS,
     *interfaces.SCENARIOS,
     *proxying.SCENARIOS,
+    *calling.SCENARIOS,
     *sickness.SCENARIOS,
     *propagation.SCENARIOS,
     *starts.SCENARIOS,

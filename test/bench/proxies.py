@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Callable, NamedTuple, Sequence
 
 from harness import free_port, wait_until
+from harness.agent import Agent
 
 from . import servers
 from .estate import Shape
@@ -42,6 +43,10 @@ def http_backend(lab: Lab, measured: bool = False) -> Backend:
     return Backend(servers.nginx_with(lab, site, port, measured), folder / "sick")
 
 
+def http_instances(lab: Lab) -> Ports:
+    return [http_backend(lab).server.port for _ in range(3)]
+
+
 def grpc_backend(lab: Lab) -> Server:
     """It reads each call to its end, and answers with one message and a status of OK."""
     program = lab.require("nghttpd", "nghttpd", "--version")
@@ -55,13 +60,18 @@ def grpc_backend(lab: Lab) -> Server:
     return servers.listening(lab.spawn([program, *options, port]), port)
 
 
-def zkside(lab: Lab, instances: Ports) -> Server:
+def agent(lab: Lab, instances: Ports) -> Agent:
     tree, port = lab.shared(servers.zookeeper, Shape(0, 0)), free_port()
     for number, instance in enumerate(instances):
         tree.put_instance(SERVICE, f"{SERVICE}-{number}", port=instance)
-    agent = servers.new_agent(lab, tree.connect, proxy={"listen": f"127.0.0.1:{port}"}).start()
-    wait_until(lambda: len(agent.ids(SERVICE)) == len(instances))
-    return Server(agent.process, port)
+    started = servers.new_agent(lab, tree.connect, proxy={"listen": port}).start()
+    wait_until(lambda: len(started.ids(SERVICE)) == len(instances))
+    return started
+
+
+def zkside(lab: Lab, instances: Ports) -> Server:
+    started = agent(lab, instances)
+    return Server(started.process, started.config["proxy"]["listen"])
 
 
 def _nginx(lab: Lab, instances: Ports, listen: str, location: str) -> Server:

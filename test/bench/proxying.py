@@ -19,10 +19,6 @@ _IDLE_CALLERS = 10000
 _HELD = Metric("callers held", more_is_better=True)
 
 
-def _http_instances(lab: Lab) -> Ports:
-    return [proxies.http_backend(lab).server.port for _ in range(3)]
-
-
 def _grpc_instances(lab: Lab) -> Ports:
     return [proxies.grpc_backend(lab).port for _ in range(3)]
 
@@ -40,7 +36,7 @@ def _http(body: str, kept: bool, connections: int) -> Scenario:
 
     def contender(start: Start) -> Contender:
         def prepare(lab: Lab) -> Trial:
-            proxy = start(lab, lab.shared(_http_instances))
+            proxy = start(lab, lab.shared(proxies.http_instances))
             _call(proxy.port, body).close()
             return http_trial(lab, *proxy, [f"/{body}"], headers, connections)
 
@@ -88,7 +84,7 @@ def _grpc(start: Start) -> Contender:
 
 def _idle(start: Start) -> Contender:
     def trial(lab: Lab) -> Sample:
-        process, port = start(lab, lab.shared(_http_instances))
+        process, port = start(lab, lab.shared(proxies.http_instances))
         with contextlib.ExitStack() as stack:
             poller = select.poll()
             for _ in range(_IDLE_CALLERS):
@@ -98,7 +94,7 @@ def _idle(start: Start) -> Contender:
         return sample
 
     def prepare(lab: Lab) -> Trial:
-        start(lab, lab.shared(_http_instances)).process.stop()  # Finds a missing peer.
+        start(lab, lab.shared(proxies.http_instances)).process.stop()  # Finds a missing peer.
         return lambda: trial(lab)
 
     return prepare

@@ -9,6 +9,7 @@ from typing import Any, Callable, Sequence
 from harness import web
 from harness.agent import Agent
 from harness.process import Process
+from harness.security import Security
 
 from . import servers
 from .estate import Shape
@@ -27,8 +28,8 @@ class Registry:
     It lasts for the whole run, so a scenario may rewrite instances but not add or remove any.
     """
 
-    def __init__(self, lab: Lab, shape: Shape) -> None:
-        self.server = servers.zookeeper_server(lab)
+    def __init__(self, lab: Lab, shape: Shape, security: Security | None = None) -> None:
+        self.server = servers.zookeeper_server(lab, security=security)
         self.tree = servers.fill(lab, self.server, shape)
         self.estate = lab.shared(servers.estate, shape)
         self.count = servers.instance_count(lab, shape)

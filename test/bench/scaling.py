@@ -1,33 +1,22 @@
 """Study: whether any route or command costs more than its work explains, on a large site."""
 
-import itertools
 import statistics
-import subprocess
 import time
-from typing import Callable, NamedTuple, Sequence
+from pathlib import Path
+from typing import NamedTuple, Sequence
 
-from harness import free_port, spring_instance, wait_for_value, web
+from harness.process import Process
 
-from . import servers
-from .estate import Shape, generate
 from .lab import Lab
 from .model import Study
 from .report import number, print_table, print_verdict
-from .scaling_calls import COMMANDS, CONSUL_ROUTES, ROUTES, Call
+from .scaling_calls import Call
+from .scaling_interfaces import INTERFACES, Caller, Interface, without_a_call
+from .sites import Site, Sizes, large_sizes
 
-# The large site. The small one has a hundredth of each.
-_SIZES = {
-    "services": 5000,
-    "instances of one": 10000,
-    "local services": 1000,
-    "queue items": 10000,
-    "properties": 5000,
-}
-_FACTOR = 100
-_TOLERANCE = 2  # For noise, and for memory that no longer fits the processor's cache.
-_LEAST_REPEATS, _MOST_REPEATS, _SECONDS_PER_CYCLE = 3, 25, 0.1
-_TOKEN = "token-for-the-scaling-benchmark"
-_TIMEOUT = 120
+_FACTOR = 100  # The small site has a hundredth of everything.
+_TOLERANCE = 2  # For memory that no longer fits the processor's cache.
+_QUIET_SECONDS = 0.001
 
 
 class _Cost(NamedTuple):
@@ -35,130 +24,106 @@ class _Cost(NamedTuple):
     agent_cpu_milliseconds: float
 
 
-class _Site:
-    """An agent and its ZooKeeper, with so many of everything."""
-
-    def __init__(self, lab: Lab, sizes: Sequence[int]) -> None:
-        services, instances, local, items, properties = sizes
-        tree = servers.zookeeper(lab, Shape(0, 0))
-        (big,) = generate(Shape(1, instances), lab.settings.seed).values()
-        others = generate(Shape(services, 1), lab.settings.seed).values()
-        # Distinct endpoints, or the doctor would find duplicates.
-        everyone = [each._replace(port=1024 + n) for n, each in enumerate(big)]
-        everyone += [each._replace(service=f"other-{each.service}") for (each,) in others]
-        tree.create_many((tree.path(e.service, e.id), spring_instance(*e)) for e in everyone)
-        tree.create_many((f"/config/shop/key{n}", b"a usual value") for n in range(properties))
-        # Creating them moves the parent's counter past their numbers.
-        tree.create_many((f"/queues/mail/qn-{n:010}", b"item") for n in range(items))
-
-        token_file = lab.path("token")
-        token_file.write_text(_TOKEN)
-        token_file.chmod(0o600)
-        names = [f"local-{n}" for n in range(local)]
-        self._consul_port = free_port()
-        self.agent = servers.new_agent(
-            lab,
-            tree.connect,
-            api={"token_file": str(token_file)},
-            consul={"listen": f"127.0.0.1:{self._consul_port}"},
-            services=[{"key": name, "name": name, "port": 7000, "checks": []} for name in names],
-        )
-        self.agent.launch()
-        self.agent.wait_ready(_TIMEOUT)
-        wait_for_value(self._registered, local, _TIMEOUT)
-        self._numbers = itertools.count()
-        self._words = {"big": big[0].service, "id": big[0].id, "file": str(self.agent.config_file)}
-
-    def _registered(self) -> int:
-        return int(self.agent.get("/v1/status", token=_TOKEN).json["local"]["registered"])
-
-    def request(self, call: Call, unix: bool) -> None:
-        method, path = call.text.format(n=next(self._numbers), **self._words).split()
-        options = {"body": call.body, "token": _TOKEN, "timeout": _TIMEOUT}
-        headers = {"If-Match": "*"} if path.startswith("/v1/rules") else {}
-        with self.agent.send(method, path, unix, headers=headers, **options) as sent:
-            if path == "/v1/events":
-                assert b"event: synced\n" in sent.response, "the stream ended early"
-                return
-            reply = sent.reply()
-        assert reply.status in (200, 201, 204), (call, reply)
-        if method == "POST" and b'"lease"' in reply.body:
-            self._words["lease"] = reply.json["lease"]
-
-    def consul_request(self, call: Call, unix: bool) -> None:
-        method, path = call.text.format_map(self._words).split()
-        web.request(self._consul_port, method, path, body=call.body, token=_TOKEN).expect(200)
-
-    def command(self, call: Call, unix: bool) -> None:
-        target = str(self.agent.socket) if unix else self.agent.url
-        done = subprocess.run(
-            [self.agent.program.binary, *call.text.format_map(self._words).split()],
-            env=self.agent.program.environment
-            | {"ZKSIDE_AGENT": target, "ZKSIDE_TOKEN": _TOKEN, "G_SLICE": ""},
-            cwd=self.agent.folder,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_TIMEOUT,
-        )
-        assert done.returncode == 0, done
+class _Row(NamedTuple):
+    cells: list[str]
+    excess: float  # How many times as much as its work the cost has grown.
 
 
-_Make = Callable[[_Site, Call, bool], None]
+class _Effort(NamedTuple):
+    """A cycle is repeated so many times, or until it has taken so long."""
+
+    repeats: int
+    seconds: float
 
 
-def _costs(site: _Site, make: _Make, cycle: Sequence[Call], unix: bool) -> list[_Cost]:
-    """The median cost of each call of a cycle."""
-
-    def cost(call: Call) -> _Cost:
-        cpu, start = site.agent.process.cpu_seconds(), time.monotonic()
-        make(site, call, unix)
-        seconds = time.monotonic() - start
-        time.sleep(0.0005)  # A process's CPU clock lags until it goes back to sleep.
-        return _Cost(seconds * 1000, (site.agent.process.cpu_seconds() - cpu) * 1000)
-
-    repeats: list[list[_Cost]] = []
-    end = time.monotonic() + _SECONDS_PER_CYCLE
-    while len(repeats) < (_MOST_REPEATS if time.monotonic() < end else _LEAST_REPEATS):
-        repeats.append([cost(call) for call in cycle])
-    return [
-        _Cost(*(statistics.median(values) for values in zip(*costs))) for costs in zip(*repeats)
-    ]
+# A first look can be wrong, as when a snapshot is saved meanwhile. So it only chooses the cycles
+# that get a long one: those with a row that comes near the tolerance.
+_SUSPECT = 1.6
+_FIRST_LOOK, _LONG_LOOK = _Effort(7, 0.15), _Effort(41, 2)
 
 
-def _row(call: Call, interface: str, small: _Cost, large: _Cost, factor: float) -> list[str]:
+def _cpu_seconds_once_quiet(process: Process) -> float:
+    """What a call leaves to be done after its reply is its own cost, and not the next call's."""
+    stat = Path(f"/proc/{process.pid}/stat")
+    while True:
+        before = process.cpu_seconds()
+        time.sleep(_QUIET_SECONDS)
+        asleep = stat.read_text().rpartition(") ")[2].startswith("S")
+        if asleep and process.cpu_seconds() == before:
+            return before
+
+
+def _cost(caller: Caller, call: Call, interface: Interface) -> _Cost:
+    process = caller.site.agent.process
+    cpu, start = process.cpu_seconds(), time.monotonic()
+    caller.make(call, interface)
+    seconds = time.monotonic() - start
+    return _Cost(seconds * 1000, (_cpu_seconds_once_quiet(process) - cpu) * 1000)
+
+
+def _median(costs: Sequence[_Cost]) -> _Cost:
+    return _Cost(*(statistics.median(values) for values in zip(*costs)))
+
+
+def _row(call: Call, interface: str, small: _Cost, large: _Cost, factor: float) -> _Row:
     work = factor if call.grows else 1
-    cells, flagged = [call.text, interface, f"{work:.0f}x"], False
+    cells, excess = [call.text, interface, f"{work:.0f}x"], 0.0
     for before, after in zip(small, large):
         if before < 0.001:  # The agent took no part.
             cells += ["", ""]
             continue
         cells += [f"{number(before)} > {number(after)}", f"{after / before:.1f}x"]
-        flagged |= after / before > work * _TOLERANCE
-    return [*cells, "FASTER THAN ITS WORK" if flagged else ""]
+        excess = max(excess, after / before / work)
+    return _Row([*cells, "FASTER THAN ITS WORK" if excess > _TOLERANCE else ""], excess)
+
+
+def _rows(
+    callers: Sequence[Caller],
+    interface: Interface,
+    cycle: Sequence[Call],
+    factor: float,
+    effort: _Effort,
+) -> list[_Row]:
+    """The sites take turns, so that a drift in the machine's speed falls on both."""
+    costs: list[list[list[_Cost]]] = [[[] for _ in callers] for _ in cycle]
+    end = time.monotonic() + effort.seconds
+    for _ in range(effort.repeats):
+        for site, caller in enumerate(callers):
+            caller.site.wait_until_it_lists(caller.site.count)  # Some calls end in the background.
+            _cpu_seconds_once_quiet(caller.site.agent.process)
+            for position, call in enumerate(cycle):
+                costs[position][site].append(_cost(caller, call, interface))
+        if time.monotonic() > end:
+            break
+    rows = []
+    for call, by_site in zip(cycle, costs):
+        small, large = map(_median, by_site)
+        rows.append(_row(call, interface.name, small, large, factor))
+    return rows
 
 
 def _run(lab: Lab) -> None:
-    large_sizes = [lab.sized(size) for size in _SIZES.values()]
-    small_sizes = [max(1, size // _FACTOR) for size in large_sizes]
-    factor = max(large / small for small, large in zip(small_sizes, large_sizes))
-    for name, few, many in zip(_SIZES, small_sizes, large_sizes):
-        print(f"  {name}: {few:,} > {many:,}")
-    sites = _Site(lab, small_sizes), _Site(lab, large_sizes)
+    large = large_sizes(lab)
+    small = Sizes(*(max(2, size // _FACTOR) for size in large))
+    factor = max(many / few for few, many in zip(small, large))
+    for name, few, many in zip(Sizes._fields, small, large):
+        print(f"  {name.replace('_', ' ')}: {few:,} > {many:,}")
+    callers = [Caller(Site(lab, sizes), lab.settings.seed) for sizes in (small, large)]
+    missing = without_a_call(callers[0].site)
 
-    rows = []
-    for make, cycles, interfaces in (
-        (_Site.request, ROUTES, ["TCP", "socket"]),
-        (_Site.consul_request, CONSUL_ROUTES, ["Consul's API"]),
-        (_Site.command, COMMANDS, ["TCP", "socket"]),
-    ):
-        for cycle in cycles:
-            for interface in interfaces:
-                unix = interface == "socket"
-                small, large = (_costs(site, make, cycle, unix) for site in sites)
-                rows += [_row(c, interface, s, g, factor) for c, s, g in zip(cycle, small, large)]
-    print_table([["", "by", "work", "ms/call", "growth", "agent's CPU ms", "growth", ""], *rows])
-    flagged = any(row[-1] for row in rows)
+    table = []
+    for interface in INTERFACES:
+        for cycle in interface.cycles:
+            rows = _rows(callers, interface, cycle, factor, _FIRST_LOOK)
+            if any(row.excess > _SUSPECT for row in rows):
+                rows = _rows(callers, interface, cycle, factor, _LONG_LOOK)
+            table += rows
+    table.sort(key=lambda row: max(row.excess, _SUSPECT))  # The worst rows come last.
+    heads = ["", "by", "work", "ms/call", "growth", "agent's CPU ms", "growth", ""]
+    print_table([heads, *(row.cells for row in table)])
+    flagged = table[-1].excess > _TOLERANCE
     print_verdict(f"that no cost grows over {_TOLERANCE} times as much as its work", not flagged)
+    assert not missing, f"add a call to scaling_calls.py for each of {missing}"
 
 
 SCENARIOS = [Study("scaling", "every route and command, on a small and a large site", _run)]

@@ -13,6 +13,7 @@ from harness.java import java_command
 from harness.ports import is_listening
 from harness.process import Process
 from harness.resolver import Resolver
+from harness.security import Security
 from harness.tree import Tree
 from harness.zookeeper import ZooKeeper
 
@@ -66,9 +67,11 @@ def instance_count(lab: Lab, shape: Shape) -> int:
     return sum(map(len, lab.shared(estate, shape).values()))
 
 
-def zookeeper_server(lab: Lab, config: Sequence[str] = ()) -> ZooKeeper:
+def zookeeper_server(
+    lab: Lab, config: Sequence[str] = (), security: Security | None = None
+) -> ZooKeeper:
     lab.note_package("ZooKeeper", "libzookeeper-java")
-    return lab.own(ZooKeeper(lab.path("zookeeper"), config)).start()
+    return lab.own(ZooKeeper(lab.path("zookeeper"), config, security=security)).start()
 
 
 def fill(lab: Lab, server: ZooKeeper, shape: Shape) -> Tree:

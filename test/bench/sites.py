@@ -2,12 +2,13 @@
 
 import http.server
 import ipaddress
+import itertools
 import random
 import socket
 import threading
 from typing import Any, NamedTuple
 
-from harness import free_port, spring_instance, wait_for_value
+from harness import free_port, spring_instance, wait_for_value, wait_until
 
 from . import servers
 from .estate import Instance, Shape, generate
@@ -31,6 +32,9 @@ def large_sizes(lab: Lab) -> Sizes:
 
 class _Answer(http.server.BaseHTTPRequestHandler):
     """It keeps no connection, so a proxied call costs the same among few instances as many."""
+
+    def log_message(self, format: str, *arguments: Any) -> None:
+        """The proxy tries HTTP/2 on an instance first, which would be logged as an error."""
 
     def do_GET(self) -> None:
         self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\nConnection: close\r\n\r\nok")
@@ -90,13 +94,24 @@ class Site:
             **listeners,
             **config,
         )
+        self.ports["api"] = self.agent.port
+        self._versions = itertools.count()
         self.agent.launch()
         self.agent.wait_ready(TIMEOUT)
         self._local_services = len(names)
-        self.wait_until_it_lists(len(everyone))
+        self.count = len(everyone)
+        self.wait_until_it_lists(self.count)
 
     def status(self) -> Any:
         return self.agent.get("/v1/status", unix=True, timeout=TIMEOUT).expect(200).json
+
+    def change(self, instance: Instance) -> None:
+        """Rewrites it in ZooKeeper, and waits until the agent shows that."""
+        version = f"9.0.{next(self._versions)}"
+        changed = instance._replace(metadata=instance.metadata | {"version": version})
+        self.tree.put(self.tree.path(instance.service, instance.id), spring_instance(*changed))
+        path = f"/v1/pick/{instance.service}?meta.version={version}"
+        wait_until(lambda: self.agent.get(path, unix=True).status == 200, TIMEOUT)
 
     def wait_until_it_lists(self, instances: int, retained: int = 0) -> None:
         """So many from other hosts, of which some are retained, and all of its own."""

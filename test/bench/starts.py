@@ -6,6 +6,7 @@ from typing import Callable, Sequence
 
 from harness.agent import Agent
 from harness.process import Process
+from harness.security import Security
 
 from . import servers
 from .estate import Shape
@@ -15,6 +16,7 @@ from .registry import HUGE, LARGE, TIMEOUT, USUAL, Registry
 from .registry import look, milliseconds_until, registry, time_reader
 
 _TIME, _FIRST, _WHOLE = Metric("ms"), Metric("first answer ms"), Metric("whole load ms")
+_AGENT_CPU, _SERVER_CPU = Metric("agent's CPU ms"), Metric("server's CPU ms")
 
 
 def _launch_cold(agent: Agent) -> float:
@@ -23,6 +25,11 @@ def _launch_cold(agent: Agent) -> float:
     start = time.monotonic()
     agent.launch()
     return start
+
+
+def _load_cold(agent: Agent, source: Registry) -> float:
+    """Returns the milliseconds until it holds everything."""
+    return milliseconds_until(lambda: source.is_held_by(agent), _launch_cold(agent), agent.process)
 
 
 def _weight(lab: Lab, process: Process) -> Sample:
@@ -36,15 +43,44 @@ def _cold_agent(shape: Shape, weigh: bool = False) -> Contender:
         agent = servers.new_agent(lab, source.tree.connect, **(features.settings if weigh else {}))
 
         def trial() -> Sample:
-            start = _launch_cold(agent)
-            whole = milliseconds_until(lambda: source.is_held_by(agent), start, agent.process)
-            sample = {_TIME: whole}
+            sample = {_TIME: _load_cold(agent, source)}
             if weigh:
                 features.use()
                 sample |= _weight(lab, agent.process)
             agent.stop()
             return sample
 
+        return trial
+
+    return prepare
+
+
+def _secure_registry(lab: Lab) -> Registry:
+    return Registry(lab, USUAL, Security(lab.path("security")))
+
+
+def _from_secure_server(tls: bool) -> Contender:
+    """The server's own CPU time shows how much of the wait is Java's encryption."""
+
+    def prepare(lab: Lab) -> Trial:
+        source = lab.shared(_secure_registry)
+        server = source.server
+        assert server.security
+        connect = f"127.0.0.1:{server.secure_port if tls else server.port}"
+        agent = servers.new_agent(lab, connect, zookeeper=server.security.settings if tls else {})
+
+        def trial() -> Sample:
+            before = server.process.cpu_seconds()
+            sample = {
+                _TIME: _load_cold(agent, source),
+                _AGENT_CPU: agent.process.cpu_seconds() * 1000,
+                _SERVER_CPU: (server.process.cpu_seconds() - before) * 1000,
+            }
+            agent.stop()
+            return sample
+
+        for _ in range(3):  # Lets the JVM compile its ciphers.
+            trial()
         return trial
 
     return prepare
@@ -64,7 +100,7 @@ def _from_snapshot(lab: Lab) -> Trial:
         agent.stop()
         return {_TIME: milliseconds}
 
-    milliseconds_until(lambda: source.is_held_by(agent), _launch_cold(agent), agent.process)
+    _load_cold(agent, source)
     agent.stop(timeout=TIMEOUT)
     return trial
 
@@ -142,6 +178,13 @@ def _cold_start(shape: Shape, weigh: bool) -> Scenario:
 SCENARIOS = [
     _cold_start(USUAL, weigh=False),
     _cold_start(HUGE, weigh=True),
+    Scenario(
+        "start-tls",
+        "from a cold start to a catalog of 10,000 instances, over TLS",
+        _from_secure_server(tls=True),
+        {"the clear": _from_secure_server(tls=False)},
+        [Target("the clear", _TIME, 1 / 1.3)],
+    ),
     Scenario(
         "start-snapshot",
         "the first pick after a start from a snapshot of 10,000 instances",

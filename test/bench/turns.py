@@ -1,13 +1,12 @@
 """Study: the longest turn of the agent's loop, during each kind of work on a large site."""
 
 import contextlib
-import itertools
 import math
 import re
 import time
 from typing import Iterator
 
-from harness import spring_instance, wait_until, web
+from harness import wait_until, web
 
 from . import servers
 from .lab import Lab
@@ -33,7 +32,6 @@ class _Watch:
         grace = {"grace": f"{_GRACE_SECONDS}s"}
         self.site = Site(lab, large_sizes(lab), catalog=grace, zookeeper=servers.SHORT_SESSION)
         self.rows: list[list[str]] = []
-        self._versions = itertools.count()
 
     def _turns_by_bound(self) -> dict[float, float]:
         text = self.site.agent.get("/metrics", unix=True, timeout=TIMEOUT).expect(200).text
@@ -51,18 +49,10 @@ class _Watch:
         verdict = "MISSED" if over else ""
         self.rows.append([name, f"{turns:,.0f}", f"{longest * 1000:g}", f"{over:.0f}", verdict])
 
-    def change_an_instance(self) -> None:
-        """So that no answer that the agent has kept is still right."""
-        old, version = self.site.others[0], f"9.0.{next(self._versions)}"
-        data = spring_instance(*old._replace(metadata=old.metadata | {"version": version}))
-        self.site.tree.put(self.site.tree.path(old.service, old.id), data)
-        path = f"/v1/pick/{old.service}"
-        wait_until(lambda: version in self.site.agent.get(path, unix=True).text)
-
     def requests(self, name: str, port: int, method: str, path: str) -> None:
         with self.phase(name):
             for _ in range(_REPEATS):
-                self.change_an_instance()
+                self.site.change(self.site.others[0])  # So that no kept answer will do.
                 web.request(port, method, path, token=TOKEN, timeout=TIMEOUT).expect(200)
 
     def snapshot(self) -> None:
@@ -70,20 +60,19 @@ class _Watch:
         wait_until(file.exists, TIMEOUT)
         with self.phase("a snapshot"):
             before = file.stat().st_mtime_ns
-            self.change_an_instance()
+            self.site.change(self.site.others[0])
             wait_until(lambda: file.stat().st_mtime_ns != before, TIMEOUT)
 
     def outages(self) -> None:
         """In the second, most instances of the big service go, and half of the other services."""
         site = self.site
-        count = len(site.big) + len(site.others)
         sessions = site.status()["zookeeper"]["sessions"]
         with self.phase("a resync, with the host's services registered again"):
             with servers.paused_until_expired(site.agent, site.server):
                 pass
             wait_until(lambda: site.status()["zookeeper"]["sessions"] > sessions, TIMEOUT)
             wait_until(lambda: not site.status()["stale"], TIMEOUT)
-            site.wait_until_it_lists(count)
+            site.wait_until_it_lists(site.count)
         lost = site.big[len(site.big) // 3:] + site.others[::2]
         with self.phase("a resync that begins a retention"):
             with servers.paused_until_expired(site.agent, site.server):
@@ -93,7 +82,7 @@ class _Watch:
             wait_until(lambda: site.status()["catalog"]["held"] == len(lost), TIMEOUT)
         with self.phase("the end of that retention"):
             assert site.status()["catalog"]["held"] == len(lost), "it ended too soon to be measured"
-            site.wait_until_it_lists(count - len(lost))
+            site.wait_until_it_lists(site.count - len(lost))
 
 
 def _run(lab: Lab) -> None:
