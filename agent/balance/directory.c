@@ -4,6 +4,7 @@
 
 #include <zkside/base/error.h>
 #include <zkside/base/loop.h>
+#include <zkside/base/text.h>
 
 /* A name that has gone gives no notice of its own, and lingers in the index for this long. */
 #define SWEEP_INTERVAL_MS 1000
@@ -103,8 +104,26 @@ static bool load_parents(Directory *directory, const char *folded, bool *found, 
     return true;
 }
 
+/* During the first load there is no list of all names to make the index from. */
+static const Service *find_early(Directory *directory, const char *host, GError **error)
+{
+    g_autofree char *folded = fold(host);
+    const Service *plain = catalog_find(directory->catalog, folded, error);
+    if (!plain || plain->count > 0)
+        return plain;
+    g_autoptr(GPtrArray) spellings = catalog_find_spellings(directory->catalog, folded, error);
+    if (!spellings)
+        return NULL;
+    g_ptr_array_sort(spellings, text_compare_elements);
+    g_ptr_array_insert(spellings, 0, g_steal_pointer(&folded));
+    return find_among(directory, spellings, error);
+}
+
 const Service *directory_find(Directory *directory, const char *host, GError **error)
 {
+    if (directory->outdated && directory->watch == WATCH_ALL &&
+        !catalog_is_ready(directory->catalog))
+        return find_early(directory, host, error);
     if (directory->outdated && !rebuild(directory, error))
         return NULL;
     /* Most callers write the name as it is in the index, which saves folding it. */
@@ -128,8 +147,10 @@ const Service *directory_find(Directory *directory, const char *host, GError **e
 
 bool directory_has_ending(const Directory *directory, const char *ending)
 {
+    /* Until all names are known, any may turn out to be the ending of one. */
     g_autofree char *folded = fold(ending);
-    return g_hash_table_contains(directory->suffixes, folded);
+    return !catalog_is_ready(directory->catalog) ||
+           g_hash_table_contains(directory->suffixes, folded);
 }
 
 Directory *directory_new(Catalog *catalog, WatchMode watch)

@@ -82,7 +82,6 @@ static void start_on_demand(Catalog *catalog, int64_t idle)
     Mirror *mirror = catalog_mirror_services(catalog->mirror);
     catalog->idle = idle;
     catalog->on_demand = mirror_cache_new(mirror, &policy, catalog);
-    service_table_set_on_demand(catalog->table, mirror);
 }
 
 /* Starts or prolongs the watch on a name for a caller. Fails at the limit. */
@@ -116,11 +115,18 @@ static void on_table_changed(void *data)
 
 static void restore(Catalog *catalog, const Snapshot *snapshot)
 {
+    Mirror *mirror = catalog_mirror_services(catalog->mirror);
     catalog->restoring = true;
     for (unsigned i = 0; i < snapshot->services->len; i++) {
         const SnapshotService *service = &g_array_index(snapshot->services, SnapshotService, i);
-        if (service->instances)
-            demand(catalog, service->name, NULL);
+        if (!service->instances || !demand(catalog, service->name, NULL))
+            continue;
+        for (unsigned n = 0; n < service->stamps->len; n++) {
+            const Instance *instance = service->instances->pdata[n];
+            uint64_t stamp = g_array_index(service->stamps, uint64_t, n);
+            if (stamp != 0)
+                mirror_remember(mirror, service->name, instance->id, stamp);
+        }
     }
     service_table_restore(catalog->table, snapshot);
     catalog->restoring = false;
@@ -137,9 +143,10 @@ Catalog *catalog_new(const Config *config, Ensemble *ensemble)
     catalog->notifier = notifier_new();
     catalog->table =
         service_table_new(config, catalog->freshness, catalog->notifier, on_table_changed, catalog);
-    catalog->store = snapshot_store_new(config, catalog->zk, catalog->freshness, catalog->table);
     catalog->mirror = catalog_mirror_new(config, catalog->zk, catalog->freshness, catalog->notifier,
                                          catalog->table);
+    catalog->store = snapshot_store_new(config, catalog->zk, catalog->freshness, catalog->table,
+                                        catalog_mirror_services(catalog->mirror));
     if (config->catalog.watch == WATCH_ON_DEMAND)
         start_on_demand(catalog, config->catalog.idle);
     g_autoptr(Snapshot) snapshot = snapshot_store_load(catalog->store);
@@ -184,7 +191,49 @@ const Service *catalog_find(Catalog *catalog, const char *name, GError **error)
         explain_not_ready(catalog, name, error);
     else if (service->known && !catalog->on_demand)
         mirror_note_use(mirror, name);
+    if ((!service || service->in_gap) && zk_status(catalog->zk)->connected)
+        mirror_hurry(mirror, name);
     return service;
+}
+
+typedef struct {
+    const char *parent; /* with its slash, or "" */
+    const char *rest;   /* what the parent leaves of the host name */
+    GPtrArray *names;
+} Spelling;
+
+/* Adds the child's name if it spells the rest of the host name, or its first labels. */
+static void add_if_spelt(const char *child, void *data)
+{
+    const Spelling *spelling = data;
+    size_t length = strlen(child);
+    if (g_ascii_strncasecmp(child, spelling->rest, length) == 0 &&
+        strchr(".", spelling->rest[length]))
+        g_ptr_array_add(spelling->names, g_strconcat(spelling->parent, child, NULL));
+}
+
+GPtrArray *catalog_find_spellings(Catalog *catalog, const char *host, GError **error)
+{
+    /* Any answer for a top-level name shows that the root has been listed. */
+    if (!catalog_find(catalog, host, error))
+        return NULL;
+    const Mirror *mirror = catalog_mirror_services(catalog->mirror);
+    g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
+    mirror_each_child(mirror, "", add_if_spelt, &(Spelling){ "", host, names });
+    for (unsigned i = 0; i < names->len;) {
+        size_t length = strlen(names->pdata[i]);
+        if (host[length] == '\0') {
+            i++;
+            continue;
+        }
+        g_autofree char *name = g_ptr_array_steal_index(names, i);
+        if (!catalog_find(catalog, name, error))
+            return NULL;
+        g_autofree char *parent = g_strconcat(name, "/", NULL);
+        mirror_each_child(mirror, name, add_if_spelt,
+                          &(Spelling){ parent, host + length + 1, names });
+    }
+    return g_steal_pointer(&names);
 }
 
 bool catalog_knows(const Catalog *catalog, const char *name)
@@ -233,7 +282,16 @@ int64_t catalog_staleness(const Catalog *catalog, const Service *service)
 {
     if (service && service->retained_count > 0)
         return (loop_now() - service->retained_since) / 1000;
+    if (service && service->in_gap)
+        return (loop_now() - service->gap_start) / 1000;
+    if (!service && service_table_is_in_gap(catalog->table))
+        return (loop_now() - service_table_confirmed_at(catalog->table)) / 1000;
     return freshness_stale_seconds(catalog->freshness);
+}
+
+void catalog_note_rules_read(Catalog *catalog)
+{
+    catalog_mirror_note_rules_read(catalog->mirror);
 }
 
 Notifier *catalog_changes(Catalog *catalog)

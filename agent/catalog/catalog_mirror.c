@@ -13,6 +13,7 @@ struct CatalogMirror {
     Mirror *services;
     Mirror *names; /* on demand: the root's list of children, none of which it reads; else NULL */
     bool last_put_was_instance;
+    bool has_rules, rules_read;
     LogLimit log_limit;
 };
 
@@ -30,22 +31,42 @@ static void return_memory(G_GNUC_UNUSED void *data)
     malloc_trim(0);
 }
 
+static void on_gap_ended(G_GNUC_UNUSED void *data)
+{
+    loop_work(return_memory, NULL, NULL);
+}
+
+/* An answer depends on the rules too, and on demand on the root's list. */
+static bool may_end_gaps(const CatalogMirror *mirror)
+{
+    return service_table_is_in_gap(mirror->table) && (mirror->rules_read || !mirror->has_rules) &&
+           (!mirror->names || mirror_is_synced(mirror->names));
+}
+
+static void on_current(const char *path, void *data)
+{
+    CatalogMirror *mirror = data;
+    if (!may_end_gaps(mirror))
+        return;
+    freshness_catch_up(mirror->freshness);
+    service_table_note_current(mirror->table, path);
+}
+
 static void on_synced(void *data)
 {
     CatalogMirror *mirror = data;
-    if (!service_table_is_in_gap(mirror->table) || !mirror_is_synced(mirror->services) ||
-        (mirror->names && !mirror_is_synced(mirror->names)))
-        return;
-    freshness_catch_up(mirror->freshness);
-    service_table_end_gap(mirror->table);
-    loop_work(return_memory, NULL, NULL);
+    on_current(NULL, mirror);
+    if (may_end_gaps(mirror) && mirror_is_synced(mirror->services))
+        service_table_end_gap(mirror->table, on_gap_ended);
 }
 
 static void on_event(ZkEvent event, G_GNUC_UNUSED const char *path, void *data)
 {
     CatalogMirror *mirror = data;
-    if (event == ZK_EVENT_DISCONNECTED && !service_table_is_in_gap(mirror->table))
-        service_table_begin_gap(mirror->table);
+    if (event != ZK_EVENT_DISCONNECTED)
+        return;
+    mirror->rules_read = false;
+    service_table_begin_gap(mirror->table);
 }
 
 /* Services and instances */
@@ -97,6 +118,14 @@ static void on_put(const char *path, const ZkReply *reply, void *data)
     mirror->last_put_was_instance = name && put_child(mirror, name, id, reply);
 }
 
+static bool on_unchanged(const char *path, void *data)
+{
+    const CatalogMirror *mirror = data;
+    const char *id;
+    g_autofree char *name = parent_name(mirror, path, &id);
+    return name && service_table_confirm_instance(mirror->table, name, id);
+}
+
 /* A STATIC or PERMANENT instance costs one read and one watch, like an ephemeral one. */
 static bool is_leaf(G_GNUC_UNUSED const char *path, void *data)
 {
@@ -136,6 +165,8 @@ static const MirrorHandlers service_handlers = {
     .loaded = on_loaded,
     .is_leaf = is_leaf,
     .is_in_use = is_in_use,
+    .unchanged = on_unchanged,
+    .current = on_current,
 };
 
 /* The top-level names, on demand */
@@ -184,11 +215,13 @@ CatalogMirror *catalog_mirror_new(const Config *config, Zk *zk, Freshness *fresh
         .freshness = freshness,
         .notifier = notifier,
         .root = g_strdup(config->zookeeper.root),
+        .has_rules = config->zookeeper.rules_root != NULL,
     };
     zk_listen(zk, on_event, mirror);
     mirror->services = mirror_new(zk, mirror->root, &service_handlers, mirror);
     if (config->catalog.watch == WATCH_ON_DEMAND)
         mirror->names = mirror_new(zk, mirror->root, &name_handlers, mirror);
+    service_table_set_mirror(table, mirror->services, mirror->names != NULL);
     mirror_follow(mirror->names ? mirror->names : mirror->services, "");
     return mirror;
 }
@@ -204,4 +237,10 @@ void catalog_mirror_free(CatalogMirror *mirror)
 Mirror *catalog_mirror_services(const CatalogMirror *mirror)
 {
     return mirror->services;
+}
+
+void catalog_mirror_note_rules_read(CatalogMirror *mirror)
+{
+    mirror->rules_read = true;
+    on_synced(mirror);
 }

@@ -13,3 +13,5 @@ void catalog_mirror_free(CatalogMirror *mirror);
 
 /* The mirror of the services' subtrees. */
 Mirror *catalog_mirror_services(const CatalogMirror *mirror);
+/* As catalog_note_rules_read(). */
+void catalog_mirror_note_rules_read(CatalogMirror *mirror);

@@ -1,4 +1,4 @@
-/* A *gap* lasts from losing the connection until everything has been read again. An instance whose
+/* A *gap* lasts from losing the connection until the service has been read again. An instance whose
  * node went during a gap is *missing*. If too many are, that says more about the registry than
  * about the service, so they are *retained*: callers still see them, marked stale, for a *grace*
  * period.
@@ -20,9 +20,13 @@
  * Only a service's last instance lingers. One from the snapshot starts as missing. */
 #include "instance_set.h"
 
+/* Freeing 10,000 instances at once would hold the loop up. */
+#define FREED_PER_TICK 256
+
 struct InstanceSet {
     GPtrArray *instances; /* Instance, sorted by id */
     GPtrArray *missing;   /* those of them that are missing or retained, likewise sorted */
+    GPtrArray *released;  /* the missing that are gone, until ticks have freed them; or NULL */
     size_t healthy;
 
     bool in_gap;
@@ -79,6 +83,13 @@ static bool should_retain(const InstanceSet *set)
     return confirmed * 2 < set->had;
 }
 
+/* Gives the array's memory back too: after a start from the snapshot, it held every instance. */
+static void clear_missing(InstanceSet *set)
+{
+    g_free(g_ptr_array_steal(set->missing, NULL));
+    set->retaining = false;
+}
+
 static bool unmark_missing(InstanceSet *set, const char *id)
 {
     unsigned position;
@@ -86,7 +97,7 @@ static bool unmark_missing(InstanceSet *set, const char *id)
         return false;
     g_ptr_array_remove_index(set->missing, position);
     if (set->missing->len == 0)
-        set->retaining = false;
+        clear_missing(set);
     return true;
 }
 
@@ -121,20 +132,23 @@ static bool release_missing(InstanceSet *set)
         return false;
     GPtrArray *all = set->instances;
     unsigned kept = 0, released = 0;
+    if (!set->released)
+        set->released = g_ptr_array_new_with_free_func((GDestroyNotify)instance_unref);
     for (unsigned i = 0; i < all->len; i++) {
         Instance *instance = g_steal_pointer(&all->pdata[i]);
         if (released < set->missing->len && instance == set->missing->pdata[released]) {
             released++;
             if (instance->healthy)
                 set->healthy--;
-            instance_unref(instance);
+            g_ptr_array_add(set->released, instance);
         } else {
             all->pdata[kept++] = instance;
         }
     }
     all->len = kept;
-    g_ptr_array_set_size(set->missing, 0);
-    set->retaining = false;
+    if (set->released->len <= FREED_PER_TICK)
+        g_clear_pointer(&set->released, g_ptr_array_unref);
+    clear_missing(set);
     return true;
 }
 
@@ -150,6 +164,7 @@ void instance_set_free(InstanceSet *set)
 {
     g_ptr_array_unref(set->instances);
     g_ptr_array_unref(set->missing);
+    g_clear_pointer(&set->released, g_ptr_array_unref);
     g_clear_pointer(&set->withdrawn, g_hash_table_unref);
     g_free(set);
 }
@@ -165,6 +180,8 @@ InstanceSetView instance_set_view(const InstanceSet *set)
         .retained_since = set->stale_since,
         .count_before_loss = set->had,
         .has_withdrawals = set->withdrawn != NULL,
+        .in_gap = set->in_gap,
+        .gap_start = set->gap_start,
     };
 }
 
@@ -233,9 +250,11 @@ bool instance_set_discard(InstanceSet *set, const char *id)
 
 bool instance_set_miss(InstanceSet *set, const char *id)
 {
+    unsigned position;
+    if (set->in_gap && search(set->missing, id, &position))
+        return false;
     if (!set->in_gap || !instance_set_find_confirmed(set, id))
         return instance_set_discard(set, id);
-    unsigned position;
     Instance *instance = search(set->instances, id, &position);
     search(set->missing, id, &position);
     g_ptr_array_insert(set->missing, (int)position, instance);
@@ -333,6 +352,8 @@ bool instance_set_offer(InstanceSet *set, const char *id)
 
 int64_t instance_set_deadline(const InstanceSet *set)
 {
+    if (set->released)
+        return 0;
     int64_t deadline = set->linger_until != 0 ? set->linger_until : INSTANCE_SET_NEVER;
     if (set->retaining && !set->in_gap)
         deadline = MIN(deadline, set->retain_until);
@@ -351,6 +372,10 @@ static gboolean has_lapsed(G_GNUC_UNUSED void *id, void *value, G_GNUC_UNUSED vo
 
 bool instance_set_tick(InstanceSet *set, int64_t now)
 {
+    if (set->released && set->released->len > FREED_PER_TICK)
+        g_ptr_array_set_size(set->released, (int)set->released->len - FREED_PER_TICK);
+    else
+        g_clear_pointer(&set->released, g_ptr_array_unref);
     bool changed = now >= set->linger_until && end_linger(set);
     if (set->in_gap)
         return changed;
@@ -363,6 +388,17 @@ bool instance_set_tick(InstanceSet *set, int64_t now)
             g_clear_pointer(&set->withdrawn, g_hash_table_unref);
     }
     return changed;
+}
+
+Instance *instance_set_find(const InstanceSet *set, const char *id)
+{
+    return search(set->instances, id, &(unsigned){ 0 });
+}
+
+size_t instance_set_index_after(const InstanceSet *set, const char *id)
+{
+    unsigned position;
+    return search(set->instances, id, &position) ? position + 1 : position;
 }
 
 const Instance *instance_set_find_confirmed(const InstanceSet *set, const char *id)

@@ -4,7 +4,9 @@
  * - It is *known* if the registry has a node of that name, the snapshot had one, or it has
  *   instances.
  * - It is *counted* if its instances can be told: they have been read from ZooKeeper or the
- *   snapshot, and no ACL hides them. Otherwise it shows none, and a look-up of it fails. */
+ *   snapshot, and no ACL hides them. Otherwise it shows none, and a look-up of it fails.
+ * - One that is new to a re-read is not known until it has been read whole, so that no list is ever
+ *   partial. */
 #include "service_table.h"
 
 #include "instance_set.h"
@@ -12,6 +14,7 @@
 #include <zkside/base/duration.h>
 #include <zkside/base/error.h>
 #include <zkside/base/path.h>
+#include <zkside/base/text.h>
 
 static const char refusal[] = "not authorised: its ACL does not let this agent read it";
 
@@ -21,9 +24,9 @@ typedef struct {
     InstanceSet *instances;
     Timer *timer;           /* the instance set's; NULL until it is needed */
     GHashTable *unreadable; /* id to reason, or NULL */
-    GPtrArray *captured;    /* the instances as the last snapshot took them, until they change */
     unsigned refused_count; /* the unreadable that an ACL refuses */
     bool has_node;          /* says the mirror */
+    bool read;              /* whole, from ZooKeeper, at some time */
     bool in_snapshot;       /* until ZooKeeper has been read */
     bool restored;          /* its instances came from the snapshot; likewise */
     bool named;             /* on demand: among the root's children */
@@ -32,7 +35,8 @@ typedef struct {
 
 struct ServiceTable {
     const Freshness *freshness;
-    const Mirror *on_demand; /* NULL when everything is watched */
+    const Mirror *mirror;
+    bool on_demand;
     Notifier *notifier;
     Callback changed;
     void *data;
@@ -48,18 +52,37 @@ struct ServiceTable {
     uint64_t last_version;
     CatalogStatus totals; /* its counts only */
     bool names_loaded;    /* from ZooKeeper or the snapshot */
-    bool in_gap;
+    bool in_gap, gaps_may_end;
+    int64_t gap_start;
+
+    /* A *review* goes through the entries in slices, and ends the gaps that it can. */
+    Timer *review;
+    char *reviewed;     /* the last name so far, or NULL */
+    Callback gap_ended; /* if not NULL, this review ends them all */
     LogLimit log_limit;
 };
 
 /* Entries */
 
-static InstanceSet *new_instance_set(const ServiceTable *table)
+static bool is_current(const ServiceTable *table, const char *name)
 {
-    InstanceSet *instances = instance_set_new();
-    if (table->in_gap)
-        instance_set_begin_gap(instances, freshness_confirmed_at(table->freshness));
-    return instances;
+    return !table->in_gap || table->gap_ended ||
+           (table->gaps_may_end && mirror_is_current(table->mirror, name));
+}
+
+static void begin_gap(ServiceEntry *entry, int64_t confirmed_at)
+{
+    instance_set_begin_gap(entry->instances, confirmed_at);
+    entry->service.in_gap = true;
+    entry->service.gap_start = instance_set_view(entry->instances).gap_start;
+}
+
+static void start_empty(ServiceEntry *entry)
+{
+    entry->instances = instance_set_new();
+    entry->read = is_current(entry->table, entry->service.name);
+    if (!entry->read)
+        begin_gap(entry, entry->table->gap_start);
 }
 
 static ServiceEntry *entry_new(ServiceTable *table, const char *name)
@@ -67,9 +90,9 @@ static ServiceEntry *entry_new(ServiceTable *table, const char *name)
     ServiceEntry *entry = g_new0(ServiceEntry, 1);
     entry->service.name = g_strdup(name);
     entry->service.version = ++table->last_version;
-    entry->service.counted = table->names_loaded && !table->on_demand;
     entry->table = table;
-    entry->instances = new_instance_set(table);
+    start_empty(entry);
+    entry->service.counted = (entry->read || table->names_loaded) && !table->on_demand;
     return entry;
 }
 
@@ -79,7 +102,6 @@ static void entry_free(void *data)
     instance_set_free(entry->instances);
     g_clear_pointer(&entry->timer, timer_free);
     g_clear_pointer(&entry->unreadable, g_hash_table_unref);
-    g_clear_pointer(&entry->captured, g_ptr_array_unref);
     g_free((char *)entry->service.name);
     g_free(entry);
 }
@@ -177,9 +199,9 @@ static bool is_counted(const ServiceEntry *entry)
     if (entry->restored)
         return true;
     if (table->on_demand)
-        return mirror_is_loaded(table->on_demand, entry->service.name);
+        return mirror_is_loaded(table->mirror, entry->service.name);
     /* A name that the snapshot has without its instances was refused to us then. */
-    return table->names_loaded && !entry->in_snapshot;
+    return entry->read || (table->names_loaded && !entry->in_snapshot);
 }
 
 static void update_totals(CatalogStatus *totals, const Service *old, const Service *new)
@@ -216,7 +238,11 @@ static void refresh(ServiceEntry *entry, bool changed)
     InstanceSetView view = instance_set_view(entry->instances);
     service->known = entry->has_node || entry->named || entry->in_snapshot || view.count > 0;
     service->counted = is_counted(entry);
-    if (!service->counted)
+    service->in_gap = view.in_gap;
+    bool is_partial = service->counted && !entry->read && !entry->restored && !table->on_demand;
+    if (is_partial)
+        service->known = false;
+    if (!service->counted || is_partial)
         view = (InstanceSetView){ 0 };
     service->instances = view.instances;
     service->count = view.count;
@@ -226,15 +252,15 @@ static void refresh(ServiceEntry *entry, bool changed)
     service->retained_since = view.retained_since;
     update_totals(&table->totals, &old, service);
     schedule(entry);
-    if (changed)
-        g_clear_pointer(&entry->captured, g_ptr_array_unref);
 
-    if ((changed && service->counted) || service->counted != old.counted ||
+    if ((changed && service->counted && !is_partial) || service->counted != old.counted ||
         service->known != old.known) {
         service->version = ++table->last_version;
         table->totals.changes++;
         notifier_publish(table->notifier, service->name);
         table->changed(table->data);
+    } else if (service->in_gap != old.in_gap) {
+        notifier_publish(table->notifier, service->name);
     }
 }
 
@@ -242,8 +268,9 @@ static void refresh(ServiceEntry *entry, bool changed)
 static void refresh_or_free(ServiceEntry *entry, bool changed)
 {
     refresh(entry, changed);
-    if (entry->service.known || entry->watched ||
-        instance_set_view(entry->instances).has_withdrawals)
+    InstanceSetView view = instance_set_view(entry->instances);
+    if (entry->service.known || entry->has_node || entry->watched || view.count > 0 ||
+        view.has_withdrawals || instance_set_deadline(entry->instances) == 0)
         return;
     clear_unreadable(entry);
     g_hash_table_remove(entry->table->nested, entry->service.name);
@@ -274,6 +301,8 @@ static void forget_unknown(void *data)
     g_ptr_array_set_size(table->unknown, 0);
 }
 
+static void review_slice(void *data);
+
 ServiceTable *service_table_new(const Config *config, const Freshness *freshness,
                                 Notifier *notifier, Callback changed, void *data)
 {
@@ -292,8 +321,16 @@ ServiceTable *service_table_new(const Config *config, const Freshness *freshness
         .unknown = g_ptr_array_new_with_free_func(entry_free),
         .next_turn = timer_new(forget_unknown, table),
         .in_gap = true,
+        .gap_start = freshness_confirmed_at(freshness),
+        .review = timer_new(review_slice, table),
     };
     return table;
+}
+
+void service_table_set_mirror(ServiceTable *table, const Mirror *mirror, bool on_demand)
+{
+    table->mirror = mirror;
+    table->on_demand = on_demand;
 }
 
 void service_table_free(ServiceTable *table)
@@ -304,6 +341,8 @@ void service_table_free(ServiceTable *table)
     g_hash_table_unref(table->refused);
     g_ptr_array_unref(table->unknown);
     timer_free(table->next_turn);
+    timer_free(table->review);
+    g_free(table->reviewed);
     g_free(table->root);
     g_free(table);
 }
@@ -445,6 +484,15 @@ void service_table_put_instance(ServiceTable *table, Instance *instance)
         notifier_publish(table->notifier, entry->service.name);
 }
 
+bool service_table_confirm_instance(ServiceTable *table, const char *name, const char *id)
+{
+    const ServiceEntry *entry = find(table, name);
+    Instance *instance = entry ? instance_set_find(entry->instances, id) : NULL;
+    if (instance)
+        service_table_put_instance(table, instance_ref(instance));
+    return instance != NULL;
+}
+
 bool service_table_put_unreadable(ServiceTable *table, const char *name, const char *id,
                                   const char *reason)
 {
@@ -480,21 +528,29 @@ bool service_table_set_refused(ServiceTable *table, const char *path, bool refus
     return news;
 }
 
-static void begin_gap(ServiceEntry *entry, G_GNUC_UNUSED void *data)
-{
-    instance_set_begin_gap(entry->instances, freshness_confirmed_at(entry->table->freshness));
-}
+/* Gaps */
 
 void service_table_begin_gap(ServiceTable *table)
 {
+    int64_t confirmed_at = freshness_confirmed_at(table->freshness);
+    table->gap_start = service_table_confirmed_at(table);
     table->in_gap = true;
-    each_entry(table, "", begin_gap, NULL);
+    table->gaps_may_end = false;
+    table->gap_ended = NULL;
+    timer_stop(table->review);
+    GHashTableIter entries;
+    g_hash_table_iter_init(&entries, table->entries);
+    for (void *entry; g_hash_table_iter_next(&entries, NULL, &entry);)
+        begin_gap(entry, confirmed_at);
     table->changed(table->data);
 }
 
-static void end_gap(ServiceEntry *entry, G_GNUC_UNUSED void *data)
+static void end_gap_if_current(ServiceEntry *entry)
 {
     ServiceTable *table = entry->table;
+    if (!entry->service.in_gap || !is_current(table, entry->service.name))
+        return;
+    entry->read = true;
     entry->in_snapshot = entry->restored = false;
     bool changed = instance_set_end_gap(entry->instances, loop_now(), table->grace);
     InstanceSetView view = instance_set_view(entry->instances);
@@ -508,12 +564,57 @@ static void end_gap(ServiceEntry *entry, G_GNUC_UNUSED void *data)
     refresh_or_free(entry, changed);
 }
 
-void service_table_end_gap(ServiceTable *table)
+static void review_slice(void *data)
 {
+    ServiceTable *table = data;
+    int64_t end = loop_slice_end();
+    for (GTreeNode *node; (node = g_tree_upper_bound(table->sorted, table->reviewed ?: ""));) {
+        text_replace(&table->reviewed, g_strdup(g_tree_node_key(node)));
+        end_gap_if_current(g_tree_node_value(node));
+        if (loop_slice_is_over(end)) {
+            timer_start(table->review, 0);
+            return;
+        }
+    }
+    Callback ended = table->gap_ended;
+    if (!ended)
+        return;
+    table->gap_ended = NULL;
     table->in_gap = false;
     table->names_loaded = true;
-    each_entry(table, "", end_gap, NULL);
     publish_all(table);
+    ended(NULL);
+}
+
+static void start_review(ServiceTable *table)
+{
+    g_clear_pointer(&table->reviewed, g_free);
+    timer_ensure(table->review, 0);
+}
+
+void service_table_note_current(ServiceTable *table, const char *name)
+{
+    table->gaps_may_end = true;
+    ServiceEntry *entry = name ? find(table, name) : NULL;
+    if (entry) {
+        end_gap_if_current(entry);
+        return;
+    }
+    if (!name)
+        start_review(table);
+    /* A name with no entry may have become answerable. */
+    notifier_publish(table->notifier, name);
+}
+
+void service_table_end_gap(ServiceTable *table, Callback ended)
+{
+    table->gap_ended = ended;
+    start_review(table);
+}
+
+int64_t service_table_confirmed_at(const ServiceTable *table)
+{
+    return table->in_gap ? table->gap_start : freshness_confirmed_at(table->freshness);
 }
 
 bool service_table_is_in_gap(const ServiceTable *table)
@@ -543,11 +644,6 @@ bool service_table_has_withdrawals(const ServiceTable *table, const char *name)
 }
 
 /* On demand */
-
-void service_table_set_on_demand(ServiceTable *table, const Mirror *mirror)
-{
-    table->on_demand = mirror;
-}
 
 static void unname_if_absent(ServiceEntry *entry, void *names)
 {
@@ -592,10 +688,10 @@ void service_table_note_loaded(ServiceTable *table, const char *name)
 
 static void empty_if_uncovered(ServiceEntry *entry, G_GNUC_UNUSED void *data)
 {
-    if (mirror_covers(entry->table->on_demand, entry->service.name))
+    if (mirror_covers(entry->table->mirror, entry->service.name))
         return;
     instance_set_free(entry->instances);
-    entry->instances = new_instance_set(entry->table);
+    start_empty(entry);
     clear_unreadable(entry);
     entry->has_node = false;
     refresh_or_free(entry, true);
@@ -604,7 +700,7 @@ static void empty_if_uncovered(ServiceEntry *entry, G_GNUC_UNUSED void *data)
 static gboolean is_uncovered_path(void *path, G_GNUC_UNUSED void *value, void *data)
 {
     const ServiceTable *table = data;
-    return *(char *)path && !mirror_covers(table->on_demand, path);
+    return *(char *)path && !mirror_covers(table->mirror, path);
 }
 
 void service_table_unwatch(ServiceTable *table, const char *name)
@@ -621,33 +717,20 @@ void service_table_unwatch(ServiceTable *table, const char *name)
 void service_table_restore(ServiceTable *table, const Snapshot *snapshot)
 {
     table->names_loaded = true;
+    table->gap_start = freshness_confirmed_at(table->freshness);
     for (unsigned i = 0; i < snapshot->services->len; i++) {
         const SnapshotService *service = &g_array_index(snapshot->services, SnapshotService, i);
         ServiceEntry *entry = ensure(table, service->name);
         entry->in_snapshot = true;
         entry->restored = service->instances && (entry->watched || !table->on_demand);
         if (entry->restored)
-            instance_set_restore(entry->instances, service->instances,
-                                 freshness_confirmed_at(table->freshness));
+            instance_set_restore(entry->instances, service->instances, table->gap_start);
+        entry->service.gap_start = table->gap_start;
         refresh(entry, true);
     }
 }
 
-static void capture(ServiceEntry *entry, void *snapshot)
+size_t service_table_index_after(const Service *service, const char *id)
 {
-    const Service *service = &entry->service;
-    if (!service->known)
-        return;
-    if (service->counted && !entry->captured) {
-        entry->captured =
-            g_ptr_array_new_full((unsigned)service->count, (GDestroyNotify)instance_unref);
-        for (size_t i = 0; i < service->count; i++)
-            g_ptr_array_add(entry->captured, instance_ref(service->instances[i]));
-    }
-    snapshot_add(snapshot, service->name, service->counted ? entry->captured : NULL);
-}
-
-void service_table_capture(ServiceTable *table, Snapshot *snapshot)
-{
-    each_entry(table, "", capture, snapshot);
+    return instance_set_index_after(((const ServiceEntry *)service)->instances, id);
 }

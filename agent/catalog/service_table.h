@@ -15,6 +15,9 @@ ServiceTable *service_table_new(const Config *config, const Freshness *freshness
                                 Notifier *notifier, Callback changed, void *data);
 void service_table_free(ServiceTable *table);
 
+/* Call it once, first. `on_demand`: a service's instances count only while it is followed. */
+void service_table_set_mirror(ServiceTable *table, const Mirror *mirror, bool on_demand);
+
 /* Answers */
 
 /* NULL for a name that nothing is known about. */
@@ -38,6 +41,8 @@ void service_table_put_service(ServiceTable *table, const char *name);
 void service_table_remove_service(ServiceTable *table, const char *name);
 /* Takes `instance`. */
 void service_table_put_instance(ServiceTable *table, Instance *instance);
+/* The instance is as the table has it. False if the table does not have it. */
+bool service_table_confirm_instance(ServiceTable *table, const char *name, const char *id);
 /* `reason` is NULL for a child that an ACL refuses. True if it was not known to be so. */
 bool service_table_put_unreadable(ServiceTable *table, const char *name, const char *id,
                                   const char *reason);
@@ -45,10 +50,18 @@ void service_table_remove_child(ServiceTable *table, const char *name, const cha
 /* True if that is news. */
 bool service_table_set_refused(ServiceTable *table, const char *path, bool refused);
 
-/* The connection is lost, or everything has been read again. */
+/* Gaps. Each service's ends when the mirror is current for it, and the table's after the last. */
+
+/* The connection is lost. */
 void service_table_begin_gap(ServiceTable *table);
-void service_table_end_gap(ServiceTable *table);
+/* Lets services end their gaps, until the next begins. Ends that of this name if it can; with NULL,
+ * all that it can, over the next turns. */
+void service_table_note_current(ServiceTable *table, const char *name);
+/* Everything has been read. The gap ends over the next turns, and then `ended` is called. */
+void service_table_end_gap(ServiceTable *table, Callback ended);
 bool service_table_is_in_gap(const ServiceTable *table);
+/* When the whole table was last known to be right. */
+int64_t service_table_confirmed_at(const ServiceTable *table);
 
 /* From this host */
 
@@ -58,8 +71,6 @@ bool service_table_has_withdrawals(const ServiceTable *table, const char *name);
 
 /* With `catalog.watch: on-demand` */
 
-/* From here on a service's instances count only while `mirror` has loaded it. */
-void service_table_set_on_demand(ServiceTable *table, const Mirror *mirror);
 /* The root's children, which are known whether or not they are watched. */
 void service_table_set_names(ServiceTable *table, const char *const *names, size_t count);
 /* The mirror has started to follow a name, has read it, or has stopped following it. */
@@ -71,4 +82,5 @@ void service_table_unwatch(ServiceTable *table, const char *name);
 
 /* Fills an empty table. On demand, only the services that are watched get their instances. */
 void service_table_restore(ServiceTable *table, const Snapshot *snapshot);
-void service_table_capture(ServiceTable *table, Snapshot *snapshot);
+/* The index in the service's instances of the first after this id, which need not exist. */
+size_t service_table_index_after(const Service *service, const char *id);

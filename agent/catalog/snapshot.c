@@ -1,32 +1,133 @@
 /* The payload is a run of NUL-terminated UTF-8 fields: the source, the time, and then records, each
  * of which starts with a letter.
  *
+ *   R reader        who read the registry
  *   N name          a service of which only the name is known
  *   S name          a service; its instances follow
  *   P key, value    a pair of metadata; they are numbered from 0
  *   U format uri    more of the next instance: its InstanceFormat as a digit, and any custom URI
+ *   T stamp         more of the next instance: its stamp, in hexadecimal
  *   0-3 port pairs, id, host    an instance: its flags, then numbers separated by spaces
  *
- * Instances mostly share their pairs, so each is written once. Version 1 has no U records. */
+ * Instances mostly share their pairs, so a pair is seldom written twice. U records came with
+ * version 2, and R and T with version 3. */
 #include "snapshot.h"
 
 #include <zkside/base/error.h>
+#include <zkside/base/text.h>
 
 #include <stdlib.h>
+
+#define REMEMBERED_PAIRS 4096
 
 enum {
     FLAG_SECURE = 1,
     FLAG_HEALTHY = 2
 };
 
+/* Writing */
+
+struct SnapshotWriter {
+    GString *out, *head;
+    unsigned pair_count;
+    /* The latest pair for each remainder of a hash. Unlike a table of them all, it never grows. */
+    struct {
+        uint64_t hash;
+        unsigned number;
+    } pairs[REMEMBERED_PAIRS];
+};
+
+static void append_field(GString *out, const char *prefix, const char *text)
+{
+    g_string_append(out, prefix);
+    g_string_append_len(out, text, (gssize)strlen(text) + 1);
+}
+
+/* printf() would take most of a snapshot's time. */
+static void append_number(GString *out, char prefix, uint64_t number, unsigned base)
+{
+    char text[sizeof "x18446744073709551615"], *end = text + sizeof text, *start = end;
+    do
+        *--start = "0123456789abcdef"[number % base];
+    while ((number /= base) > 0);
+    *--start = prefix;
+    g_string_append_len(out, start, end - start);
+}
+
+/* In an instance's metadata as in the payload, a value follows its key. */
+static const char *pair_value(const char *key)
+{
+    return key + strlen(key) + 1;
+}
+
+/* Writes the pair first, if need be. */
+static unsigned number_pair(SnapshotWriter *writer, const char *key, const char *value)
+{
+    uint64_t hash = text_hash(key, (size_t)(value - key) + strlen(value), 0);
+    size_t slot = hash % REMEMBERED_PAIRS;
+    if (writer->pairs[slot].hash != hash || hash == 0) {
+        writer->pairs[slot].hash = hash;
+        writer->pairs[slot].number = writer->pair_count++;
+        append_field(writer->out, "P", key);
+        append_field(writer->out, "", value);
+    }
+    return writer->pairs[slot].number;
+}
+
+SnapshotWriter *snapshot_writer_new(const char *source, const char *reader, int64_t confirmed_at)
+{
+    SnapshotWriter *writer = g_new0(SnapshotWriter, 1);
+    writer->out = g_string_new(NULL);
+    writer->head = g_string_new(NULL);
+    append_field(writer->out, "", source);
+    g_string_append_printf(writer->out, "%" G_GINT64_FORMAT "%c", confirmed_at, '\0');
+    append_field(writer->out, "R", reader);
+    return writer;
+}
+
+void snapshot_writer_add_service(SnapshotWriter *writer, const char *name, bool counted)
+{
+    append_field(writer->out, counted ? "S" : "N", name);
+}
+
+void snapshot_writer_add_instance(SnapshotWriter *writer, const Instance *instance, uint64_t stamp)
+{
+    GString *out = writer->out, *head = g_string_truncate(writer->head, 0);
+    int flags = (instance->secure ? FLAG_SECURE : 0) | (instance->healthy ? FLAG_HEALTHY : 0);
+    append_number(head, (char)('0' + flags), instance->port, 10);
+    for (const char *key = NULL, *value; instance_next_metadata(instance, &key, &value);)
+        append_number(head, ' ', number_pair(writer, key, value), 10);
+    const char *uri = instance_custom_uri(instance);
+    if (uri || instance->format != INSTANCE_FORMAT_CURATOR)
+        g_string_append_printf(out, "U%d%s%c", instance->format, uri ? uri : "", '\0');
+    if (stamp != 0) {
+        append_number(out, 'T', stamp, 16);
+        g_string_append_c(out, '\0');
+    }
+    append_field(out, "", head->str);
+    append_field(out, "", instance->id);
+    append_field(out, "", instance->host);
+}
+
+GBytes *snapshot_writer_finish(SnapshotWriter *writer)
+{
+    GBytes *payload = g_string_free_to_bytes(writer->out);
+    g_string_free(writer->head, true);
+    g_free(writer);
+    return payload;
+}
+
+/* Reading */
+
 static void service_clear(void *data)
 {
     SnapshotService *service = data;
     g_free(service->name);
     g_clear_pointer(&service->instances, g_ptr_array_unref);
+    g_clear_pointer(&service->stamps, g_array_unref);
 }
 
-Snapshot *snapshot_new(const char *source, int64_t confirmed_at)
+static Snapshot *snapshot_new(const char *source, int64_t confirmed_at)
 {
     Snapshot *snapshot = g_new(Snapshot, 1);
     *snapshot = (Snapshot){
@@ -42,73 +143,8 @@ void snapshot_free(Snapshot *snapshot)
 {
     g_array_unref(snapshot->services);
     g_free(snapshot->source);
+    g_free(snapshot->reader);
     g_free(snapshot);
-}
-
-void snapshot_add(Snapshot *snapshot, const char *name, GPtrArray *instances)
-{
-    SnapshotService service = { g_strdup(name), instances ? g_ptr_array_ref(instances) : NULL };
-    g_array_append_val(snapshot->services, service);
-}
-
-static void append_field(GString *out, const char *prefix, const char *text)
-{
-    g_string_append(out, prefix);
-    g_string_append_len(out, text, (gssize)strlen(text) + 1);
-}
-
-/* A pair is known by its key, which its value follows in an instance's metadata. */
-static const char *pair_value(const char *key)
-{
-    return key + strlen(key) + 1;
-}
-
-static unsigned hash_pair(const void *key)
-{
-    return g_str_hash(key) * 31 + g_str_hash(pair_value(key));
-}
-
-static gboolean same_pair(const void *a, const void *b)
-{
-    return g_str_equal(a, b) && g_str_equal(pair_value(a), pair_value(b));
-}
-
-static void append_instance(GString *out, const Instance *instance, GHashTable *pairs)
-{
-    g_autoptr(GString) head = g_string_new(NULL);
-    g_string_printf(head, "%d%u",
-                    (instance->secure ? FLAG_SECURE : 0) | (instance->healthy ? FLAG_HEALTHY : 0),
-                    instance->port);
-    for (const char *key = NULL, *value; instance_next_metadata(instance, &key, &value);) {
-        void *number = GUINT_TO_POINTER(g_hash_table_size(pairs));
-        if (!g_hash_table_contains(pairs, key)) {
-            g_hash_table_insert(pairs, (char *)key, number);
-            append_field(out, "P", key);
-            append_field(out, "", value);
-        }
-        g_string_append_printf(head, " %u", GPOINTER_TO_UINT(g_hash_table_lookup(pairs, key)));
-    }
-    const char *uri = instance_custom_uri(instance);
-    if (uri || instance->format != INSTANCE_FORMAT_CURATOR)
-        g_string_append_printf(out, "U%d%s%c", instance->format, uri ? uri : "", '\0');
-    append_field(out, "", head->str);
-    append_field(out, "", instance->id);
-    append_field(out, "", instance->host);
-}
-
-GBytes *snapshot_render(const Snapshot *snapshot)
-{
-    GString *out = g_string_new(NULL);
-    append_field(out, "", snapshot->source);
-    g_string_append_printf(out, "%" G_GINT64_FORMAT "%c", snapshot->confirmed_at, '\0');
-    g_autoptr(GHashTable) pairs = g_hash_table_new(hash_pair, same_pair);
-    for (unsigned s = 0; s < snapshot->services->len; s++) {
-        const SnapshotService *service = &g_array_index(snapshot->services, SnapshotService, s);
-        append_field(out, service->instances ? "S" : "N", service->name);
-        for (unsigned i = 0; service->instances && i < service->instances->len; i++)
-            append_instance(out, service->instances->pdata[i], pairs);
-    }
-    return g_string_free_to_bytes(out);
 }
 
 typedef struct {
@@ -120,6 +156,7 @@ typedef struct {
     GPtrArray *metadata; /* of the instance in hand */
     InstanceFormat format;
     const char *uri;
+    uint64_t stamp;
 } SnapshotReader;
 
 /* NULL at the end, or at bytes that are no field. */
@@ -137,8 +174,12 @@ static const char *read_field(SnapshotReader *reader)
 
 static bool read_service(SnapshotReader *reader, const char *name, bool counted)
 {
-    g_autoptr(GPtrArray) instances = g_ptr_array_new_with_free_func((GDestroyNotify)instance_unref);
-    snapshot_add(reader->snapshot, name, counted ? instances : NULL);
+    SnapshotService service = { .name = g_strdup(name) };
+    if (counted) {
+        service.instances = g_ptr_array_new_with_free_func((GDestroyNotify)instance_unref);
+        service.stamps = g_array_new(false, false, sizeof(uint64_t));
+    }
+    g_array_append_val(reader->snapshot->services, service);
     return *name && g_hash_table_add(reader->names, (char *)name);
 }
 
@@ -155,6 +196,13 @@ static bool read_format(SnapshotReader *reader, const char *text)
     reader->format = (InstanceFormat)(*text - '0');
     reader->uri = text + 1;
     return true;
+}
+
+static bool read_stamp(SnapshotReader *reader, const char *text)
+{
+    char *end;
+    reader->stamp = strtoull(text, &end, 16);
+    return g_ascii_isxdigit(*text) && *end == '\0';
 }
 
 /* Returns the port, or 0 if the numbers make no sense, and fills the reader's metadata. */
@@ -200,6 +248,8 @@ static bool read_instance(SnapshotReader *reader, unsigned flags, const char *nu
     };
     reader->format = INSTANCE_FORMAT_CURATOR;
     g_ptr_array_add(instances, instance_new(&fields));
+    g_array_append_val(service->stamps, reader->stamp);
+    reader->stamp = 0;
     return true;
 }
 
@@ -212,6 +262,12 @@ static bool read_record(SnapshotReader *reader)
         return read_service(reader, record + 1, *record == 'S');
     if (*record == 'U')
         return read_format(reader, record + 1);
+    if (*record == 'T')
+        return read_stamp(reader, record + 1);
+    if (*record == 'R') {
+        text_replace(&reader->snapshot->reader, g_strdup(record + 1));
+        return true;
+    }
     if (*record == 'P')
         return read_pair(reader, record + 1);
     return *record >= '0' && *record <= '3' &&

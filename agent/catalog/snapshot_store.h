@@ -7,11 +7,12 @@
 typedef struct SnapshotStore SnapshotStore;
 
 SnapshotStore *snapshot_store_new(const Config *config, const Zk *zk, Freshness *freshness,
-                                  ServiceTable *table);
+                                  ServiceTable *table, const Mirror *mirror);
 /* Saves a last time, so free it before the table and the session. */
 void snapshot_store_free(SnapshotStore *store);
 
-/* NULL if there is no snapshot that fits. Otherwise the freshness is set to the snapshot's age. */
+/* NULL if there is no snapshot that fits. Otherwise the freshness is set to the snapshot's age. It
+ * has no stamps if another version or identity wrote it. */
 Snapshot *snapshot_store_load(SnapshotStore *store);
 void snapshot_store_note_change(SnapshotStore *store);
 /* Why the snapshot could not be read or written, or NULL. */

@@ -218,6 +218,7 @@ static void on_synced(void *data)
     Rules *rules = data;
     if (!rules->root_exists)
         keep_only(rules, NULL, 0);
+    catalog_note_rules_read(rules->catalog);
     if (rules->known)
         return;
     rules->known = true;

@@ -14,8 +14,10 @@ typedef struct Catalog Catalog;
 /* A service as callers see it. Valid until the loop's next turn. */
 typedef struct {
     const char *name;
-    bool known;   /* the registry has a node of this name, or instances are retained for it */
-    bool counted; /* false for a name that is not watched: it then shows no instances */
+    bool known;        /* the registry has a node of this name, or instances are retained for it */
+    bool counted;      /* false for a name that is not watched: it then shows no instances */
+    bool in_gap;       /* it has yet to be read on the present connection */
+    int64_t gap_start; /* when ZooKeeper last confirmed it before that */
     /* Unique among all services and all their states, so that equal versions mean equal content. */
     uint64_t version;
     Instance *const *instances; /* sorted by id with strcmp(); those that are retained included */
@@ -31,10 +33,14 @@ void catalog_free(Catalog *catalog);
 
 /* Never an empty list for what is merely not loaded: that is ERROR_NOT_READY, or
  * ERROR_NOT_AUTHORISED or ERROR_LIMIT. An unknown name gives a service that is not `known`. In
- * on-demand mode it starts, or prolongs, the watch on the name. */
+ * on-demand mode it starts, or prolongs, the watch on the name. A service that has yet to be read
+ * is read before the others. */
 const Service *catalog_find(Catalog *catalog, const char *name, GError **error);
 /* Whether there is such a service. Unlike catalog_find(), it starts no watch. */
 bool catalog_knows(const Catalog *catalog, const char *name);
+/* For the first load, before catalog_check_listable() passes: the names that `host` spells, in any
+ * letter case and with a dot for each slash. Fails as catalog_find() does. The caller frees it. */
+GPtrArray *catalog_find_spellings(Catalog *catalog, const char *host, GError **error);
 /* After ERROR_NOT_READY: whether a load is under way that is worth CATALOG_LOAD_WAIT_MS. */
 bool catalog_is_loading(const Catalog *catalog);
 /* Whether the names of all services can be told; fails as catalog_find() does. */
@@ -52,6 +58,10 @@ uint64_t catalog_version(const Catalog *catalog);
 /* Whole seconds for which the answer has not been confirmed by ZooKeeper, or -1 while it is fresh.
  * With `service` NULL, for the catalog as a whole. */
 int64_t catalog_staleness(const Catalog *catalog, const Service *service);
+
+/* The traffic rules have been read on the present connection. They are part of each answer, so no
+ * service is loaded or fresh before this. */
+void catalog_note_rules_read(Catalog *catalog);
 
 /* The topic is a service's name, published when it changes or loads; everything is published when
  * readiness or staleness changes. A service with a subscriber stays watched. */

@@ -1,4 +1,4 @@
-/* Keeps watch on a subtree and reports its nodes and their changes. It keeps names and versions,
+/* Keeps watch on a subtree and reports its nodes and their changes. It keeps names and stamps,
  * not data: the owner stores what it makes of that. Paths are relative to the mirror's root, with
  * no leading slash. A watch that the server drops is found and set again in the background. */
 #pragma once
@@ -32,6 +32,12 @@ typedef struct {
     bool (*wants)(const char *parent, const char *child, void *data);
     /* Optional: whether a caller that used a subtree long ago is still waiting on it. */
     bool (*is_in_use)(const char *path, void *data);
+    /* Optional, and saves reading everything again in a new session: a node with no children is as
+     * it was at its last `put`. False if the owner wants the `put` all the same. */
+    bool (*unchanged)(const char *path, void *data);
+    /* Optional: mirror_is_current() has turned true for this parent, or with NULL, may have for
+     * any path. */
+    void (*current)(const char *path, void *data);
 } MirrorHandlers;
 
 /* Follows nothing until told to. Free `zk` before the mirror. Handlers may not follow or unfollow,
@@ -46,11 +52,26 @@ void mirror_unfollow(Mirror *mirror, const char *path);
 /* If the path is a leaf or lies below one, starts watching that leaf's children. True until they
  * have been read. */
 bool mirror_open_leaf(Mirror *mirror, const char *path);
-/* A caller has used this subtree, so lost watches are looked for there first. */
+/* A caller has used this subtree, so it is read early after a gap, and lost watches are looked for
+ * there first. */
 void mirror_note_use(Mirror *mirror, const char *path);
+/* A caller is waiting for this subtree, which need not exist, so it is read before the rest. Ask
+ * again after `current` with NULL, since more of the way to it may be known by then. */
+void mirror_hurry(Mirror *mirror, const char *path);
+
+/* A *stamp* stands for a node's data and ACL as of its last `put`. 0 if there is none. */
+uint64_t mirror_stamp(const Mirror *mirror, const char *parent, const char *child);
+/* Before the first connection: the owner has this child of a followed node from an earlier
+ * process, as if it had been given its `put` then. */
+void mirror_remember(Mirror *mirror, const char *parent, const char *child, uint64_t stamp);
+/* Calls `visit` with the name of each child that has been listed. It may not change the mirror. */
+void mirror_each_child(const Mirror *mirror, const char *path,
+                       void (*visit)(const char *name, void *data), void *data);
 
 /* Whether everything followed has been read, with no loss of the connection since. */
 bool mirror_is_synced(const Mirror *mirror);
+/* The same for one subtree, or for the fact that there is none at this path. */
+bool mirror_is_current(const Mirror *mirror, const char *path);
 /* Whether a followed subtree has been read whole, and is not being read after a refusal. */
 bool mirror_is_loaded(const Mirror *mirror, const char *path);
 bool mirror_is_refused(const Mirror *mirror, const char *path);

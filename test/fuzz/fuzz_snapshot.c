@@ -8,6 +8,20 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
+static GBytes *render(const Snapshot *snapshot)
+{
+    SnapshotWriter *writer =
+        snapshot_writer_new(snapshot->source, snapshot->reader ?: "", snapshot->confirmed_at);
+    for (unsigned s = 0; s < snapshot->services->len; s++) {
+        const SnapshotService *service = &g_array_index(snapshot->services, SnapshotService, s);
+        snapshot_writer_add_service(writer, service->name, service->instances != NULL);
+        for (unsigned i = 0; service->instances && i < service->instances->len; i++)
+            snapshot_writer_add_instance(writer, service->instances->pdata[i],
+                                         g_array_index(service->stamps, uint64_t, i));
+    }
+    return snapshot_writer_finish(writer);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static const StateFormat format = { .kind = "catalog",
@@ -32,9 +46,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
             g_assert(shown);
         }
     }
-    g_autoptr(GBytes) written = snapshot_render(snapshot);
+    g_autoptr(GBytes) written = render(snapshot);
     g_autoptr(Snapshot) again = snapshot_parse(written, NULL);
-    g_autoptr(GBytes) rewritten = snapshot_render(again);
+    g_autoptr(GBytes) rewritten = render(again);
     g_assert(g_bytes_equal(written, rewritten));
     return 0;
 }

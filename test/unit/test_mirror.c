@@ -140,7 +140,7 @@ static void count_child(const char *path, int change)
     }
 }
 
-/* Makes its parents too. */
+/* Makes its parents too. The deepest that change_at_random() writes are ephemeral. */
 static void write_node(const char *path)
 {
     g_autofree char *parent = g_path_get_dirname(path);
@@ -150,6 +150,7 @@ static void write_node(const char *path)
     fire(stat ? ZK_EVENT_CHANGED : ZK_EVENT_CREATED, path);
     if (!stat) {
         stat = g_new0(ZkStat, 1);
+        stat->owner = strlen(path) == strlen(ROOT "/0/0/0") && g_ascii_isdigit(path[3]);
         g_hash_table_insert(server.nodes, g_strdup(path), stat);
         count_child(path, 1);
     }
@@ -257,6 +258,13 @@ static void on_synced(G_GNUC_UNUSED void *data)
     client.synced = true;
 }
 
+static bool on_unchanged(const char *path, G_GNUC_UNUSED void *data)
+{
+    g_autofree char *key = absolute(path);
+    g_assert_true(g_hash_table_contains(client.nodes, key));
+    return true;
+}
+
 static void stop_loop(G_GNUC_UNUSED void *data)
 {
     loop_stop();
@@ -284,7 +292,8 @@ static void step_until_synced(void)
 
 static void set_up(void)
 {
-    static const MirrorHandlers handlers = { on_put, on_removed, on_synced };
+    static const MirrorHandlers handlers = { on_put, on_removed, on_synced,
+                                             .unchanged = on_unchanged };
     ZooKeeperConfig config = { .connect = "127.0.0.1:1", .session_timeout = 60000 };
     server.nodes = table_new(g_free);
     client.nodes = table_new(NULL);
@@ -304,15 +313,24 @@ static void tear_down(void)
     g_hash_table_unref(server.nodes);
 }
 
-static bool mirror_equals_tree(void)
+static bool mirror_equals_subtree(const char *top)
 {
     GHashTableIter nodes;
     g_hash_table_iter_init(&nodes, server.nodes);
     for (void *path, *stat; g_hash_table_iter_next(&nodes, &path, &stat);)
-        if (GPOINTER_TO_INT(g_hash_table_lookup(client.nodes, path)) !=
-            ((ZkStat *)stat)->modified_zxid)
+        if (path_is_under(path, top) && GPOINTER_TO_INT(g_hash_table_lookup(client.nodes, path)) !=
+                                            ((ZkStat *)stat)->modified_zxid)
             return false;
-    return g_hash_table_size(client.nodes) == g_hash_table_size(server.nodes);
+    g_hash_table_iter_init(&nodes, client.nodes);
+    for (void *path; g_hash_table_iter_next(&nodes, &path, NULL);)
+        if (path_is_under(path, top) && !g_hash_table_contains(server.nodes, path))
+            return false;
+    return true;
+}
+
+static bool mirror_equals_tree(void)
+{
+    return mirror_equals_subtree(ROOT);
 }
 
 static void write_big_service(const char *service)
@@ -394,7 +412,7 @@ static void change_at_random(GRand *random)
     (deletes ? delete_subtree : write_node)(path->str);
 }
 
-static void act_at_random(GRand *random)
+static void act_at_random(GRand *random, bool live_changes)
 {
     int roll = g_rand_int_range(random, 0, 100);
     if (roll < 1) {
@@ -403,7 +421,8 @@ static void act_at_random(GRand *random)
             change_at_random(random);
         report(HANDLE_READY);
     } else if (roll < 12) {
-        change_at_random(random);
+        if (live_changes)
+            change_at_random(random);
     } else if (roll < 50) {
         serve_one(roll < 15);
     } else if (roll < 95) {
@@ -420,13 +439,39 @@ static void test_any_history_ends_with_the_tree(void)
         set_up();
         mirror_follow(client.mirror, seed % 2 ? "0/1" : "");
         for (int i = 0; i < 1000; i++)
-            act_at_random(random);
+            act_at_random(random, true);
         for (int i = 0; i < 500; i++)
             step();
         if (!client.synced || !mirror_equals_tree())
             g_test_fail_printf("seed %u", seed);
         tear_down();
     }
+}
+
+static void test_a_subtree_is_current_only_when_it_is_right(void)
+{
+    const char *const paths[] = { "0", "1", "2", "0/0", "1/2", "2/1/0", "none" };
+    unsigned early = 0;
+    for (guint32 seed = 0; seed < 100; seed++) {
+        g_autoptr(GRand) random = g_rand_new_with_seed(seed);
+        set_up();
+        for (int i = 0; i < 40; i++)
+            change_at_random(random);
+        for (int i = 0; i < 1000; i++) {
+            act_at_random(random, false);
+            const char *path = paths[g_rand_int_range(random, 0, G_N_ELEMENTS(paths))];
+            g_autofree char *top = absolute(path);
+            if (!mirror_is_current(client.mirror, path))
+                mirror_hurry(client.mirror, path);
+            else if (mirror_equals_subtree(top))
+                early += !mirror_is_synced(client.mirror);
+            else
+                g_test_fail_printf("seed %u, step %d: %s", seed, i, path);
+        }
+        step_until_synced();
+        tear_down();
+    }
+    g_assert_cmpuint(early, >, 1000);
 }
 
 static void count_reply(G_GNUC_UNUSED const ZkReply *reply, void *count)
@@ -458,6 +503,7 @@ int main(int argc, char **argv)
     ADD(a_subtree_may_go_and_come_back_during_a_load);
     ADD(a_list_removes_a_child_whose_watch_was_lost);
     ADD(any_history_ends_with_the_tree);
+    ADD(a_subtree_is_current_only_when_it_is_right);
     ADD(more_calls_than_the_wake_up_pipe_holds_wait_their_turn);
     int status = g_test_run();
     loop_close();

@@ -22,18 +22,24 @@ static void test_round_trip(void)
     };
     g_ptr_array_add(instances, instance_new(&dubbo));
     add(instances, "d", 4, NULL);
-    g_autoptr(Snapshot) written = snapshot_new("source", 1750000000000);
-    snapshot_add(written, "unwatched", NULL);
-    snapshot_add(written, "a/b", instances);
+    const uint64_t stamps[] = { 1, 0, UINT64_MAX, 0xabc, 0 };
+    SnapshotWriter *writer = snapshot_writer_new("source", "reader", 1750000000000);
+    snapshot_writer_add_service(writer, "unwatched", false);
+    snapshot_writer_add_service(writer, "a/b", true);
+    for (unsigned i = 0; i < instances->len; i++)
+        snapshot_writer_add_instance(writer, instances->pdata[i], stamps[i]);
 
-    g_autoptr(GBytes) payload = snapshot_render(written);
+    g_autoptr(GBytes) payload = snapshot_writer_finish(writer);
     g_autoptr(Snapshot) read = snapshot_parse(payload, NULL);
     g_assert_cmpstr(read->source, ==, "source");
+    g_assert_cmpstr(read->reader, ==, "reader");
     g_assert_cmpint(read->confirmed_at, ==, 1750000000000);
     g_assert_cmpuint(read->services->len, ==, 2);
     g_assert_null(g_array_index(read->services, SnapshotService, 0).instances);
     GPtrArray *again = g_array_index(read->services, SnapshotService, 1).instances;
     g_assert_cmpuint(again->len, ==, instances->len);
+    const GArray *read_stamps = g_array_index(read->services, SnapshotService, 1).stamps;
+    g_assert_cmpmem(read_stamps->data, read_stamps->len * sizeof *stamps, stamps, sizeof stamps);
     for (unsigned i = 0; i < again->len; i++) {
         const Instance *before = instances->pdata[i], *after = again->pdata[i];
         g_assert_cmpstr(instance_json(after), ==, instance_json(before));
@@ -62,6 +68,8 @@ static void test_malformed(void)
         "s|1|?|",
         "s|1|Sx|U|280|a|h|",
         "s|1|Sx|U9|280|a|h|",
+        "s|1|Sx|T|280|a|h|",
+        "s|1|Sx|T1g|280|a|h|",
         "s|1|280|a|h|",
         "s|1|Nx|280|a|h|",
         "s|1|Sx|20|a|h|",

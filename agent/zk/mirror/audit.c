@@ -1,20 +1,22 @@
 /* A watch can be lost. Since ZOOKEEPER-4799, a server uses a watch up without sending its event if
  * the node's ACL does not let the session read it at that moment. A change of ACL fires no watch
- * either. So each mirrored node is read again now and then, with no watch, and its zxids are
- * compared with those that the mirror has.
+ * either. So each mirrored node is read again now and then, with no watch, and its stat is
+ * compared with what the mirror has.
  *
  * One timer serves all of the agent's mirrors, and makes one read at each tick. At that pace a
  * large registry takes hours, so the order matters:
  *
  * - A *parent* is a node whose children are watched, or a followed node that is missing. One read
  *   of it shows whether a child has come or gone. Every other node is a *leaf*.
- * - A *round* visits the parents, or the leaves, of one subtree in the order of their names. It
+ * - A *round* visits the parents, or the leaves, of one subtree in the tree's order. It
  *   remembers only the last path that it visited, so the tree may change under it.
  * - Each mirror has two rounds over its whole tree, and two over each subtree that is in use. Its
  *   root alone always counts as in use, since that is where a new name would show.
  * - Rounds of one sort wait in a *lane*. The lanes take turns, and those for what is in use get two
  *   turns in three. A lane with nothing due gives its turn away. */
 #include "audit.h"
+
+#include "work_queue.h"
 
 #include <zkside/base/duration.h>
 
@@ -55,6 +57,7 @@ struct AuditedSubtree {
     Audit *audit;
     char *path;
     int64_t used_at;
+    GList link; /* in `by_last_use` */
     AuditRound parents, leaves;
 };
 
@@ -64,7 +67,8 @@ struct Audit {
     AuditHandlers handlers;
     void *data;
     AuditedSubtree *whole, *root_alone;
-    GHashTable *used; /* path to AuditedSubtree */
+    GHashTable *used;   /* path to AuditedSubtree */
+    GQueue by_last_use; /* the same, the latest first */
     bool reading;
 };
 
@@ -76,34 +80,12 @@ static struct {
 
 /* Finding a round's next node */
 
-typedef struct {
-    bool parents;
-    const char *after; /* only children with a later name count */
-    Node *child;       /* the first of them that leads to a node to read */
-    Node *found;
-} NextNode;
-
 static bool is_audited(const Node *node, bool parents)
 {
     /* The mirror tries a refused node again by itself. */
     if (!node_has(node, NODE_PRESENT | NODE_FOLLOWED) || node_has(node, NODE_REFUSED))
         return false;
     return parents == (node_has(node, NODE_LISTED) || !node_has(node, NODE_PRESENT));
-}
-
-static Node *next_node(Node *top, const char *last, bool parents);
-
-static void consider_child(Node *child, void *data)
-{
-    NextNode *next = data;
-    if (strcmp(child->name, next->after) <= 0 ||
-        (next->child && strcmp(child->name, next->child->name) > 0))
-        return;
-    Node *found = next_node(child, NULL, next->parents);
-    if (found) {
-        next->child = child;
-        next->found = found;
-    }
 }
 
 /* The node to read after the one at `last`, a path relative to `top`. NULL at the round's end. */
@@ -114,13 +96,12 @@ static Node *next_node(Node *top, const char *last, bool parents)
     if (!top->has_branch)
         return NULL;
     g_auto(GStrv) parts = g_strsplit(last ? last : "", "/", 2);
-    NextNode next = { .parents = parents, .after = parts[0] ? parts[0] : "" };
-    Node *current = node_find_child(top, next.after);
-    if (current)
-        next.found = next_node(current, parts[1] ? parts[1] : "", parents);
-    if (!next.found)
-        node_each_child(top, consider_child, &next);
-    return next.found;
+    const char *after = parts[0] ? parts[0] : "";
+    Node *current = node_find_child(top, after);
+    Node *found = current ? next_node(current, parts[1] ? parts[1] : "", parents) : NULL;
+    for (unsigned i = node_index_after(top, after); !found && i < node_child_count(top); i++)
+        found = next_node(top->branch->children[i], NULL, parents);
+    return found;
 }
 
 /* Comparing */
@@ -131,7 +112,7 @@ static bool differs(Node *node, const ZkReply *reply)
         return node_has(node, NODE_PRESENT);
     if (reply->result != ZK_OK)
         return reply->result == ZK_NOT_AUTHORISED;
-    if (!node_has(node, NODE_PRESENT) || reply->stat.modified_zxid != *node_modified_zxid(node))
+    if (!node_has(node, NODE_PRESENT) || stamp_from_stat(&reply->stat) != *node_stamp(node))
         return true;
     if (node_has(node, NODE_LISTED))
         return reply->stat.children_zxid != node_branch(node)->children_zxid;
@@ -145,7 +126,7 @@ static void on_read(const ZkReply *reply, void *data)
     Audit *audit = data;
     audit->reading = false;
     Node *node = tree_find_absolute(audit->tree, reply->path);
-    if (node && node_has(node, NODE_PRESENT | NODE_FOLLOWED) &&
+    if (node && node_has(node, NODE_PRESENT | NODE_FOLLOWED) && !node_lags(node) &&
         !node_has(node, NODE_WANTS | NODE_BUSY | NODE_REFUSED) && differs(node, reply))
         audit->handlers.differs(node, audit->data);
 }
@@ -229,7 +210,7 @@ static AuditedSubtree *subtree_new(Audit *audit, const char *path, AuditLane par
                                    AuditLane leaves)
 {
     AuditedSubtree *subtree = g_new(AuditedSubtree, 1);
-    *subtree = (AuditedSubtree){ .audit = audit, .path = g_strdup(path) };
+    *subtree = (AuditedSubtree){ .audit = audit, .path = g_strdup(path), .link.data = subtree };
     round_init(&subtree->parents, subtree, parents);
     round_init(&subtree->leaves, subtree, leaves);
     return subtree;
@@ -244,6 +225,13 @@ static void subtree_free(void *data)
     g_free(subtree);
 }
 
+static void used_subtree_free(void *data)
+{
+    AuditedSubtree *subtree = data;
+    g_queue_unlink(&subtree->audit->by_last_use, &subtree->link);
+    subtree_free(subtree);
+}
+
 Audit *audit_new(Zk *zk, Tree *tree, const AuditHandlers *handlers, void *data)
 {
     Audit *audit = g_new(Audit, 1);
@@ -254,7 +242,7 @@ Audit *audit_new(Zk *zk, Tree *tree, const AuditHandlers *handlers, void *data)
         .data = data,
         .whole = subtree_new(audit, "", LANE_ALL_PARENTS, LANE_ALL_LEAVES),
         .root_alone = subtree_new(audit, "", LANE_USED_PARENTS, LANE_USED_LEAVES),
-        .used = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, subtree_free),
+        .used = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, used_subtree_free),
     };
     if (!schedule.timer)
         schedule.timer = timer_new(tick, NULL);
@@ -275,11 +263,22 @@ void audit_free(Audit *audit)
 void audit_note_use(Audit *audit, const char *path)
 {
     AuditedSubtree *subtree = g_hash_table_lookup(audit->used, path);
-    if (!subtree) {
+    if (subtree) {
+        g_queue_unlink(&audit->by_last_use, &subtree->link);
+    } else {
         subtree = subtree_new(audit, path, LANE_USED_PARENTS, LANE_USED_LEAVES);
         g_hash_table_insert(audit->used, subtree->path, subtree);
     }
+    g_queue_push_head_link(&audit->by_last_use, &subtree->link);
     subtree->used_at = loop_now();
+}
+
+size_t audit_last_used(const Audit *audit, const char **paths, size_t limit)
+{
+    size_t count = 0;
+    for (GList *link = audit->by_last_use.head; link && count < limit; link = link->next)
+        paths[count++] = ((const AuditedSubtree *)link->data)->path;
+    return count;
 }
 
 void audit_forget_use(Audit *audit, const char *path)

@@ -21,3 +21,5 @@ void audit_free(Audit *audit);
 /* A subtree that is in use is compared more often than the rest. */
 void audit_note_use(Audit *audit, const char *path);
 void audit_forget_use(Audit *audit, const char *path);
+/* Fills `paths` with the subtrees in use, the latest first, and returns how many. */
+size_t audit_last_used(const Audit *audit, const char **paths, size_t limit);

@@ -18,6 +18,7 @@ typedef struct {
     const char *const *names;
     size_t count, compared;
     size_t marked; /* children that the list has, and the tree too */
+    bool doubted;
 } ChildList;
 
 static void child_list_free(ChildList *list)
@@ -30,12 +31,12 @@ static void child_list_free(ChildList *list)
 
 static void report_if_unmarked(Node *child, void *data)
 {
-    const ChildLists *lists = data;
+    const ChildList *list = data;
     if (child->list_mark == child->parent->branch->list_mark)
         return;
     /* Left as it is, the mark would match again after the next list. */
     child->list_mark = !child->list_mark;
-    lists->handlers.unlisted(child, lists->data);
+    list->owner->handlers.unlisted(child, list->doubted, list->owner->data);
 }
 
 /* True when the whole list has been compared, or its node has gone. */
@@ -45,7 +46,8 @@ static bool compare_slice(ChildList *list)
     Node *node = list->node;
     int64_t end = loop_slice_end();
     while (list->compared < list->count && node_has(node, NODE_PRESENT)) {
-        Node *child = lists->handlers.listed(node, list->names[list->compared++], lists->data);
+        const char *name = list->names[list->compared++];
+        Node *child = lists->handlers.listed(node, name, list->doubted, lists->data);
         if (child) {
             child->list_mark = node->branch->list_mark;
             list->marked++;
@@ -55,8 +57,8 @@ static bool compare_slice(ChildList *list)
     }
     /* A child nearly always leaves by its own watch before the list comes, so the numbers agree. If
      * they agree only because a listed child has left since, that brings another list. */
-    if (node_has(node, NODE_PRESENT) && node_child_count(node) > list->marked)
-        node_each_child(node, report_if_unmarked, lists);
+    if (node_has(node, NODE_PRESENT) && (list->doubted || node_child_count(node) > list->marked))
+        node_each_child(node, report_if_unmarked, list);
     return true;
 }
 
@@ -72,6 +74,8 @@ static void take_step(void *data)
         return;
     }
     node_clear(node, comparing ? NODE_BUSY : NODE_COOLING);
+    if (comparing)
+        lists->handlers.compared(node, lists->data);
     if (comparing && list->count >= CHILDREN_PER_MS) {
         g_clear_pointer(&list->storage, g_bytes_unref);
         timer_start(list->timer, (int64_t)(list->count / CHILDREN_PER_MS));
@@ -107,11 +111,13 @@ void child_lists_compare(ChildLists *lists, Node *node, const ZkReply *reply)
         .storage = reply->storage ? g_bytes_ref(reply->storage) : NULL,
         .names = reply->children,
         .count = reply->child_count,
+        .doubted = node_has(node, NODE_DOUBTS),
     };
     g_queue_push_tail_link(&lists->lists, &list->link);
     Branch *branch = node_branch(node);
     branch->children_zxid = reply->stat.children_zxid;
     branch->list_mark = !branch->list_mark;
+    node_clear(node, NODE_DOUBTS);
     node_set(node, NODE_BUSY);
     take_step(list);
 }

@@ -10,10 +10,13 @@
 typedef struct ChildLists ChildLists;
 
 typedef struct {
-    /* The list has this name. Returns the child, or NULL if the tree is not to have it. */
-    Node *(*listed)(Node *parent, const char *name, void *data);
+    /* The list has this name. Returns the child, or NULL if the tree is not to have it. The child
+     * is `doubted` if its parent had NODE_DOUBTS when the list came. */
+    Node *(*listed)(Node *parent, const char *name, bool doubted, void *data);
     /* The tree has this child, and the list lacks it. */
-    NodeVisitor unlisted;
+    void (*unlisted)(Node *child, bool doubted, void *data);
+    /* The whole list has been compared; `step_ended` follows. */
+    NodeVisitor compared;
     /* The node has stopped being busy, or cooling. */
     NodeVisitor step_ended;
     /* A slice has ended with more to come. */

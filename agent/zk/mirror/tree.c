@@ -1,44 +1,112 @@
+/* Most names are UUIDs, so a node keeps its name as a *key*: a UUID in lower case becomes the byte
+ * PACKED, which ZooKeeper allows in no name, and then its 128 bits, seven to a byte so that none is
+ * NUL. Any other name is its own key.
+ *
+ * Children are a sorted array. That takes a third of the memory of a hash table, is never rehashed,
+ * and lets a walk go on from a name. */
 #include "tree.h"
 
 #include <zkside/base/text.h>
 
 #include <stddef.h>
 
-#define ALL_FLAGS 0x1ffffu
+#define ALL_FLAGS 0x3fffffu
+#define PACKED '\1'
+#define PACKED_SIZE 21
+
+static const char uuid_shape[] = "........-....-....-....-............";
 
 struct Tree {
     Node *root;
     GString *path; /* the root's, then that of the node last asked about */
     size_t root_length;
+    char uuid[sizeof uuid_shape];
 };
 
-static Node *node_from_name(void *name)
+/* Returns the name itself, or `packed`. */
+static const char *key_from_name(const char *name, char packed[PACKED_SIZE])
 {
-    return name ? (Node *)((char *)name - offsetof(Node, name)) : NULL;
+    char *out = packed;
+    *out++ = PACKED;
+    unsigned bits = 0, bit_count = 0;
+    for (size_t i = 0; i < sizeof uuid_shape; i++) {
+        char letter = name[i];
+        if (uuid_shape[i] != '.') {
+            if (letter != uuid_shape[i])
+                return name;
+            continue;
+        }
+        if (!g_ascii_isxdigit(letter) || g_ascii_isupper(letter))
+            return name;
+        bits = bits << 4 | (unsigned)((letter & 15) + (letter >> 6) * 9);
+        bit_count += 4;
+        if (bit_count >= 7) {
+            bit_count -= 7;
+            *out++ = (char)(0x80 | bits >> bit_count);
+        }
+    }
+    *out++ = (char)(0x80 | bits << (7 - bit_count));
+    *out = '\0';
+    return packed;
 }
 
-static Node *node_new(Node *parent, const char *name)
+const char *tree_name(Tree *tree, const Node *node)
 {
-    size_t size = strlen(name) + 1;
-    Node *node = g_malloc0(MAX(sizeof(Node), offsetof(Node, name) + size));
+    const char *in = node->key;
+    if (*in++ != PACKED || strlen(in) != PACKED_SIZE - 2)
+        return node->key;
+    unsigned bits = 0, bit_count = 0;
+    for (size_t i = 0; i < sizeof uuid_shape; i++) {
+        tree->uuid[i] = uuid_shape[i];
+        if (uuid_shape[i] != '.')
+            continue;
+        if (bit_count < 4) {
+            bits = bits << 7 | (*in++ & 0x7f);
+            bit_count += 7;
+        }
+        bit_count -= 4;
+        tree->uuid[i] = "0123456789abcdef"[bits >> bit_count & 15];
+    }
+    return tree->uuid;
+}
+
+static Node *node_new(Node *parent, const char *key)
+{
+    size_t size = strlen(key) + 1;
+    Node *node = g_malloc0(MAX(sizeof(Node), offsetof(Node, key) + size));
     node->parent = parent;
-    memcpy(node->name, name, size);
+    memcpy(node->key, key, size);
     return node;
 }
 
-static void node_free(void *name)
+static void node_free(Node *node)
 {
-    Node *node = node_from_name(name);
     if (node->has_branch) {
-        g_clear_pointer(&node->branch->children, g_hash_table_unref);
+        for (unsigned i = 0; i < node->branch->count; i++)
+            node_free(node->branch->children[i]);
+        g_free(node->branch->children);
         g_free(node->branch);
     }
     g_free(node);
 }
 
-static GHashTable *node_children(const Node *node)
+/* `*index` is where the key is among the children, or belongs. */
+static Node *search(const Node *node, const char *key, unsigned *index)
 {
-    return node->has_branch ? node->branch->children : NULL;
+    unsigned low = 0, high = node_child_count(node);
+    while (low < high) {
+        *index = low + (high - low) / 2;
+        Node *child = node->branch->children[*index];
+        int order = strcmp(key, child->key);
+        if (order == 0)
+            return child;
+        if (order < 0)
+            high = *index;
+        else
+            low = *index + 1;
+    }
+    *index = low;
+    return NULL;
 }
 
 Tree *tree_new(const char *root)
@@ -52,7 +120,7 @@ Tree *tree_new(const char *root)
 
 void tree_free(Tree *tree)
 {
-    node_free(tree->root->name);
+    node_free(tree->root);
     g_string_free(tree->path, true);
     g_free(tree);
 }
@@ -108,7 +176,7 @@ const char *tree_absolute_path(Tree *tree, const Node *node)
 {
     g_string_truncate(tree->path, tree->root_length);
     for (; node->parent; node = node->parent) {
-        g_string_insert(tree->path, (gssize)tree->root_length, node->name);
+        g_string_insert(tree->path, (gssize)tree->root_length, tree_name(tree, node));
         g_string_insert_c(tree->path, (gssize)tree->root_length, '/');
     }
     return tree->path->len > 0 ? tree->path->str : "/";
@@ -123,46 +191,63 @@ Branch *node_branch(Node *node)
 {
     if (!node->has_branch) {
         Branch *branch = g_new0(Branch, 1);
-        branch->modified_zxid = node->modified_zxid;
+        branch->stamp = node->stamp;
         node->branch = branch;
         node->has_branch = true;
     }
     return node->branch;
 }
 
-int64_t *node_modified_zxid(Node *node)
+uint64_t *node_stamp(Node *node)
 {
-    return node->has_branch ? &node->branch->modified_zxid : &node->modified_zxid;
+    return node->has_branch ? &node->branch->stamp : &node->stamp;
+}
+
+uint64_t stamp_from_stat(const ZkStat *stat)
+{
+    const int64_t parts[] = {
+        stat->created_zxid, stat->modified_zxid, stat->created_at,  stat->modified_at,
+        stat->owner,        stat->version,       stat->acl_version, stat->data_length,
+    };
+    return text_hash(parts, sizeof parts, 0) | 1;
 }
 
 Node *node_find_child(Node *node, const char *name)
 {
-    GHashTable *children = node_children(node);
-    return children ? node_from_name(g_hash_table_lookup(children, name)) : NULL;
-}
-
-static unsigned hash_name(const void *name)
-{
-    return (unsigned)text_hash(name, strlen(name), 0);
+    char packed[PACKED_SIZE];
+    return search(node, key_from_name(name, packed), &(unsigned){ 0 });
 }
 
 Node *node_ensure_child(Node *node, const char *name)
 {
-    Node *child = node_find_child(node, name);
+    char packed[PACKED_SIZE];
+    const char *key = key_from_name(name, packed);
+    unsigned index;
+    Node *child = search(node, key, &index);
     if (child)
         return child;
     Branch *branch = node_branch(node);
-    if (!branch->children)
-        branch->children = g_hash_table_new_full(hash_name, g_str_equal, node_free, NULL);
-    child = node_new(node, name);
+    if (branch->count == branch->capacity) {
+        branch->capacity += 7 + branch->capacity / 8;
+        branch->children = g_renew(Node *, branch->children, branch->capacity);
+    }
+    Node **place = &branch->children[index];
+    memmove(place + 1, place, (branch->count++ - index) * sizeof(Node *));
+    child = *place = node_new(node, key);
     child->list_mark = branch->list_mark;
-    g_hash_table_add(branch->children, child->name);
     return child;
 }
 
 unsigned node_child_count(const Node *node)
 {
-    return node_children(node) ? g_hash_table_size(node_children(node)) : 0;
+    return node->has_branch ? node->branch->count : 0;
+}
+
+unsigned node_index_after(const Node *node, const char *name)
+{
+    char packed[PACKED_SIZE];
+    unsigned index;
+    return search(node, key_from_name(name, packed), &index) ? index + 1 : index;
 }
 
 unsigned node_depth(const Node *node)
@@ -182,19 +267,21 @@ Node *node_find_above(Node *node, unsigned flags)
 
 void node_each_child(Node *node, NodeVisitor visit, void *data)
 {
-    if (!node_children(node))
-        return;
-    unsigned count = 0;
-    g_autofree void **names = g_hash_table_get_keys_as_array(node_children(node), &count);
-    for (unsigned i = 0; i < count; i++)
-        visit(node_from_name(names[i]), data);
+    for (unsigned i = node_child_count(node); i-- > 0;)
+        visit(node->branch->children[i], data);
 }
 
 bool node_release(Node *node)
 {
     if (!node->parent || node->flags != 0 || node_child_count(node) > 0)
         return false;
-    return g_hash_table_remove(node_children(node->parent), node->name);
+    Branch *branch = node->parent->branch;
+    unsigned index;
+    search(node->parent, node->key, &index);
+    Node **place = &branch->children[index];
+    memmove(place, place + 1, (--branch->count - index) * sizeof(Node *));
+    node_free(node);
+    return true;
 }
 
 void node_set(Node *node, unsigned flags)

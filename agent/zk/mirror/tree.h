@@ -2,6 +2,7 @@
 #pragma once
 
 #include <zkside/base/loop.h>
+#include <zkside/zk.h>
 
 typedef enum {
     /* What is known. */
@@ -16,17 +17,25 @@ typedef enum {
 
     /* What is to be done. */
     NODE_WANTS_READ = 1 << 8,
-    NODE_WANTS_LIST = 1 << 9,
-    NODE_WANTS_STAT = 1 << 10,
-    NODE_WANTS_REMOVAL = 1 << 11, /* its parent has gone */
-    NODE_WANTS = NODE_WANTS_READ | NODE_WANTS_LIST | NODE_WANTS_STAT | NODE_WANTS_REMOVAL,
+    NODE_WANTS_CHECK = 1 << 9, /* a read, unless its stamp is the same */
+    NODE_WANTS_LIST = 1 << 10,
+    NODE_WANTS_STAT = 1 << 11,
+    NODE_WANTS_REMOVAL = 1 << 12, /* its parent has gone */
+    NODE_WANTS =
+        NODE_WANTS_READ | NODE_WANTS_CHECK | NODE_WANTS_LIST | NODE_WANTS_STAT | NODE_WANTS_REMOVAL,
+    NODE_DOUBTS = 1 << 13, /* its children have no watches, and are to be read again after it */
 
     /* How far that work has got. */
-    NODE_QUEUED = 1 << 12,
-    NODE_BUSY = 1 << 13,    /* a call is out, or a list is being compared */
-    NODE_READING = 1 << 14, /* that call is a read */
-    NODE_COOLING = 1 << 15, /* listed a moment ago */
-    NODE_BEHIND = 1 << 16,  /* its work is part of a load or of catching up after a gap */
+    NODE_QUEUED = 1 << 14,
+    NODE_QUEUED_URGENT = 1 << 15,
+    NODE_BUSY = 1 << 16,    /* a call is out, or a list is being compared */
+    NODE_READING = 1 << 17, /* that call is a read */
+    NODE_COOLING = 1 << 18, /* listed a moment ago */
+    NODE_BEHIND = 1 << 19,  /* its work is part of a load or of catching up after a gap */
+
+    /* Who waits for that work. */
+    NODE_ASKED = 1 << 20, /* a caller wants its subtree */
+    NODE_LEADS = 1 << 21, /* a caller wants something below it */
 } NodeFlags;
 
 typedef struct Tree Tree;
@@ -34,25 +43,26 @@ typedef struct Node Node;
 
 /* Only nodes that may have children pay for this. */
 typedef struct {
-    GHashTable *children; /* a set of their `name` fields; NULL before the first */
-    int64_t modified_zxid;
+    Node **children; /* sorted by key */
+    unsigned count, capacity;
+    uint64_t stamp;
     int64_t children_zxid; /* as of its last list */
     unsigned behind;       /* descendants with NODE_BEHIND */
     bool list_mark;        /* flips with each list */
 } Branch;
 
-/* There is one for each instance, so it is packed: with a UUID for a name, it fills one 64-byte
+/* There is one for each instance, so it is packed: with a UUID for a name, it fills one 48-byte
  * chunk of the heap. */
 struct Node {
     Node *parent;
-    union { /* read through node_branch() and node_modified_zxid() */
+    union { /* read through node_branch() and node_stamp() */
         Branch *branch;
-        int64_t modified_zxid;
+        uint64_t stamp;
     };
-    unsigned flags : 17;
+    unsigned flags : 22;
     bool has_branch : 1;
     bool list_mark : 1; /* differs from the parent's until it is found in the parent's list */
-    char name[];
+    char key[];         /* its name, packed; see tree.c */
 };
 
 /* `root` is absolute. All other paths are relative to it, unless named otherwise. */
@@ -74,11 +84,18 @@ const char *tree_absolute_path(Tree *tree, const Node *node);
 
 /* Makes the branch if need be. */
 Branch *node_branch(Node *node);
-/* Where the zxid of its last read is kept. */
-int64_t *node_modified_zxid(Node *node);
+/* Where the stamp of its last read is kept. */
+uint64_t *node_stamp(Node *node);
+/* A hash of all in a stat that tells one state of a node's data and ACL from another; never 0. The
+ * zxids alone would not do, since an ensemble that is rebuilt or restored uses them again. */
+uint64_t stamp_from_stat(const ZkStat *stat);
 Node *node_find_child(Node *node, const char *name);
 Node *node_ensure_child(Node *node, const char *name);
 unsigned node_child_count(const Node *node);
+/* The index in `children` of the first that comes after this name, which need not exist. */
+unsigned node_index_after(const Node *node, const char *name);
+/* Valid until the tree is next asked for a name or a path. */
+const char *tree_name(Tree *tree, const Node *node);
 unsigned node_depth(const Node *node);
 /* The node itself or its nearest ancestor that has one of `flags`, or NULL. */
 Node *node_find_above(Node *node, unsigned flags);

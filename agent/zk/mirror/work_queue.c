@@ -6,22 +6,46 @@ typedef struct {
     unsigned next;
 } NodeQueue;
 
+/* A node that turns urgent is not looked for in `behind`: it waits in both. */
 struct WorkQueue {
-    NodeQueue live, behind;
-    NodeVisitor settled;
+    NodeQueue live, urgent, behind;
+    NodeVisitor caught_up;
     void *data;
 };
 
-WorkQueue *work_queue_new(NodeVisitor settled, void *data)
+static void push(NodeQueue *waiting, Node *node)
+{
+    if (!waiting->nodes)
+        waiting->nodes = g_ptr_array_new();
+    g_ptr_array_add(waiting->nodes, node);
+}
+
+static Node *pop_oldest(NodeQueue *waiting)
+{
+    Node *node = waiting->nodes->pdata[waiting->next++];
+    if (waiting->next * 2 >= waiting->nodes->len) {
+        g_ptr_array_remove_range(waiting->nodes, 0, waiting->next);
+        waiting->next = 0;
+    }
+    return node;
+}
+
+static Node *pop_newest(NodeQueue *waiting)
+{
+    return g_ptr_array_steal_index(waiting->nodes, waiting->nodes->len - 1);
+}
+
+WorkQueue *work_queue_new(NodeVisitor caught_up, void *data)
 {
     WorkQueue *queue = g_new(WorkQueue, 1);
-    *queue = (WorkQueue){ .settled = settled, .data = data };
+    *queue = (WorkQueue){ .caught_up = caught_up, .data = data };
     return queue;
 }
 
 void work_queue_free(WorkQueue *queue)
 {
     g_clear_pointer(&queue->live.nodes, g_ptr_array_unref);
+    g_clear_pointer(&queue->urgent.nodes, g_ptr_array_unref);
     g_clear_pointer(&queue->behind.nodes, g_ptr_array_unref);
     g_free(queue);
 }
@@ -31,10 +55,21 @@ bool node_is_settled(const Node *node)
     return !node_has(node, NODE_BEHIND) && (!node->has_branch || node->branch->behind == 0);
 }
 
+bool node_lags(Node *node)
+{
+    return node_find_above(node, NODE_BEHIND) != NULL;
+}
+
+bool node_is_urgent(Node *node)
+{
+    return node_has(node, NODE_BEHIND) &&
+           (!node->parent || node_has(node, NODE_LEADS) || node_find_above(node, NODE_ASKED));
+}
+
 bool node_can_start(const Node *node)
 {
-    return node_has(node, NODE_WANTS_READ | NODE_WANTS_STAT | NODE_WANTS_REMOVAL) ||
-           (node_has(node, NODE_WANTS_LIST) && !node_has(node, NODE_COOLING));
+    unsigned startable = node_has(node, NODE_COOLING) ? NODE_WANTS & ~NODE_WANTS_LIST : NODE_WANTS;
+    return node_has(node, startable) && !node_has(node, NODE_BUSY);
 }
 
 static void fall_behind(Node *node)
@@ -46,24 +81,30 @@ static void fall_behind(Node *node)
         node->branch->behind++;
 }
 
-static void catch_up(WorkQueue *queue, Node *node)
+void work_queue_catch_up(WorkQueue *queue, Node *node)
 {
+    if (!node_has(node, NODE_BEHIND))
+        return;
     node_clear(node, NODE_BEHIND);
     for (Node *above = node->parent; above; above = above->parent)
         above->branch->behind--;
-    for (; node && node_is_settled(node); node = node->parent)
-        queue->settled(node, queue->data);
+    queue->caught_up(node, queue->data);
 }
 
-static void enqueue(WorkQueue *queue, Node *node)
+static void enqueue(Node *node, void *data)
 {
-    if (node_has(node, NODE_QUEUED | NODE_BUSY) || !node_can_start(node))
+    WorkQueue *queue = data;
+    if (!node_can_start(node))
         return;
-    NodeQueue *waiting = node_has(node, NODE_BEHIND) ? &queue->behind : &queue->live;
-    node_set(node, NODE_QUEUED);
-    if (!waiting->nodes)
-        waiting->nodes = g_ptr_array_new();
-    g_ptr_array_add(waiting->nodes, node);
+    bool urgent = node_is_urgent(node);
+    unsigned flag = urgent ? NODE_QUEUED_URGENT : NODE_QUEUED;
+    if (node_has(node, flag))
+        return;
+    node_set(node, flag);
+    if (urgent)
+        push(&queue->urgent, node);
+    else
+        push(node_has(node, NODE_BEHIND) ? &queue->behind : &queue->live, node);
 }
 
 void work_queue_add(WorkQueue *queue, Node *node, unsigned work, bool behind)
@@ -71,20 +112,26 @@ void work_queue_add(WorkQueue *queue, Node *node, unsigned work, bool behind)
     node_set(node, work);
     if (behind)
         fall_behind(node);
-    enqueue(queue, node);
+    enqueue(node, queue);
 }
 
-Node *work_queue_next(WorkQueue *queue)
+void work_queue_hurry(WorkQueue *queue, Node *node, unsigned flag)
 {
-    NodeQueue *waiting = queue->live.nodes ? &queue->live : &queue->behind;
-    if (!waiting->nodes)
+    node_set(node, flag);
+    enqueue(node, queue);
+    if (flag == NODE_ASKED && !node_is_settled(node))
+        node_each_child(node, enqueue, queue);
+}
+
+Node *work_queue_next(WorkQueue *queue, bool only_pressing)
+{
+    NodeQueue *waiting = queue->live.nodes     ? &queue->live
+                         : queue->urgent.nodes ? &queue->urgent
+                                               : &queue->behind;
+    if (!waiting->nodes || (waiting == &queue->behind && only_pressing))
         return NULL;
-    Node *node = waiting->nodes->pdata[waiting->next++];
-    node_clear(node, NODE_QUEUED);
-    if (waiting->next * 2 >= waiting->nodes->len) {
-        g_ptr_array_remove_range(waiting->nodes, 0, waiting->next);
-        waiting->next = 0;
-    }
+    Node *node = waiting == &queue->behind ? pop_newest(waiting) : pop_oldest(waiting);
+    node_clear(node, waiting == &queue->urgent ? NODE_QUEUED_URGENT : NODE_QUEUED);
     if (waiting->nodes->len == 0)
         g_clear_pointer(&waiting->nodes, g_ptr_array_unref);
     return node;
@@ -92,9 +139,9 @@ Node *work_queue_next(WorkQueue *queue)
 
 void work_queue_end_step(WorkQueue *queue, Node *node)
 {
-    enqueue(queue, node);
-    if (node_has(node, NODE_BEHIND) && !node_has(node, NODE_WANTS | NODE_BUSY))
-        catch_up(queue, node);
+    enqueue(node, queue);
+    if (!node_has(node, NODE_WANTS | NODE_BUSY))
+        work_queue_catch_up(queue, node);
     for (Node *parent = node->parent; node_release(node); parent = node->parent)
         node = parent;
 }

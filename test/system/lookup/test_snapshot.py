@@ -57,7 +57,7 @@ def test_zookeeper_corrects_the_snapshot_as_after_any_outage(zk, make_agent):
         (lambda data: data[:-5], "damaged"),
         (lambda data: b"", "not a zkside catalog file"),
         (lambda data: b"\x89PNG\r\n" + data, "not a zkside catalog file"),
-        (lambda data: data.replace(b"catalog 2 ", b"catalog 99 "), "newer"),
+        (lambda data: data.replace(b"catalog 3 ", b"catalog 99 "), "newer"),
     ],
     ids=["torn", "empty", "foreign", "newer"],
 )
