@@ -1,8 +1,8 @@
 """Scenarios: the time of one balanced call, as a program in Python, Go or Node feels it.
 
-Each program in callers/ uses its language's ordinary client, which keeps its connections. For each
-line of its input it makes calls for that many seconds, one after another, and prints the seconds
-that each took. It calls its URLs in turn, or with `pick` the instance that its URL answers with.
+Each program in test/peers/timed/ uses its language's ordinary client, which keeps its connections.
+For each line of its input it makes calls for that many seconds, one after another, and prints the
+seconds that each took. It calls its URLs in turn, or with `pick` the instance that its URL gives.
 """
 
 import os
@@ -15,14 +15,14 @@ from typing import Callable
 
 from harness import wait_until
 from harness.agent import Agent
-from harness.cache import built_once
+from harness.cache import REPOSITORY, built_once
 
 from . import proxies
 from .lab import Lab
 from .model import Contender, Metric, Sample, Scenario, Trial
 from .proxies import SERVICE
 
-_SOURCES = Path(__file__).with_name("callers")
+_SOURCES = REPOSITORY / "test/peers/timed"
 _MEDIAN, _P99 = Metric("median µs"), Metric("p99 µs")
 
 Command = Callable[[Lab], list[object]]

@@ -71,7 +71,9 @@ def zookeeper_server(
     lab: Lab, config: Sequence[str] = (), security: Security | None = None
 ) -> ZooKeeper:
     lab.note_package("ZooKeeper", "libzookeeper-java")
-    return lab.own(ZooKeeper(lab.path("zookeeper"), config, security=security)).start()
+    # The tests use only Java's quick compiler, whose code lacks the processor's AES instructions.
+    flags = ["-XX:TieredStopAtLevel=4"] if security else []
+    return lab.own(ZooKeeper(lab.path("zookeeper"), config, flags, security=security)).start()
 
 
 def fill(lab: Lab, server: ZooKeeper, shape: Shape) -> Tree:
