@@ -1,4 +1,5 @@
 # A ZooKeeper, a web server as the service "orders", and its agent.
+#   ./dev image && docker load -i dist/zkside-*-oci.tar
 #   docker compose -f examples/docker/compose.yaml up -d
 #   docker compose -f examples/docker/compose.yaml exec zkside zkside pick orders
 services:
@@ -9,9 +10,8 @@ services:
     image: nginx:stable
 
   zkside:
-    build:
-      context: ../..
-      dockerfile: examples/docker/Dockerfile
+    image: localhost/zkside:0.1.0
+    pull_policy: never
     # The application finds the agent at 127.0.0.1:7181, and the detected address is its own.
     network_mode: service:orders
     environment:
@@ -22,5 +22,11 @@ services:
       ZKSIDE_ON_STOP: drain
     stop_grace_period: 50s
     restart: unless-stopped
+    read_only: true
+    volumes: ["state:/var/lib/zkside", "socket:/run/zkside"]
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
+
+volumes:
+  state:
+  socket:

@@ -1,4 +1,5 @@
-# One agent on each node. Replace the image and the connect string, and make its tokens first:
+# One agent on each node. Push the image of ./dev image to your registry, and name it below. Replace
+# the connect string, and make the agent's tokens first:
 #   kubectl create secret generic zkside \
 #     --from-literal=write="$(openssl rand -hex 32)" --from-literal=read="$(openssl rand -hex 32)"
 # A pod reaches it at status.hostIP, port 7181, and registers under its own status.podIP:
@@ -24,8 +25,9 @@ spec:
       automountServiceAccountToken: false
       initContainers:
         # The kubelet makes the folder for root, and fsGroup does not apply to a hostPath.
+        # zkside's image has no chown.
         - name: own-state
-          image: registry.example.org/zkside:0.1.0
+          image: busybox:1.37
           command: [chown, "7181:7181", /var/lib/zkside]
           securityContext:
             runAsUser: 0

@@ -1,5 +1,6 @@
 # An agent in each pod, as a native sidecar (Kubernetes 1.29 or later). The application looks
-# services up at 127.0.0.1:7181. Replace both images and the connect string.
+# services up at 127.0.0.1:7181. Push the image of ./dev image to your registry, then replace both
+# images' names and the connect string.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

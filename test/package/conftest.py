@@ -17,6 +17,13 @@ def deb():
 
 
 @pytest.fixture(scope="session")
+def archive():
+    """The archive that `./dev package` built."""
+    (path,) = (REPOSITORY / "dist").glob("zkside-*-linux-*.tar.gz")
+    return path
+
+
+@pytest.fixture(scope="session")
 def files(deb, tmp_path_factory):
     """That package, unpacked."""
     folder = tmp_path_factory.mktemp("unpacked")

@@ -1,4 +1,4 @@
-"""A clean Debian root, and the same root booted under its own systemd."""
+"""Clean systems: a Debian root, the same booted under its own systemd, and an empty one."""
 
 import contextlib
 import ctypes
@@ -7,9 +7,11 @@ import os
 import platform
 import shutil
 import signal
+import stat
 import subprocess
+import uuid
 from pathlib import Path
-from typing import Iterator, Sequence
+from typing import Iterator, Mapping, Sequence
 
 from harness.cache import built_once
 from harness.process import Process
@@ -82,6 +84,12 @@ class Root:
         assert result.returncode == 0, f"{script}\n{result.stdout[-6000:]}{result.stderr}"
         return result.stdout.strip()
 
+    def spawn(self, *command: object, user: int = 0, env: Mapping[str, str] = {}) -> Process:
+        """Start a program in a booted system, with no shell and no other variables than these."""
+        nsenter, *options = self._entry_command()
+        entry = [shutil.which(nsenter), *options, f"--setuid={user}", f"--setgid={user}"]
+        return Process([*entry, *command], self.folder.with_name(uuid.uuid4().hex), env)
+
     def close(self) -> None:
         shutil.rmtree(self.folder)
 
@@ -102,7 +110,7 @@ class Machine(Root):
         with _control_group() as launcher:
             nspawn = Process([*launcher, *command], self.folder.with_name("nspawn"))
             try:
-                self._init = wait_until(lambda: _systemd_below(nspawn), 60, "systemd starts")
+                self._init = wait_until(lambda: _child_of(nspawn, "systemd"), 60, "systemd starts")
                 wait_until(lambda: self._has_started(), 60, "the machine boots")
                 yield
             finally:
@@ -128,9 +136,55 @@ class Machine(Root):
         return ["nsenter", f"--target={self._init}", "--mount", "--pid", "--uts", "--ipc"]
 
 
-def _systemd_below(nspawn: Process) -> int | None:
-    assert nspawn.running, nspawn
-    command = ["pgrep", "--exact", "--parent", str(nspawn.pid), "systemd"]
+class BareMachine(Machine):
+    """A root with only what the caller puts in it, and the kernel's /proc and /dev/null."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        for inside in ("dev", "proc"):
+            (folder / inside).mkdir(parents=True)
+        os.mknod(folder / "dev/null", stat.S_IFCHR, os.makedev(1, 3))
+        (folder / "dev/null").chmod(0o666)
+
+    @contextlib.contextmanager
+    def running(
+        self,
+        command: Sequence[str],
+        user: int = 0,
+        env: Mapping[str, str] = {},
+        writable: Sequence[str] = ("/",),
+    ) -> Iterator[Process]:
+        """Run a command as process 1. It shares the network of the caller, as in `booted`."""
+        mounts = [f"mount --bind {self.folder} {self.folder}"]
+        for inside in writable:
+            mounts.append(f"mount --bind {self.path(inside)} {self.path(inside)}")
+        if "/" not in writable:
+            mounts.append(f"mount -o remount,bind,ro {self.folder}")
+        script = "\n".join([*mounts, 'exec "$@"'])
+        isolation = ["--pid", "--kill-child", "--mount-proc", f"--root={self.folder}"]
+        isolation += [f"--setuid={user}", f"--setgid={user}"]
+        variables = [f"{name}={value}" for name, value in env.items()]
+        inner = ["env", "-i", *variables, shutil.which("unshare"), *isolation, *command]
+        outer = ["unshare", "--mount", "sh", "-ec", script, "sh"]
+        process = Process([*outer, *inner], self.folder.with_name("init"))
+        with contextlib.closing(process):
+            self._init = wait_until(lambda: _child_of(process, Path(command[0]).name))
+            try:
+                yield process
+            finally:
+                self._init = None
+
+    def signal_init(self, number: int) -> None:
+        assert self._init
+        os.kill(self._init, number)
+
+    def _entry_command(self) -> Sequence[str]:
+        return [*super()._entry_command(), *(["--root", "--wd"] if self._init else [])]
+
+
+def _child_of(parent: Process, name: str) -> int | None:
+    assert parent.running, parent
+    command = ["pgrep", "--exact", "--parent", str(parent.pid), name]
     found = subprocess.run(command, capture_output=True, text=True).stdout
     return int(found) if found else None
 

@@ -45,7 +45,8 @@ static bool start_launcher(GError **error)
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setsigmask(&attributes, &all);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETPGROUP);
-    /* This path gives the running version, also after an upgrade has replaced the file. */
+    /* This path gives the running version, also after an upgrade has replaced the file.
+     * In the archive, packaging/archive/confine.c puts another in its place. */
     int cause = posix_spawn(&launcher, "/proc/self/exe", &actions, &attributes,
                             (char *[]){ NAME, NULL }, environ);
     posix_spawn_file_actions_destroy(&actions);

@@ -1,22 +1,21 @@
 """The settings in the examples load in the real program. No container engine runs them here."""
 
-import json
 import re
 import shutil
-import subprocess
 
 import pytest
 import yaml
 
 from harness.cache import REPOSITORY
+from harness.tls import Certificate
 
 EXAMPLES = REPOSITORY / "examples"
 DEFAULT_FILE = REPOSITORY / "packaging/zkside.yaml"
 
 
 def image_variables():
-    line = re.search(r"^ENV (.*)", (EXAMPLES / "docker/Dockerfile").read_text(), re.M)
-    return dict(pair.split("=") for pair in line[1].split())
+    line = re.search(r"^ENV (.*)", (REPOSITORY / "packaging/Containerfile").read_text(), re.M)
+    return dict(pair.split("=") for pair in line[1].split() if pair.startswith("ZKSIDE_"))
 
 
 def pod(name):
@@ -63,19 +62,12 @@ def test_a_containers_variables_are_all_read_and_valid(zkside, variables, servic
         assert result.returncode != 0 and name in result.stderr, result
 
 
-def test_the_dockerfile_is_well_formed_and_copies_what_exists():
-    text = (EXAMPLES / "docker/Dockerfile").read_text().replace("\\\n", "")
-    lines = [line.split(" ", 1) for line in text.splitlines() if line and line[0] != "#"]
-    known = "FROM WORKDIR COPY RUN ENV USER HEALTHCHECK ENTRYPOINT CMD".split()
-    assert {instruction for instruction, _ in lines} == set(known)
-    for instruction, rest in lines:
-        if instruction == "RUN":
-            subprocess.run(["sh", "-n"], input=rest, text=True, check=True)
-        elif instruction == "COPY":
-            assert (REPOSITORY / rest.split()[0]).exists()
-        elif instruction in ("ENTRYPOINT", "CMD", "HEALTHCHECK"):
-            # Docker takes a list that is not JSON for a line of shell.
-            assert isinstance(json.loads(rest[rest.index("["):]), list)
+def test_the_examples_name_the_image_that_is_built(zkside):
+    version = zkside.run("--version").stdout.split()[1]
+    compose = yaml.safe_load((EXAMPLES / "docker/compose.yaml").read_text())
+    assert compose["services"]["zkside"]["image"] == f"localhost/zkside:{version}"
+    for name in ("sidecar.yaml", "per-node.yaml"):
+        assert container(pod(name), "zkside")["image"].endswith(f"/zkside:{version}")
 
 
 def test_the_sidecars_pod_outlasts_the_hold():
@@ -99,11 +91,17 @@ def test_the_default_file_lacks_only_a_connect_string(zkside, installed_file):
     assert result.returncode == 0, result
 
 
-def test_every_commented_setting_and_the_example_service_are_valid(zkside, installed_file):
-    text, count = re.subn(r"^( *)#(?=\w)", r"\1", DEFAULT_FILE.read_text(), flags=re.M)
+@pytest.mark.parametrize("unused", ["sasl_file", "kerberos"])
+def test_every_commented_setting_and_the_example_service_are_valid(zkside, installed_file, unused):
+    text, count = re.subn(rf"^( *)#(?!{unused})(?=\w)", r"\1", DEFAULT_FILE.read_text(), flags=re.M)
     assert count > 10
     (zkside.folder / "zkside.yaml").write_text(text)
-    (zkside.folder / "zk.digest").write_text("user:password\n")
+    for name in ("zk.digest", "zk.sasl", "zkside.keytab"):
+        (zkside.folder / name).write_text("user:password\n")
+    certificate = Certificate(zkside.folder / "certificate")
+    for name in ("ca.pem", "host.pem"):
+        shutil.copy(certificate.file, zkside.folder / name)
+    shutil.copy(certificate.key_file, zkside.folder / "host.key")
     (zkside.folder / "api.token").write_text("token\n")
     shutil.copy(EXAMPLES / "systemd/orders.yaml", zkside.folder / "services.d")
 
