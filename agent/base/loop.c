@@ -49,7 +49,7 @@ static uv_loop_t loop;
 static uv_prepare_t turn_ender;
 static unsigned own_threads; /* of loop_work_at_once(), not yet joined */
 
-/* Timers started with no delay. libuv would run one that restarts itself without ever polling. */
+/* Timers whose time has come. libuv would run one that restarts itself without ever polling. */
 static GQueue due;
 static uv_idle_t due_runner;
 static uint64_t turn;
@@ -243,10 +243,10 @@ Timer *timer_new(Callback callback, void *data)
     return timer;
 }
 
+/* Thousands may fall due together, so they join those that are run in slices. */
 static void fire_timer(uv_timer_t *handle)
 {
-    Timer *timer = (Timer *)handle;
-    call(timer->callback, timer->data);
+    timer_start((Timer *)handle, 0);
 }
 
 static void run_due_timers(uv_idle_t *runner)

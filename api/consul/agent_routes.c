@@ -151,36 +151,62 @@ static void add_host_drain(GString *out, const Agent *agent, Expression *filter)
     add_check(out, &(ConsulEntry){ .instance = no_service, .id = "" }, &check, filter);
 }
 
-static bool require_address(Request *request, const LocalService *service)
+/* An object with the members of all this host's services, which is sent a service at a time. */
+typedef struct {
+    Request *request;
+    Agent *agent;
+    MemberWriter add;
+    Expression *filter;
+    char *key; /* the last so far, or NULL */
+    bool has_member;
+} LocalObject;
+
+static bool local_object_write(GString *out, void *data)
 {
-    if (service->instance && service->health)
-        return true;
-    reply_problem(request, ERROR_NOT_READY,
-                  "this host has no address to advertise yet; wait, or set \"address\"");
-    return false;
+    LocalObject *object = data;
+    LocalServices *local = object->agent->local;
+    g_autoptr(GString) members = g_string_new(NULL);
+    LocalService service;
+    bool has_more = local_next(local, object->key, &service);
+    if (has_more && !(service.instance && service.health))
+        return request_break_off(object->request);
+    if (has_more) {
+        text_replace(&object->key, g_strdup(service.spec->key));
+        object->add(members, &service, object->filter);
+    } else if (object->add == add_checks && local_host_drain(local)) {
+        add_host_drain(members, object->agent, object->filter);
+    }
+    if (members->len > 0) {
+        g_string_append_c(out, object->has_member ? ',' : '{');
+        g_string_append_len(out, members->str, (gssize)members->len - 1); /* the last comma */
+        object->has_member = true;
+    }
+    if (!has_more)
+        g_string_append(out, object->has_member ? "}\n" : "{}\n");
+    return has_more;
+}
+
+static void local_object_free(void *data)
+{
+    LocalObject *object = data;
+    expression_free(object->filter);
+    g_free(object->key);
+    g_free(object);
 }
 
 static void reply_local(Request *request, Agent *agent, MemberWriter add, DocumentWriter sample)
 {
+    static const ChunkSource source = { .write = local_object_write, .free = local_object_free };
     g_autoptr(GError) error = NULL;
     g_autoptr(Expression) filter =
         expression_new(request_parameter(request, "filter"), sample, &error);
     if (!filter) {
         reply_error(request, error);
-        return;
+    } else if (rest_require_addresses(request, agent->local, NULL)) {
+        LocalObject *object = g_new(LocalObject, 1);
+        *object = (LocalObject){ request, agent, add, g_steal_pointer(&filter) };
+        reply_chunked(request, MEDIA_JSON, &source, object);
     }
-    g_autoptr(GArray) services = local_list(agent->local, NULL);
-    g_autoptr(GString) out = g_string_new("{");
-    for (unsigned i = 0; i < services->len; i++) {
-        const LocalService *service = &g_array_index(services, LocalService, i);
-        if (!require_address(request, service))
-            return;
-        add(out, service, filter);
-    }
-    if (add == add_checks && local_host_drain(agent->local))
-        add_host_drain(out, agent, filter);
-    document_close(out, '}');
-    reply_document(request, g_steal_pointer(&out));
 }
 
 static void get_local_services(Request *request, void *context)
@@ -200,7 +226,7 @@ static void get_local_service(Request *request, void *context)
     LocalService service;
     if (!local_find(api->agent->local, request_subject(request), &service, &error)) {
         reply_error(request, error);
-    } else if (require_address(request, &service)) {
+    } else if (rest_require_address(request, &service)) {
         ConsulEntry entry = entry_of(&service);
         GString *out = g_string_new(NULL);
         document_service(out, &entry);

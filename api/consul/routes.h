@@ -6,6 +6,7 @@
 #include "local_instances.h"
 
 #include <zkside/consul.h>
+#include <zkside/http/chunked.h>
 #include <zkside/http/pending.h>
 #include <zkside/http/reply.h>
 #include <zkside/problem.h>

@@ -18,6 +18,11 @@ const char *lookup_name(Request *request, const char *text);
 /* NULL if the request has been dealt with: refused, or pending until the service is loaded. */
 Selection *lookup_select(Request *request, Agent *agent, const Query *query);
 
+/* Whether this service, or each that has one of these names (NULL: any), has an address. If not,
+ * the request has been refused. */
+bool rest_require_address(Request *request, const LocalService *service);
+bool rest_require_addresses(Request *request, LocalServices *local, const GPtrArray *names);
+
 /* These answer the request if the change fails. Once it is on disk, `once_stored` is run as the
  * request's handler. */
 void rest_change_local(Request *request, LocalServices *local, const ChangeRequest *change,

@@ -129,9 +129,7 @@ static void get_readiness(Request *request, void *context)
 {
     Agent *agent = context;
     g_autoptr(GError) error = NULL;
-    g_autoptr(GPtrArray) services =
-        catalog_is_ready(agent->catalog) ? NULL : catalog_list(agent->catalog, &error);
-    if (error) {
+    if (!catalog_check_listable(agent->catalog, &error)) {
         reply_problem(request, ERROR_NOT_READY, "%s", error->message);
         return;
     }

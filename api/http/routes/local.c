@@ -5,8 +5,6 @@
 #include <zkside/base/text.h>
 #include <zkside/drain_guard.h>
 
-#include <malloc.h>
-
 /* How long a change may take to reach the disk before its caller is told that it is in doubt. */
 #define STORAGE_WAIT_MS SECONDS(30)
 
@@ -36,6 +34,28 @@ static bool find_service(Request *request, LocalServices *local, LocalService *s
     return false;
 }
 
+bool rest_require_address(Request *request, const LocalService *service)
+{
+    if (service->instance && service->health)
+        return true;
+    reply_problem(request, ERROR_NOT_READY,
+                  "this host has no address to advertise yet; wait, or set \"address\"");
+    return false;
+}
+
+bool rest_require_addresses(Request *request, LocalServices *local, const GPtrArray *names)
+{
+    if (local_status(local).address)
+        return true;
+    LocalService service;
+    for (const char *key = NULL; local_next(local, key, &service); key = service.spec->key) {
+        if (lookup_names_include(names, service.spec->name) &&
+            !rest_require_address(request, &service))
+            return false;
+    }
+    return true;
+}
+
 /* Whether it passes its checks, and callers can find it. */
 static bool is_serving(const LocalService *service)
 {
@@ -60,7 +80,8 @@ typedef struct {
     Request *request;
     LocalServices *local;
     Index index;
-    char **keys, **next;
+    char **named, **next; /* the keys of the service that is asked for; NULL for all */
+    char *key;            /* or else the last so far */
     size_t key_bytes;
     bool has_begun, has_element;
 } LocalList;
@@ -74,17 +95,27 @@ static void append_element(GString *out, LocalList *list, cJSON *json)
     list->has_element = true;
 }
 
+static bool local_list_next(LocalList *list, LocalService *service)
+{
+    while (list->named && *list->next) {
+        if (local_find(list->local, *list->next++, service, NULL))
+            return true;
+    }
+    if (list->named || !local_next(list->local, list->key, service))
+        return false;
+    text_replace(&list->key, g_strdup(service->spec->key));
+    return true;
+}
+
 static bool local_list_write(GString *out, void *data)
 {
     LocalList *list = data;
     if (!list->has_begun)
         g_string_append_printf(out, "{\"index\":\"%s\",\"services\":[", list->index.text);
     list->has_begun = true;
-    if (*list->next) {
-        LocalService service;
-        if (local_find(list->local, *list->next++, &service, NULL))
-            append_element(out, list,
-                           local_service_json(&service, request_is_trusted(list->request)));
+    LocalService service;
+    if (local_list_next(list, &service)) {
+        append_element(out, list, local_service_json(&service, request_is_trusted(list->request)));
         return true;
     }
 
@@ -109,7 +140,8 @@ static size_t local_list_memory(const void *data, G_GNUC_UNUSED GBytes **shared)
 static void local_list_free(void *data)
 {
     LocalList *list = data;
-    g_strfreev(list->keys);
+    g_strfreev(list->named);
+    g_free(list->key);
     g_free(list);
 }
 
@@ -126,9 +158,10 @@ static void list_services(Request *request, void *context)
         return;
     LocalList *list = g_new(LocalList, 1);
     *list = (LocalList){ .request = request, .local = agent->local, .index = index };
-    list->keys = list->next = local_keys(agent->local, request_parameter(request, "service"));
-    for (char **key = list->keys; *key; key++)
-        list->key_bytes += sizeof *key + malloc_usable_size(*key);
+    const char *word = request_parameter(request, "service");
+    list->named = list->next = word ? local_keys(agent->local, word) : NULL;
+    for (char **key = list->named; key && *key; key++)
+        list->key_bytes += sizeof *key + strlen(*key);
     reply_chunked(request, MEDIA_JSON, &source, list);
 }
 

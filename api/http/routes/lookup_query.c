@@ -25,6 +25,12 @@ GPtrArray *lookup_read_services(Request *request)
     return g_steal_pointer(&names);
 }
 
+bool lookup_names_include(const GPtrArray *names, const char *name)
+{
+    return !names || names->len == 0 ||
+           g_ptr_array_find_with_equal_func((GPtrArray *)names, name, g_str_equal, NULL);
+}
+
 /* Other tools have filters such as "version!=1". Read as the key "version!", it would match nothing
  * and say nothing. */
 bool lookup_read_metadata(Request *request, const char *const **metadata)

@@ -8,6 +8,26 @@
 
 #include <unistd.h>
 
+/* Those that have samples for each of this host's services. */
+typedef enum {
+    FAMILY_REGISTERED,
+    FAMILY_STATE,
+    FAMILY_CHECK_UP,
+    FAMILY_PASSES,
+    FAMILY_FAILURES,
+    FAMILY_COUNT
+} LocalFamily;
+
+/* A reply is made of sections, and each of those is written in steps. */
+typedef struct {
+    Agent *agent;
+    const Connection *connection;
+    MetricsText text;
+    size_t section, step;
+    LocalFamily family;
+    char *key; /* of the last local service in that family, or NULL */
+} Scrape;
+
 static void write_process(MetricsText *text, const Agent *agent)
 {
     metrics_family(text, "zkside_build_info", "gauge", "The running version, as a label.");
@@ -102,64 +122,68 @@ static void write_catalog(MetricsText *text, const Agent *agent)
                    status.snapshot_problem != NULL);
 }
 
-typedef enum {
-    CHECK_METRIC_UP,
-    CHECK_METRIC_PASSES,
-    CHECK_METRIC_FAILURES
-} CheckMetric;
-
-/* A check is named by its position, since its target may hold a secret. */
-static void write_checks(MetricsText *text, const GArray *services, CheckMetric metric)
+static void write_local_totals(MetricsText *text, Agent *agent)
 {
-    for (size_t i = 0; i < services->len; i++) {
-        const LocalService *service = &g_array_index(services, LocalService, i);
-        size_t count = service->health ? health_check_count(service->health) : 0;
-        for (size_t position = 0; position < count; position++) {
-            CheckStatus check = health_check(service->health, position);
-            const uint64_t values[] = { [CHECK_METRIC_UP] = check.up,
-                                        [CHECK_METRIC_PASSES] = check.passes,
-                                        [CHECK_METRIC_FAILURES] = check.failures };
-            char number[24];
-            g_snprintf(number, sizeof number, "%zu", position);
-            metrics_sample(text,
-                           LABELS("key", service->spec->key, "service", service->spec->name,
-                                  "check", number, "kind", check_kind_name(check.spec->kind)),
-                           (double)values[metric]);
-        }
-    }
-}
-
-static void write_local_services(MetricsText *text, Agent *agent)
-{
-    g_autoptr(GArray) services = local_list(agent->local, NULL);
-    metrics_single(text, "zkside_local_services", "gauge", "Services of this host.", services->len);
+    LocalStatus status = local_status(agent->local);
+    metrics_single(text, "zkside_local_services", "gauge", "Services of this host.",
+                   (double)status.services);
     g_autoptr(GPtrArray) unreadable = local_unreadable_files(agent->local);
     metrics_single(text, "zkside_local_unreadable_files", "gauge",
                    "Stored registrations and drains that could not be read.", unreadable->len);
     metrics_single(text, "zkside_local_repairs_total", "counter",
                    "Nodes of this host that had to be put right in ZooKeeper.",
-                   (double)local_status(agent->local).repairs);
+                   (double)status.repairs);
+}
 
-    metrics_family(text, "zkside_local_registered", "gauge", "Whether the service is registered.");
-    for (size_t i = 0; i < services->len; i++) {
-        const LocalService *service = &g_array_index(services, LocalService, i);
-        metrics_sample(text, LABELS("key", service->spec->key, "service", service->spec->name),
-                       service->registered);
-    }
-    metrics_family(text, "zkside_local_state", "gauge", "The service's state, as a label.");
-    for (size_t i = 0; i < services->len; i++) {
-        const LocalService *service = &g_array_index(services, LocalService, i);
+/* A check is named by its position, since its target may hold a secret. */
+static void write_checks(MetricsText *text, const LocalService *service, LocalFamily family)
+{
+    size_t count = service->health ? health_check_count(service->health) : 0;
+    for (size_t position = 0; position < count; position++) {
+        CheckStatus check = health_check(service->health, position);
+        const uint64_t values[] = { [FAMILY_CHECK_UP] = check.up,
+                                    [FAMILY_PASSES] = check.passes,
+                                    [FAMILY_FAILURES] = check.failures };
+        char number[24];
+        g_snprintf(number, sizeof number, "%zu", position);
         metrics_sample(text,
-                       LABELS("key", service->spec->key, "service", service->spec->name, "state",
-                              service->state),
-                       1);
+                       LABELS("key", service->spec->key, "service", service->spec->name, "check",
+                              number, "kind", check_kind_name(check.spec->kind)),
+                       (double)values[family]);
     }
-    metrics_family(text, "zkside_check_up", "gauge", "Whether the check counts as passing.");
-    write_checks(text, services, CHECK_METRIC_UP);
-    metrics_family(text, "zkside_check_passes_total", "counter", "Probes that passed.");
-    write_checks(text, services, CHECK_METRIC_PASSES);
-    metrics_family(text, "zkside_check_failures_total", "counter", "Probes that failed.");
-    write_checks(text, services, CHECK_METRIC_FAILURES);
+}
+
+/* A family's samples must stand together, so each family has its own walk. */
+static bool write_local_services(Scrape *scrape, G_GNUC_UNUSED size_t step)
+{
+    static const struct {
+        const char *name, *type, *help;
+    } families[FAMILY_COUNT] = {
+        [FAMILY_REGISTERED] = { "zkside_local_registered", "gauge",
+                                "Whether the service is registered." },
+        [FAMILY_STATE] = { "zkside_local_state", "gauge", "The service's state, as a label." },
+        [FAMILY_CHECK_UP] = { "zkside_check_up", "gauge", "Whether the check counts as passing." },
+        [FAMILY_PASSES] = { "zkside_check_passes_total", "counter", "Probes that passed." },
+        [FAMILY_FAILURES] = { "zkside_check_failures_total", "counter", "Probes that failed." },
+    };
+    MetricsText *text = &scrape->text;
+    LocalFamily family = scrape->family;
+    if (!scrape->key)
+        metrics_family(text, families[family].name, families[family].type, families[family].help);
+    LocalService service;
+    if (!local_next(scrape->agent->local, scrape->key, &service)) {
+        text_replace(&scrape->key, NULL);
+        return ++scrape->family < FAMILY_COUNT;
+    }
+    const char *key = service.spec->key, *name = service.spec->name;
+    text_replace(&scrape->key, g_strdup(key));
+    if (family == FAMILY_REGISTERED)
+        metrics_sample(text, LABELS("key", key, "service", name), service.registered);
+    else if (family == FAMILY_STATE)
+        metrics_sample(text, LABELS("key", key, "service", name, "state", service.state), 1);
+    else
+        write_checks(text, &service, family);
+    return true;
 }
 
 static const char *route_method(const RouteTraffic *traffic)
@@ -180,11 +204,15 @@ static void write_latency(MetricsText *text, const RouteTraffic *traffic)
 }
 
 /* Routes show up with their first request. */
-static void write_routes(MetricsText *text, const Router *router, const char *counter,
+static bool write_routes(MetricsText *text, size_t step, const Router *router, const char *counter,
                          const char *histogram)
 {
     size_t route_count;
     const RouteTraffic *routes = router_traffic(router, &route_count);
+    if (step > 0) {
+        write_latency(text, &routes[step - 1]);
+        return step < route_count;
+    }
     metrics_family(text, counter, "counter", "Requests answered.");
     for (size_t i = 0; i < route_count; i++) {
         const RouteTraffic *route = &routes[i];
@@ -199,8 +227,20 @@ static void write_routes(MetricsText *text, const Router *router, const char *co
     }
     metrics_family(text, histogram, "histogram",
                    "Time to answer, without time spent waiting for a change.");
-    for (size_t i = 0; i < route_count; i++)
-        write_latency(text, &routes[i]);
+    return true;
+}
+
+static bool write_rest_routes(Scrape *scrape, size_t step)
+{
+    return write_routes(&scrape->text, step, connection_router(scrape->connection),
+                        "zkside_http_requests_total", "zkside_http_request_duration_seconds");
+}
+
+static bool write_consul_routes(Scrape *scrape, size_t step)
+{
+    const Router *router = scrape->agent->consul_router;
+    return router && write_routes(&scrape->text, step, router, "zkside_consul_requests_total",
+                                  "zkside_consul_request_duration_seconds");
 }
 
 static void write_http(MetricsText *text, const Connection *connection)
@@ -217,8 +257,6 @@ static void write_http(MetricsText *text, const Connection *connection)
     metrics_single(text, "zkside_http_slow_readers_closed_total", "counter",
                    "Connections closed to keep unsent replies within their budget.",
                    (double)counts.slow_readers_closed);
-    write_routes(text, connection_router(connection), "zkside_http_requests_total",
-                 "zkside_http_request_duration_seconds");
 }
 
 static void write_dns(MetricsText *text, const DnsTraffic *traffic)
@@ -235,7 +273,8 @@ static void write_dns(MetricsText *text, const DnsTraffic *traffic)
                    (double)traffic->incomplete);
 }
 
-static void write_proxy(MetricsText *text, const ProxyTraffic *traffic)
+/* Each counter is a step, and then each service's histogram. Rows are only ever appended. */
+static bool write_proxy(Scrape *scrape, size_t step)
 {
     static const struct {
         const char *name, *help;
@@ -251,46 +290,79 @@ static void write_proxy(MetricsText *text, const ProxyTraffic *traffic)
         { "zkside_proxy_retries_denied_total", "Tries that the retry budget did not allow.",
           offsetof(ServiceTraffic, retries_denied) },
     };
-    metrics_single(text, "zkside_proxy_connections", "gauge", "Open connections from callers.",
-                   (double)traffic->callers);
-    metrics_single(text, "zkside_proxy_requests_under_way", "gauge", "Requests being carried.",
-                   (double)traffic->under_way);
-    for (size_t c = 0; c < G_N_ELEMENTS(counters); c++) {
-        metrics_family(text, counters[c].name, "counter", counters[c].help);
+    MetricsText *text = &scrape->text;
+    const ProxyTraffic *traffic = scrape->agent->proxy_traffic;
+    if (!traffic)
+        return false;
+    if (step < G_N_ELEMENTS(counters)) {
+        metrics_family(text, counters[step].name, "counter", counters[step].help);
         for (unsigned i = 0; i < traffic->services->len; i++) {
             const ServiceTraffic *row = traffic->services->pdata[i];
             metrics_sample(text, LABELS("service", row->name),
-                           (double)G_STRUCT_MEMBER(uint64_t, row, (long)counters[c].offset));
+                           (double)G_STRUCT_MEMBER(uint64_t, row, (long)counters[step].offset));
         }
+        return true;
     }
-    metrics_family(text, "zkside_proxy_response_seconds", "histogram",
-                   "Time from a request's head to its response's head, retries included.");
-    for (unsigned i = 0; i < traffic->services->len; i++) {
-        const ServiceTraffic *row = traffic->services->pdata[i];
-        metrics_histogram(text, LABELS("service", row->name),
-                          &(Histogram){ proxy_latency_bounds, PROXY_LATENCY_BOUNDS,
-                                        row->latency_buckets, (double)row->latency_sum_us / 1e6 });
-    }
+    size_t position = step - G_N_ELEMENTS(counters);
+    if (position == 0)
+        metrics_family(text, "zkside_proxy_response_seconds", "histogram",
+                       "Time from a request's head to its response's head, retries included.");
+    const ServiceTraffic *row = traffic->services->pdata[position];
+    metrics_histogram(text, LABELS("service", row->name),
+                      &(Histogram){ proxy_latency_bounds, PROXY_LATENCY_BOUNDS,
+                                    row->latency_buckets, (double)row->latency_sum_us / 1e6 });
+    return position + 1 < traffic->services->len;
 }
 
-static void get_metrics(Request *request, void *context)
+static bool write_totals(Scrape *scrape, G_GNUC_UNUSED size_t step)
 {
-    Agent *agent = context;
-    MetricsText text = { .out = g_string_sized_new(8192) };
-    write_process(&text, agent);
-    write_loop(&text);
-    write_connections(&text, agent);
-    write_catalog(&text, agent);
-    write_local_services(&text, agent);
-    write_http(&text, request_connection(request));
-    if (agent->consul_router)
-        write_routes(&text, agent->consul_router, "zkside_consul_requests_total",
-                     "zkside_consul_request_duration_seconds");
+    MetricsText *text = &scrape->text;
+    Agent *agent = scrape->agent;
+    write_process(text, agent);
+    write_loop(text);
+    write_connections(text, agent);
+    write_catalog(text, agent);
+    write_local_totals(text, agent);
+    write_http(text, scrape->connection);
     if (agent->config->dns_listen[0])
-        write_dns(&text, &agent->dns_traffic);
-    if (agent->proxy_traffic)
-        write_proxy(&text, agent->proxy_traffic);
-    reply_string(request, 200, MEDIA_METRICS, text.out);
+        write_dns(text, &agent->dns_traffic);
+    if (agent->proxy_traffic) {
+        metrics_single(text, "zkside_proxy_connections", "gauge", "Open connections from callers.",
+                       (double)agent->proxy_traffic->callers);
+        metrics_single(text, "zkside_proxy_requests_under_way", "gauge", "Requests being carried.",
+                       (double)agent->proxy_traffic->under_way);
+    }
+    return false;
+}
+
+static bool scrape_write(GString *out, void *data)
+{
+    /* Each takes a step, and says whether it has another. */
+    static bool (*const sections[])(Scrape *, size_t) = {
+        write_totals, write_local_services, write_rest_routes, write_consul_routes, write_proxy,
+    };
+    Scrape *scrape = data;
+    scrape->text.out = out;
+    if (!sections[scrape->section](scrape, scrape->step++)) {
+        scrape->section++;
+        scrape->step = 0;
+    }
+    return scrape->section < G_N_ELEMENTS(sections);
+}
+
+static void scrape_free(void *data)
+{
+    Scrape *scrape = data;
+    g_free(scrape->key);
+    g_free(scrape);
+}
+
+static void get_metrics(Request *request, void *agent)
+{
+    static const ChunkSource source = { .write = scrape_write, .free = scrape_free };
+    Scrape *scrape = g_new(Scrape, 1);
+    *scrape = (Scrape){ .agent = agent, .connection = request_connection(request) };
+    reply_chunked(request, MEDIA_METRICS, &source, scrape);
 }
 
 const Route routes_metrics[] = {

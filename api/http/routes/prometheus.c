@@ -4,38 +4,25 @@
 
 #define LABEL_PREFIX "__meta_zkside_"
 
+/* It is written as the socket takes it. Each service's instances are those of one moment. */
 typedef struct {
-    Instance *instance;
-    char *local_labels; /* NULL for an instance from the catalog */
-} ScrapeTarget;
-
-typedef struct {
-    GArray *targets;
-    size_t written;
-    size_t local_label_bytes;
+    Request *request;
+    Agent *agent;
+    const char *const *metadata;
+    GPtrArray *names;     /* those asked for; empty for all */
+    char *last;           /* the name, or the local key, that the list has got to */
+    GPtrArray *instances; /* still to write, from `position` on */
+    unsigned position;
+    bool has_target;
     GHashTable *labels; /* those that one instance's metadata has given so far */
 } TargetList;
 
-static void scrape_target_clear(void *data)
-{
-    ScrapeTarget *target = data;
-    g_clear_pointer(&target->instance, instance_unref);
-    g_clear_pointer(&target->local_labels, g_free);
-}
-
-static TargetList *target_list_new(void)
-{
-    TargetList *list = g_new0(TargetList, 1);
-    list->targets = g_array_new(false, false, sizeof(ScrapeTarget));
-    g_array_set_clear_func(list->targets, scrape_target_clear);
-    list->labels = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    return list;
-}
-
 static void target_list_free(TargetList *list)
 {
-    g_array_unref(list->targets);
+    g_ptr_array_unref(list->names);
+    g_ptr_array_unref(list->instances);
     g_hash_table_unref(list->labels);
+    g_free(list->last);
     g_free(list);
 }
 
@@ -65,9 +52,22 @@ static void write_metadata(GString *out, TargetList *list, const Instance *insta
     }
 }
 
-static void write_target(GString *out, TargetList *list, const ScrapeTarget *target)
+static void write_local_labels(GString *out, const LocalService *service)
 {
-    const Instance *instance = target->instance;
+    write_label(out, "healthy", health_state(service->health) == HEALTH_PASSING ? "true" : "false");
+    write_label(out, "key", service->spec->key);
+    write_label(out, "state", service->state);
+    write_label(out, "registered", service->registered ? "true" : "false");
+}
+
+/* `local` is NULL for an instance from the catalog. */
+static void write_target(GString *out, TargetList *list, const Instance *instance,
+                         const LocalService *local)
+{
+    if (!instance_has_metadata(instance, list->metadata))
+        return;
+    g_string_append(out, list->has_target ? ",\n" : "[");
+    list->has_target = true;
     g_autofree char *endpoint = instance_endpoint(instance);
     g_string_append(out, "{\"targets\":[");
     json_append_quoted(out, endpoint);
@@ -77,45 +77,60 @@ static void write_target(GString *out, TargetList *list, const ScrapeTarget *tar
     write_label(out, "host", instance->host);
     write_label(out, "port", strrchr(endpoint, ':') + 1);
     write_label(out, "scheme", instance->secure ? "https" : "http");
-    if (target->local_labels)
-        g_string_append(out, target->local_labels);
+    if (local)
+        write_local_labels(out, local);
     else
         write_label(out, "healthy", instance->healthy ? "true" : "false");
     write_metadata(out, list, instance);
     g_string_append(out, "}}");
 }
 
-/* Only takes a reference: the text is written as the socket takes it. */
-static void target_list_add(TargetList *list, Instance *instance)
+static bool write_end(GString *out, const TargetList *list)
 {
-    g_array_append_vals(list->targets, &(ScrapeTarget){ .instance = instance_ref(instance) }, 1);
+    g_string_append(out, list->has_target ? "]\n" : "[]\n");
+    return false;
 }
 
-static void target_list_add_local(TargetList *list, const LocalService *service)
+static void add_instances(TargetList *list, const Service *service)
 {
-    GString *labels = g_string_new(NULL);
-    write_label(labels, "healthy",
-                health_state(service->health) == HEALTH_PASSING ? "true" : "false");
-    write_label(labels, "key", service->spec->key);
-    write_label(labels, "state", service->state);
-    write_label(labels, "registered", service->registered ? "true" : "false");
-    list->local_label_bytes += labels->allocated_len;
-    ScrapeTarget target = { instance_ref((Instance *)service->instance),
-                            g_string_free(labels, false) };
-    g_array_append_val(list->targets, target);
+    for (size_t i = 0; i < service->count; i++)
+        g_ptr_array_add(list->instances, instance_ref(service->instances[i]));
 }
 
-static bool target_list_write_next(GString *out, void *data)
+static bool write_from_catalog(GString *out, void *data)
 {
     TargetList *list = data;
-    if (list->written == list->targets->len) {
-        g_string_append(out, list->written == 0 ? "[]\n" : "]\n");
-        return false;
+    if (list->position < list->instances->len) {
+        g_autoptr(Instance) instance = g_steal_pointer(&list->instances->pdata[list->position++]);
+        write_target(out, list, instance, NULL);
+        return true;
     }
-    g_string_append(out, list->written == 0 ? "[" : ",\n");
-    ScrapeTarget *target = &g_array_index(list->targets, ScrapeTarget, list->written++);
-    write_target(out, list, target);
-    scrape_target_clear(target);
+    if (list->names->len > 0)
+        return write_end(out, list);
+    if (!catalog_is_ready(list->agent->catalog))
+        return request_break_off(list->request);
+    const Service *service = catalog_next(list->agent->catalog, list->last);
+    if (!service)
+        return write_end(out, list);
+    text_replace(&list->last, g_strdup(service->name));
+    g_ptr_array_set_size(list->instances, 0);
+    list->position = 0;
+    add_instances(list, service);
+    return true;
+}
+
+static bool write_from_local(GString *out, void *data)
+{
+    TargetList *list = data;
+    LocalService service;
+    if (!local_next(list->agent->local, list->last, &service))
+        return write_end(out, list);
+    text_replace(&list->last, g_strdup(service.spec->key));
+    if (!lookup_names_include(list->names, service.spec->name))
+        return true;
+    if (!service.instance || !service.health)
+        return request_break_off(list->request);
+    write_target(out, list, service.instance, &service);
     return true;
 }
 
@@ -123,102 +138,77 @@ static size_t target_list_memory(const void *data, G_GNUC_UNUSED GBytes **shared
 {
     /* An array has up to twice the room that it needs. */
     const TargetList *list = data;
-    return 2 * sizeof(ScrapeTarget) * list->targets->len + list->local_label_bytes;
+    return 2 * sizeof(Instance *) * list->instances->len;
 }
 
 /* These return false once the request has been dealt with. */
-static bool collect_local(Request *request, Agent *agent, GPtrArray *names, TargetList *list)
+static bool require_registry(Request *request, Agent *agent)
 {
-    const char *const *metadata = request_metadata(request);
-    g_autoptr(GArray) services = local_list(agent->local, NULL);
-    for (size_t i = 0; i < services->len; i++) {
-        const LocalService *service = &g_array_index(services, LocalService, i);
-        if (names->len > 0 &&
-            !g_ptr_array_find_with_equal_func(names, service->spec->name, g_str_equal, NULL))
-            continue;
-        if (!service->instance || !service->health) {
-            reply_problem(request, ERROR_NOT_READY,
-                          "this host has no address to advertise yet; wait, or set \"address\"");
-            return false;
-        }
-        if (instance_has_metadata(service->instance, metadata))
-            target_list_add_local(list, service);
-    }
-    return true;
-}
-
-static GPtrArray *find_all(Request *request, Agent *agent)
-{
-    if (agent->config->catalog.watch == WATCH_ON_DEMAND) {
+    g_autoptr(GError) error = NULL;
+    if (agent->config->catalog.watch == WATCH_ON_DEMAND)
         reply_problem(request, ERROR_INVALID,
                       "this agent watches services on demand, so it cannot list them all; name "
                       "them with service=NAME, or ask for local=true");
-        return NULL;
-    }
-    g_autoptr(GError) error = NULL;
-    GPtrArray *services = catalog_list(agent->catalog, &error);
-    if (!services)
+    else if (!catalog_check_listable(agent->catalog, &error))
         reply_error(request, error);
-    return services;
+    else
+        return true;
+    return false;
 }
 
-static GPtrArray *find_named(Request *request, Agent *agent, const GPtrArray *names)
+static bool add_named(Request *request, Agent *agent, TargetList *list)
 {
-    g_autoptr(GPtrArray) services = g_ptr_array_new();
     g_autoptr(GError) loading = NULL;
     /* Asks for all before it waits for any, so that they load side by side. */
-    for (unsigned i = 0; i < names->len; i++) {
-        const char *name = names->pdata[i];
+    for (unsigned i = 0; i < list->names->len; i++) {
         g_autoptr(GError) error = NULL;
-        const Service *service = catalog_find(agent->catalog, name, &error);
+        const Service *service = catalog_find(agent->catalog, list->names->pdata[i], &error);
         if (service) {
-            g_ptr_array_add(services, (Service *)service);
+            add_instances(list, service);
         } else if (error_code(error) != ERROR_NOT_READY || !catalog_is_loading(agent->catalog)) {
             reply_error(request, error);
-            return NULL;
+            return false;
         } else if (!loading) {
             loading = g_steal_pointer(&error);
         }
     }
-    if (!loading)
-        return g_steal_pointer(&services);
-    if (!request_retry(request, catalog_changes(agent->catalog), NULL, CATALOG_LOAD_WAIT_MS))
+    if (loading &&
+        !request_retry(request, catalog_changes(agent->catalog), NULL, CATALOG_LOAD_WAIT_MS))
         reply_error(request, loading);
-    return NULL;
-}
-
-static bool collect_catalog(Request *request, Agent *agent, GPtrArray *names, TargetList *list)
-{
-    g_autoptr(GPtrArray) services =
-        names->len > 0 ? find_named(request, agent, names) : find_all(request, agent);
-    if (!services)
-        return false;
-    const char *const *metadata = request_metadata(request);
-    for (size_t i = 0; i < services->len; i++) {
-        const Service *service = services->pdata[i];
-        for (size_t position = 0; position < service->count; position++)
-            if (instance_has_metadata(service->instances[position], metadata))
-                target_list_add(list, service->instances[position]);
-    }
-    return true;
+    return !loading;
 }
 
 static void get_targets(Request *request, void *context)
 {
+    static const ChunkSource from_catalog = { write_from_catalog, (GDestroyNotify)target_list_free,
+                                              target_list_memory },
+                             from_local = { write_from_local, (GDestroyNotify)target_list_free,
+                                            NULL };
     Agent *agent = context;
     bool local = false;
     const char *const *metadata;
     if (!request_flag(request, "local", &local) || !lookup_read_metadata(request, &metadata))
         return;
-    g_autoptr(GPtrArray) names = lookup_read_services(request);
-    g_autoptr(TargetList) list = target_list_new();
-    if (!names || !(local ? collect_local : collect_catalog)(request, agent, names, list))
+    GPtrArray *names = lookup_read_services(request);
+    if (!names)
         return;
-    reply_staleness(request, local ? -1 : catalog_staleness(agent->catalog, NULL));
-    static const ChunkSource source = { .write = target_list_write_next,
-                                        .free = (GDestroyNotify)target_list_free,
-                                        .memory = target_list_memory };
-    reply_chunked(request, MEDIA_JSON, &source, g_steal_pointer(&list));
+    g_autoptr(TargetList) list = g_new(TargetList, 1);
+    *list = (TargetList){
+        .request = request,
+        .agent = agent,
+        .metadata = metadata,
+        .names = names,
+        .instances = g_ptr_array_new_with_free_func((GDestroyNotify)instance_unref),
+        .labels = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+    };
+    if (local) {
+        if (rest_require_addresses(request, agent->local, names))
+            reply_chunked(request, MEDIA_JSON, &from_local, g_steal_pointer(&list));
+    } else if (names->len > 0 ? add_named(request, agent, list)
+                              : require_registry(request, agent)) {
+        reply_staleness(request, catalog_staleness(agent->catalog, NULL));
+        reply_chunked(request, MEDIA_JSON, &from_catalog, g_steal_pointer(&list));
+    }
 }
 
 const Route routes_prometheus[] = {

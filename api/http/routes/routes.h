@@ -2,9 +2,10 @@
  * of every handler is the Agent. */
 #pragma once
 
-#include "api/http/server/chunked.h"
+#include "api/http/server/request.h"
 
 #include <zkside/api_limits.h>
+#include <zkside/http/chunked.h>
 #include <zkside/http/pending.h>
 #include <zkside/http/reply.h>
 #include <zkside/problem.h>
@@ -30,6 +31,8 @@ extern const Route routes_files[];
 /* The names in the parameter `service`, each once; they borrow from the request. Fails as
  * lookup_name() does. */
 GPtrArray *lookup_read_services(Request *request);
+/* Whether `name` is among those. With none, or NULL, every name is. */
+bool lookup_names_include(const GPtrArray *names, const char *name);
 /* Reads the meta.KEY parameters, as request_metadata() gives them. Fails as lookup_name() does. */
 bool lookup_read_metadata(Request *request, const char *const **metadata);
 /* Reads LOOKUP_FILTERS and `all`. Replies and returns false if they are wrong. The query borrows

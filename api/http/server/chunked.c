@@ -1,7 +1,9 @@
 /* libmicrohttpd calls read_chunk() whenever the socket has room. When a stream has nothing to say,
  * its connection is suspended, and the timer of its Pending looks for more: at once after
  * request_wake_stream(), and otherwise when the silence has lasted too long. */
-#include "chunked.h"
+#include <zkside/http/chunked.h>
+
+#include "request.h"
 
 #include <zkside/base/turn.h>
 #include <zkside/http/pending.h>
@@ -11,8 +13,10 @@
 
 /* For HTTP/1.0 callers only; chunks are made in the connection's own memory. */
 #define BLOCK_SIZE 1024
-/* Small pieces of a reply that has an end are gathered up to this size. */
+/* Small pieces of a reply that has an end are gathered up to this size, or for one slice. */
 #define GATHERED_BYTES ((size_t)8 * 1024)
+/* So a short reply is in one piece, with its length, even if the agent was kept from its core. */
+#define LEAST_GATHERED 8
 
 typedef struct {
     Request *request;
@@ -73,8 +77,13 @@ static void write_document(Chunked *chunked)
 {
     chunked->broken = !request_check_access(chunked->request, NULL);
     chunked->finished = chunked->broken;
-    while (!chunked->finished && chunked->output->len < GATHERED_BYTES)
+    int64_t end = loop_slice_end();
+    for (unsigned pieces = 0; !chunked->finished && chunked->output->len < GATHERED_BYTES;
+         pieces++) {
+        if (pieces >= LEAST_GATHERED && loop_slice_is_over(end))
+            break;
         chunked->finished = !chunked->source->write(chunked->output, chunked->data);
+    }
 }
 
 static void write_refusal(Chunked *chunked, const GError *error)
@@ -127,8 +136,9 @@ static void refill(Chunked *chunked)
         write_document(chunked);
 
     Connection *connection = request_connection(chunked->request);
-    if (chunked->output->len == 0) {
+    if (chunked->output->len == 0)
         drop_output(chunked);
+    if (!chunked->output && chunked->pending) {
         connection_release_charge(connection);
     } else {
         GBytes *shared;
@@ -156,11 +166,13 @@ static ssize_t read_chunk(void *data, G_GNUC_UNUSED uint64_t position, char *buf
     }
     refill(chunked);
     if (!chunked->output) {
-        if (chunked->broken)
+        if (chunked->broken || connection_is_closing(connection))
             return MHD_CONTENT_READER_END_WITH_ERROR;
         if (chunked->finished)
             return MHD_CONTENT_READER_END_OF_STREAM;
-        connection_suspend(connection);
+        /* A reply that has an end is asked again on the next turn. */
+        if (chunked->pending)
+            connection_suspend(connection);
         return 0;
     }
 
@@ -207,6 +219,12 @@ void reply_chunked(Request *request, const char *media_type, const ChunkSource *
     /* One piece needs no chunks. */
     reply_string(request, MHD_HTTP_OK, media_type, g_steal_pointer(&chunked->output));
     chunked_free(chunked);
+}
+
+bool request_break_off(Request *request)
+{
+    connection_close(request_connection(request));
+    return false;
 }
 
 static void on_wake(Request *request, void *data)

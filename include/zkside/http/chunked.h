@@ -3,16 +3,16 @@
  * and a slow reader causes no backlog. No piece is made for a caller that has lost its access. */
 #pragma once
 
-#include "request.h"
-
 #include <zkside/base/duration.h>
+#include <zkside/http/request.h>
 
 #define MEDIA_EVENTS "text/event-stream"
 /* The longest that a stream is silent, which keeps proxies and clients from giving up on it. */
 #define STREAM_MAX_SILENCE SECONDS(15)
 
 typedef struct {
-    /* Appends the next piece. False if it was the last. Only a stream may have nothing to say. */
+    /* Appends the next piece, which may be empty, and takes little time. False if it was the last.
+     * A stream with nothing to say is not asked again until it is woken. */
     bool (*write)(GString *out, void *data);
     /* Called exactly once. The request of a stream is valid until then. */
     GDestroyNotify free;
@@ -23,6 +23,9 @@ typedef struct {
 
 /* A 200 that has an end. Takes `data`. */
 void reply_chunked(Request *request, const char *media_type, const ChunkSource *source, void *data);
+/* For the `write` of such a reply, when it cannot go on. The caller can tell that it is not whole.
+ * Returns false. */
+bool request_break_off(Request *request);
 
 /* A 200 of server-sent events, which counts as a waiting caller. Takes `data`, also if the request
  * is refused. After `heartbeat` of silence it sends an event of that name; with 0, it sends a

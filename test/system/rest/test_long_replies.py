@@ -1,0 +1,69 @@
+"""Replies that take many turns of the loop, while what they tell of changes."""
+
+import json
+import re
+
+import pytest
+
+from harness import spring_instance, wait_for_value
+
+PADDING = {"padding": "x" * 4000}
+
+
+def begin(agent, path):
+    """The Unix socket holds about 200 KB, so a longer reply stops there until it is read."""
+    call = agent.send("GET", path, unix=True, check=None)
+    assert call.response.status == 200
+    return call
+
+
+def finish(call):
+    with call:
+        return call.response.read().decode()
+
+
+def test_replies_about_local_services_are_whole_while_those_come_and_go(make_agent):
+    def service(number):
+        return {"name": f"{number:03}{'x' * 115}", "port": 1, "checks": [{"ttl": "1h"}] * 8}
+
+    def keys(numbers):
+        return [f"k{number:03}" for number in numbers]
+
+    def configured(numbers):
+        return [service(n) | {"key": f"k{n:03}", "metadata": PADDING} for n in numbers]
+
+    before, after = range(0, 300, 2), range(0, 300, 3)
+    agent = make_agent(services=configured(before))
+    paths = ["/metrics", "/v1/local", "/v1/sd/prometheus?local=true"]
+    calls = [begin(agent, path) for path in paths]
+    agent.configure(services=configured(after))
+    agent.post("/v1/reload").expect(200)
+    metrics, local, targets = map(finish, calls)
+
+    families = re.findall(r"^(?:# TYPE )?(zkside_(?:check|local)_\w+)", metrics, re.M)
+    assert families == sorted(families, key=families.index), "a family is in two places"
+    series = [line.rpartition(" ")[0] for line in metrics.splitlines() if line[0] != "#"]
+    assert len(series) == len(set(series))
+    for listed in (
+        re.findall(r'^zkside_check_up\{key="(\w+)".*check="0"', metrics, re.M),
+        [each["key"] for each in json.loads(local)["services"]],
+        [each["labels"]["__meta_zkside_key"] for each in json.loads(targets)],
+    ):
+        assert listed == sorted(set(listed))
+        assert set(keys(range(0, 300, 6))) <= set(listed)
+        assert listed not in (keys(before), keys(after)), "it was not under way at the change"
+
+
+@pytest.mark.parametrize("query", ["", "?service=a"])
+def test_discovery_has_the_instances_of_a_service_at_one_moment(zk, make_agent, query):
+    ids = [f"{number:03}" for number in range(200)]
+    zk.create_many((zk.path("a", id), spring_instance("a", id, metadata=PADDING)) for id in ids)
+    zk.put_instance("b", "gone")
+    agent = make_agent()
+    call = begin(agent, "/v1/sd/prometheus" + query)
+    zk.delete_instance("a", ids[-1])
+    zk.delete_instance("b", "gone")
+    zk.put_instance("c", "new")
+    wait_for_value(lambda: [len(agent.ids(name)) for name in "abc"], [199, 0, 1])
+    listed = [each["labels"]["__meta_zkside_id"] for each in json.loads(finish(call))]
+    assert listed == ids + ([] if query else ["new"])
