@@ -7,6 +7,7 @@
 #include <zkside/base/duration.h>
 #include <zkside/base/net.h>
 #include <zkside/base/path.h>
+#include <zkside/base/tls.h>
 
 #include "places.h"
 #include "readers.h"
@@ -247,7 +248,12 @@ static bool check_tls(const ZooKeeperConfig *zookeeper, const Value *values, GEr
     if (!zookeeper->cert_file != !zookeeper->key_file)
         return value_fail(&values[KEY_CERT], error,
                           "goes together with zookeeper.key_file; set both or neither");
-    return zookeeper->tls || (!zookeeper->ca_file && !zookeeper->cert_file) ||
+    if (zookeeper->tls) {
+        g_autofree char *failure = tls_check_files(
+            &(TlsFiles){ zookeeper->ca_file, zookeeper->cert_file, zookeeper->key_file });
+        return !failure || value_fail(&values[KEY_TLS], error, "%s", failure);
+    }
+    return (!zookeeper->ca_file && !zookeeper->cert_file) ||
            value_fail(&values[KEY_TLS], error,
                       "is not true, so zookeeper.%s would go unused; set \"tls: true\", or remove "
                       "that key",

@@ -33,7 +33,7 @@ GError *reply_to_error(const ZkReply *reply)
     switch (reply->result) {
     case ZK_NOT_AUTHORISED:
         return g_error_new(ERROR_DOMAIN, ERROR_NOT_AUTHORISED,
-                           "ZooKeeper denies access to %s; check its ACL and zookeeper.digest_file",
+                           "ZooKeeper denies access to %s; check its ACL and " ZK_IDENTITY_KEYS,
                            reply->path);
     case ZK_EPHEMERAL_PARENT:
         return g_error_new(ERROR_DOMAIN, ERROR_CONFLICT,

@@ -50,7 +50,7 @@ static const struct {
                          .breaks_spring = true },
     [FINDING_FORBIDDEN] = { "not_authorised",
                             "Let callers read the node, or give this agent their "
-                            "credentials in zookeeper.digest_file.",
+                            "credentials in " ZK_IDENTITY_KEYS ".",
                             .breaks_spring = true },
     [FINDING_DUPLICATE] = { "duplicate",
                             "Register each endpoint once, by the program or by zkside. After a "
@@ -387,7 +387,7 @@ static void leave(const char *folder, bool readable, void *data)
         finish_service(job, folder, readable);
     else if (!readable)
         error_set(&job->error, ERROR_NOT_AUTHORISED,
-                  "the ACL of %s does not let this agent read it; check zookeeper.digest_file",
+                  "the ACL of %s does not let this agent read it; check " ZK_IDENTITY_KEYS,
                   job->report.root);
 }
 

@@ -165,10 +165,11 @@ static void explain_acl(GPtrArray *steps, const LocalFacts *facts)
     const ZooKeeperConfig *zookeeper = &facts->config->zookeeper;
     if (service->refusal == ZK_NOT_AUTHORISED)
         step_add(steps, "acl", STEP_FAILED,
-                 zookeeper->digest ? "Correct the credentials in zookeeper.digest_file, or grant "
-                                     "that user the right to create and delete there."
-                                   : "Put credentials that may create and delete there in "
-                                     "zookeeper.digest_file, and restart the agent.",
+                 zookeeper->digest || zookeeper->sasl_user
+                     ? "Correct the credentials in " ZK_IDENTITY_KEYS ", or grant "
+                       "that user the right to create and delete there."
+                     : "Put credentials that may create and delete there in " ZK_IDENTITY_KEYS
+                       ", and restart the agent.",
                  "an ACL on the way to %s/%s does not let this agent write", zookeeper->root,
                  service->spec->name);
     else if (service->registered)

@@ -212,7 +212,7 @@ void explain_lookup(Explanation *explanation, Agent *agent, const DoctorReport *
     if (!service) {
         bool forbidden = error_code(error) == ERROR_NOT_AUTHORISED;
         step_add(steps, "catalog", STEP_FAILED,
-                 forbidden ? "Put credentials that may read it in zookeeper.digest_file."
+                 forbidden ? "Put credentials that may read it in " ZK_IDENTITY_KEYS "."
                            : "See \"zkside status\", and ask again.",
                  "%s", error->message);
         return;

@@ -79,7 +79,7 @@ static char *describe_refusal(const StateFacts *facts)
                                facts->config->zookeeper.chroot);
     if (facts->node.refusal == ZK_NOT_AUTHORISED)
         return g_strdup_printf("not authorised to change %s; check the ACLs of that node and its "
-                               "parents, and zookeeper.digest_file",
+                               "parents, and " ZK_IDENTITY_KEYS,
                                facts->node.path);
     return g_strdup_printf("ZooKeeper refuses to change %s: %s", facts->node.path,
                            zk_result_text(facts->node.refusal));

@@ -37,7 +37,7 @@ static void fail(EditJob *job, ZkResult result, bool was_write)
     g_autoptr(GError) error = NULL;
     if (result == ZK_NOT_AUTHORISED)
         error_set(&error, ERROR_NOT_AUTHORISED,
-                  "the ACL of %s does not let this agent change it; zookeeper.digest_file needs "
+                  "the ACL of %s does not let this agent change it; " ZK_IDENTITY_KEYS " needs "
                   "the identity that made the rules",
                   job->path);
     else if (was_write && (result == ZK_CONNECTION_LOST || result == ZK_CLOSED))
@@ -75,17 +75,26 @@ static void on_root_created(const ZkReply *reply, void *data)
         fail(job, reply->result, false);
         return;
     }
-    zk_create(rules_session(job->rules), job->path, job->written, strlen(job->written),
-              ZK_PROTECTED | ZK_WITH_PERSISTENT_PARENTS, on_written, job);
+    /* With SASL, hosts often have identities of their own, so the root says who may change rules.
+     */
+    Zk *zk = rules_session(job->rules);
+    if (zk_config(zk)->sasl_user)
+        zk_create_like_parent(zk, job->path, job->written, strlen(job->written), on_written, job);
+    else
+        zk_create(zk, job->path, job->written, strlen(job->written),
+                  ZK_PROTECTED | ZK_WITH_PERSISTENT_PARENTS, on_written, job);
 }
 
 /* The root is protected too, since its ACL decides who may create and delete the nodes in it. It is
- * no container, which anyone could make again once the server had reaped it. */
+ * no container, which anyone could make again once the server had reaped it. But to protect it with
+ * the Kerberos principal of one host, such as zkside/host1, would lock all other hosts out. */
 static void create(EditJob *job)
 {
+    Zk *zk = rules_session(job->rules);
+    const char *principal = zk_config(zk)->principal;
+    unsigned protection = principal && strchr(principal, '/') ? 0 : ZK_PROTECTED;
     g_autofree char *root = g_path_get_dirname(job->path);
-    zk_create(rules_session(job->rules), root, NULL, 0, ZK_PROTECTED | ZK_WITH_PERSISTENT_PARENTS,
-              on_root_created, job);
+    zk_create(zk, root, NULL, 0, protection | ZK_WITH_PERSISTENT_PARENTS, on_root_created, job);
 }
 
 static void fill_origin(char **by, int64_t *since)

@@ -403,6 +403,11 @@ ZkSession zk_session(const Zk *zk)
     return zk->session;
 }
 
+const ZooKeeperConfig *zk_config(const Zk *zk)
+{
+    return &zk->config;
+}
+
 const GArray *zk_server_addresses(const Zk *zk)
 {
     return servers_addresses(zk->servers);

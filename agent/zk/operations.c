@@ -136,7 +136,7 @@ void zk_get_acl(Zk *zk, const char *path, ZkDone done, void *data)
     call_on_path(zk, REQUEST_ACL, path, false, done, data);
 }
 
-/* A create with ZK_WITH_PARENTS. */
+/* A create that takes several calls. */
 typedef struct {
     Zk *zk;
     ZkRequest request; /* owns its path and bytes */
@@ -145,6 +145,22 @@ typedef struct {
     ZkDone done;
     void *data;
 } Creation;
+
+static Creation *creation_new(Zk *zk, const ZkRequest *request, ZkDone done, void *data)
+{
+    Creation *creation = g_new(Creation, 1);
+    *creation = (Creation){ .zk = zk, .request = *request, .done = done, .data = data };
+    creation->request.path = g_strdup(request->path);
+    creation->request.bytes = g_memdup2(request->bytes, request->length);
+    return creation;
+}
+
+static void creation_free(Creation *creation)
+{
+    g_free((void *)creation->request.path);
+    g_free((void *)creation->request.bytes);
+    g_free(creation);
+}
 
 static void on_parent_created(const ZkReply *reply, void *data)
 {
@@ -179,9 +195,7 @@ static void on_created(const ZkReply *reply, void *data)
         outcome.result = creation->obstacle;
     if (creation->done)
         creation->done(&outcome, creation->data);
-    g_free((void *)creation->request.path);
-    g_free((void *)creation->request.bytes);
-    g_free(creation);
+    creation_free(creation);
 }
 
 void zk_create(Zk *zk, const char *path, const void *bytes, size_t length, unsigned flags,
@@ -194,11 +208,26 @@ void zk_create(Zk *zk, const char *path, const void *bytes, size_t length, unsig
         calls_add(zk_calls(zk), &request, done, data);
         return;
     }
-    request.path = g_strdup(path);
-    request.bytes = g_memdup2(bytes, length);
-    Creation *creation = g_new(Creation, 1);
-    *creation = (Creation){ .zk = zk, .request = request, .done = done, .data = data };
-    calls_add(zk_calls(zk), &request, on_created, creation);
+    calls_add(zk_calls(zk), &request, on_created, creation_new(zk, &request, done, data));
+}
+
+static void on_parent_acl(const ZkReply *reply, void *data)
+{
+    Creation *creation = data;
+    creation->request.acl = reply->data;
+    if (reply->result == ZK_OK)
+        calls_add(zk_calls(creation->zk), &creation->request, creation->done, creation->data);
+    else if (creation->done)
+        creation->done(reply, creation->data);
+    creation_free(creation);
+}
+
+void zk_create_like_parent(Zk *zk, const char *path, const void *bytes, size_t length, ZkDone done,
+                           void *data)
+{
+    ZkRequest request = { .kind = REQUEST_CREATE, .path = path, .bytes = bytes, .length = length };
+    g_autofree char *parent = g_path_get_dirname(path);
+    zk_get_acl(zk, parent, on_parent_acl, creation_new(zk, &request, done, data));
 }
 
 bool zk_check_path(const char *path, GError **error)

@@ -48,7 +48,7 @@ typedef struct {
     const char *path;    /* as asked */
     const char *created; /* zk_create(): the path, with its sequence number */
     ZkStat stat;         /* all calls but zk_delete() and zk_sync() */
-    const char *data;    /* zk_get(): terminated; null data reads as empty */
+    const char *data;    /* zk_get(): terminated; null data reads as empty. Also the ACL as text */
     size_t length;
     const char *const *children; /* zk_children(): unsorted names */
     size_t child_count;
@@ -73,6 +73,9 @@ typedef enum {
 /* `path` is NULL for the first four events. A resumed session, like a handle that had to be
  * replaced, starts with ZK_EVENT_NEW_SESSION: compare zk_session() to tell. */
 typedef void (*ZkListener)(ZkEvent event, const char *path, void *data);
+
+/* For messages about an ACL: the keys that give this agent an identity. */
+#define ZK_IDENTITY_KEYS "zookeeper.digest_file, sasl_file or kerberos"
 
 typedef struct {
     int64_t id; /* 0: none */
@@ -117,6 +120,7 @@ typedef struct {
 const ZkStatus *zk_status(const Zk *zk);
 /* The present session, kept while disconnected. */
 ZkSession zk_session(const Zk *zk);
+const ZooKeeperConfig *zk_config(const Zk *zk);
 /* The servers' addresses (Address) as last resolved; empty before that. */
 const GArray *zk_server_addresses(const Zk *zk);
 
@@ -143,6 +147,10 @@ void zk_children(Zk *zk, const char *path, bool watch, ZkDone done, void *data);
 void zk_exists(Zk *zk, const char *path, bool watch, ZkDone done, void *data);
 void zk_create(Zk *zk, const char *path, const void *bytes, size_t length, unsigned flags,
                ZkDone done, void *data);
+/* A persistent node with the ACL that its parent has. The reply may come after those of later
+ * calls. */
+void zk_create_like_parent(Zk *zk, const char *path, const void *bytes, size_t length, ZkDone done,
+                           void *data);
 void zk_set(Zk *zk, const char *path, const void *bytes, size_t length, int32_t version,
             ZkDone done, void *data);
 void zk_delete(Zk *zk, const char *path, int32_t version, ZkDone done, void *data);

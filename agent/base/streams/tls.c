@@ -31,6 +31,11 @@ struct TlsRequest {
 
 static GHashTable *by_name;
 
+static char *trusted_file(const TlsFiles *files)
+{
+    return (char *)(files->ca_file ?: g_getenv("SSL_CERT_FILE") ?: X509_get_default_cert_file());
+}
+
 TlsContext *tls_context_acquire(const TlsFiles *files)
 {
     g_autofree char *name =
@@ -44,7 +49,7 @@ TlsContext *tls_context_acquire(const TlsFiles *files)
     context = g_rc_box_new0(TlsContext);
     context->name = g_steal_pointer(&name);
     context->files = (TlsFiles){
-        .ca_file = g_strdup(files->ca_file ?: g_getenv("SSL_CERT_FILE") ?: X509_get_default_cert_file()),
+        .ca_file = g_strdup(trusted_file(files)),
         .cert_file = g_strdup(files->cert_file),
         .key_file = g_strdup(files->key_file),
     };
@@ -124,9 +129,9 @@ static char *explain_unusable(const char *path, const char *problem, const char 
         (!memcmp(bytes, "\xfe\xed\xfe\xed", 4) || !memcmp(bytes, "\xce\xce\xce\xce", 4)))
         return g_strdup_printf(
             "%s: a Java key store, expected PEM; convert it with: keytool -importkeystore "
-            "-srckeystore %s -destkeystore store.p12 -deststoretype PKCS12 && openssl pkcs12 "
-            "-legacy -in store.p12 %s -out %s",
-            path, quoted, part, output);
+            "-srckeystore %s -destkeystore %s.p12 -deststoretype PKCS12 && openssl pkcs12 "
+            "-legacy -in %s.p12 %s -out %s",
+            path, quoted, output, output, part, output);
     /* Older Javas encrypt a store with RC2, hence -legacy. */
     if (length > 0 && is_pkcs12(bytes, length))
         return g_strdup_printf("%s: a Java key store (PKCS#12), expected PEM; convert it with: "
@@ -238,11 +243,11 @@ static void load(void *data)
 
 char *tls_check_files(const TlsFiles *files)
 {
-    TlsContext *context = tls_context_acquire(files);
-    load(context);
-    char *failure = g_strdup(context->failure);
-    tls_context_release(context);
-    return failure;
+    TlsContext context = { .files = { trusted_file(files), files->cert_file, files->key_file } };
+    load(&context);
+    SSL_CTX_free(context.parsed);
+    g_free(context.stamp);
+    return context.failure;
 }
 
 static void on_loaded(void *data)

@@ -247,8 +247,7 @@ static bool check_context(const ConfigTree *tree, const char *context, GError **
     while (g_hash_table_iter_next(&iterator, (void **)&denied, NULL))
         if (path_is_under(denied, context) || path_is_under(context, denied))
             return error_set(error, ERROR_NOT_AUTHORISED,
-                             "ZooKeeper denies reading %s/%s; check its ACL and "
-                             "zookeeper.digest_file",
+                             "ZooKeeper denies reading %s/%s; check its ACL and " ZK_IDENTITY_KEYS,
                              tree->root, denied);
     return true;
 }

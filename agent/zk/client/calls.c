@@ -20,7 +20,7 @@ typedef struct {
     ZkResult refusal; /* not ZK_OK: it will not be sent, and waits for its turn to say so */
     ZkDone done;
     void *data;
-    char storage[]; /* the path, then the bytes */
+    char storage[]; /* the path, the bytes, and the ACL */
 } QueuedCall;
 
 struct Calls {
@@ -181,13 +181,16 @@ void calls_add(Calls *calls, const ZkRequest *request, ZkDone done, void *data)
     bool fits = calls->chroot_length + path_size + request->length <= ZK_MAX_REQUEST_BYTES;
     size_t length = fits ? request->length : 0;
 
-    QueuedCall *call = g_malloc(sizeof(QueuedCall) + path_size + length);
+    size_t acl_size = request->acl ? strlen(request->acl) + 1 : 0;
+    QueuedCall *call = g_malloc(sizeof(QueuedCall) + path_size + length + acl_size);
     *call = (QueuedCall){ .link.data = call, .request = *request, .done = done, .data = data };
     call->request.path = memcpy(call->storage, request->path, path_size);
     if (length > 0)
         call->request.bytes = memcpy(call->storage + path_size, request->bytes, length);
     else
         call->request.bytes = NULL;
+    if (request->acl)
+        call->request.acl = memcpy(call->storage + path_size + length, request->acl, acl_size);
     if (!fits)
         call->refusal = ZK_FAILED;
     else if (!calls->handle)

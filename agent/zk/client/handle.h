@@ -72,6 +72,7 @@ typedef struct {
     unsigned flags; /* ZkCreateFlags */
     int32_t version, other_version;
     const char *path;
+    const char *acl; /* for a create, as a REQUEST_ACL gave it; NULL: as `flags` say */
     const void *bytes;
     size_t length;
 } ZkRequest;

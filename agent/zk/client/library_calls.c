@@ -103,12 +103,20 @@ static void on_children(int code, const struct String_vector *names, const struc
     post_reply(context, message_new_names(code, names ? names->data : NULL, count), stat);
 }
 
+/* As text, an ACL has three lines for each entry: its rights as a number, its scheme and its id. */
 static void on_acl(int code, struct ACL_vector *acl, struct Stat *stat, const void *context)
 {
-    Message *message = message_new(MESSAGE_REPLY, code, NULL, 0);
-    for (int i = 0; acl && i < acl->count; i++)
-        if ((acl->data[i].perms & ZOO_PERM_READ) && g_strcmp0(acl->data[i].id.scheme, "world") == 0)
-            message->is_public = true;
+    g_autoptr(GString) text = g_string_new(NULL);
+    bool is_public = false;
+    for (int i = 0; acl && i < acl->count; i++) {
+        const struct ACL *entry = &acl->data[i];
+        g_string_append_printf(text, "%d\n%s\n%s\n", entry->perms, entry->id.scheme ?: "",
+                               entry->id.id ?: "");
+        if ((entry->perms & ZOO_PERM_READ) && g_strcmp0(entry->id.scheme, "world") == 0)
+            is_public = true;
+    }
+    Message *message = message_new(MESSAGE_REPLY, code, text->str, text->len);
+    message->is_public = is_public;
     post_reply(context, message, stat);
 }
 
@@ -136,6 +144,16 @@ static int send_create(LibraryLink *link, const ZkRequest *request, const char *
                              { ZOO_PERM_READ, ZOO_ANYONE_ID_UNSAFE } };
     struct ACL_vector protected = { G_N_ELEMENTS(entries), entries };
     bool protect = link->has_identity && (request->flags & ZK_PROTECTED);
+    const struct ACL_vector *acl = protect ? &protected : &ZOO_OPEN_ACL_UNSAFE;
+
+    g_auto(GStrv) lines = g_strsplit(request->acl ?: "", "\n", -1);
+    struct ACL_vector given = { .count = (int32_t)(g_strv_length(lines) / 3) };
+    g_autofree struct ACL *given_entries = given.data = g_new(struct ACL, (size_t)given.count);
+    for (size_t i = 0; i < (size_t)given.count; i++) {
+        char **fields = &lines[3 * i];
+        given_entries[i] =
+            (struct ACL){ (int32_t)strtol(fields[0], NULL, 10), { fields[1], fields[2] } };
+    }
 
     bool sequential = request->flags & ZK_SEQUENTIAL;
     int mode = sequential ? ZOO_PERSISTENT_SEQUENTIAL : ZOO_PERSISTENT;
@@ -144,7 +162,7 @@ static int send_create(LibraryLink *link, const ZkRequest *request, const char *
     else if (request->flags & ZK_CONTAINER)
         mode = ZOO_CONTAINER;
     return zoo_acreate2(link->library, request->path, bytes, (int)request->length,
-                        protect ? &protected : &ZOO_OPEN_ACL_UNSAFE, mode, on_created, link->inbox);
+                        request->acl ? &given : acl, mode, on_created, link->inbox);
 }
 
 static int send_sets(LibraryLink *link, const ZkRequest *request)

@@ -123,28 +123,14 @@ static void note_tls_files(const ServiceSpec *service, cJSON *notes)
     }
 }
 
-static bool check_tls_files(const Config *config, GError **error)
+/* The agent opens them only when an instance needs TLS. */
+static bool check_proxy_files(const ProxyConfig *proxy, GError **error)
 {
-    const ZooKeeperConfig *zookeeper = &config->zookeeper;
-    const ProxyConfig *proxy = &config->proxy;
-    const struct {
-        const char *section;
-        bool is_used;
-        TlsFiles files;
-    } users[] = {
-        { "zookeeper",
-          zookeeper->tls,
-          { zookeeper->ca_file, zookeeper->cert_file, zookeeper->key_file } },
-        { "proxy",
-          proxy->ca_file || proxy->cert_file,
-          { proxy->ca_file, proxy->cert_file, proxy->key_file } },
-    };
-    for (size_t i = 0; i < G_N_ELEMENTS(users); i++) {
-        g_autofree char *failure = users[i].is_used ? tls_check_files(&users[i].files) : NULL;
-        if (failure)
-            return error_set(error, ERROR_CONFIG, "%s: %s", users[i].section, failure);
-    }
-    return true;
+    if (!proxy->ca_file && !proxy->cert_file)
+        return true;
+    g_autofree char *failure =
+        tls_check_files(&(TlsFiles){ proxy->ca_file, proxy->cert_file, proxy->key_file });
+    return !failure || error_set(error, ERROR_CONFIG, "proxy: %s", failure);
 }
 
 static void print_verdict(const Config *config, const cJSON *notes)
@@ -168,7 +154,7 @@ static int run_validate(const Invocation *invocation, GError **error)
         .environment = (const char *const *)environment,
     };
     g_autoptr(Config) config = config_load(&sources, error);
-    if (config && !check_tls_files(config, error))
+    if (config && !check_proxy_files(&config->proxy, error))
         g_clear_pointer(&config, config_unref);
 
     g_autoptr(cJSON) verdict = cJSON_CreateObject();

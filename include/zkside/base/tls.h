@@ -28,7 +28,7 @@ void tls_request_cancel(TlsRequest *request);
 /* Makes the next request wait for a look at the files, so that it gets them as they are now. */
 void tls_context_look_again(TlsContext *context);
 
-/* Why the files are unusable, or NULL. It blocks, so it is for a command. The caller frees it. */
+/* Why the files are unusable, or NULL. It blocks, and is for any thread. The caller frees it. */
 char *tls_check_files(const TlsFiles *files);
 /* Why the last call on `tls` failed, or NULL if only the socket did. It empties OpenSSL's queue of
  * errors. The caller frees it. */

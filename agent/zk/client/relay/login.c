@@ -14,6 +14,7 @@
 #define SERVICE "zookeeper"
 /* What ZooKeeper's servers call themselves in DIGEST-MD5, whatever their names. */
 #define DIGEST_HOST "zk-sasl-md5"
+#define NO_PROOF "the server does not prove by SASL who it is: "
 #define CALLBACK(function) ((int (*)(void))(void (*)(void))(function))
 
 struct Login {
@@ -126,6 +127,17 @@ static char *read_credentials(Login *login)
     return NULL;
 }
 
+/* Of an error of GSSAPI, only the part in brackets says anything. The caller frees it. */
+static char *describe_error(const Login *login)
+{
+    static const char preamble[] = "may provide more information (";
+    const char *detail = sasl_errdetail(login->exchange), *inner = strstr(detail, preamble);
+    if (!inner || !g_str_has_suffix(inner, ")"))
+        return g_utf8_make_valid(detail, -1);
+    inner += strlen(preamble);
+    return g_utf8_make_valid(inner, (gssize)strlen(inner) - 1);
+}
+
 static bool note_result(Login *login, int result, unsigned length)
 {
     login->step.length = length;
@@ -161,23 +173,27 @@ static char *start(Login *login)
     if (result == SASL_NOMECH)
         return g_strconcat("a plug-in of Cyrus SASL is missing; install ",
                            is_kerberos ? "libsasl2-modules-gssapi-mit" : "libsasl2-modules", NULL);
+    g_autofree char *detail = describe_error(login);
     if (!is_kerberos)
-        return g_strconcat("cannot start SASL: ", sasl_errdetail(login->exchange), NULL);
+        return g_strconcat("cannot start SASL: ", detail, NULL);
     tickets_doubt();
     return g_strdup_printf("no Kerberos ticket for the service " SERVICE "/%s: %s", login->host,
-                           sasl_errdetail(login->exchange));
+                           detail);
 }
 
 static char *answer(Login *login)
 {
+    /* Cyrus SASL 2.1.28 crashes on DIGEST-MD5's final proof if no challenge came before it. */
+    if (login->step.length == 0 && g_ascii_strncasecmp(login->received->str, "rspauth=", 8) == 0)
+        return g_strdup(NO_PROOF "it sent no challenge");
     unsigned length = 0;
     int result =
         sasl_client_step(login->exchange, login->received->str, (unsigned)login->received->len,
                          NULL, &login->step.token, &length);
     if (note_result(login, result, length))
         return NULL;
-    g_autofree char *detail = g_utf8_make_valid(sasl_errdetail(login->exchange), -1);
-    return g_strconcat("the server does not prove by SASL who it is: ", detail, NULL);
+    g_autofree char *detail = describe_error(login);
+    return g_strconcat(NO_PROOF, detail, NULL);
 }
 
 static void run_step(void *item, G_GNUC_UNUSED void *data)
