@@ -16,7 +16,6 @@ typedef struct {
     const ConfigSources *sources;
     int state_lock;
     Subscription *rule_changes;
-    uint64_t rules_version; /* that this host's services last followed */
     /* One reload runs at a time, or an older reading could be applied after a newer one. */
     Reload *reload;
     GArray *callers; /* for the next reload */
@@ -39,14 +38,10 @@ static char *why_disabled(const Instance *instance, void *rules)
     return rules_are_known(rules) ? NULL : g_strdup("");
 }
 
-static void follow_rules(G_GNUC_UNUSED const char *topic, void *data)
+static void follow_rules(const char *name, void *data)
 {
-    Daemon *daemon = data;
-    Rules *rules = daemon->agent.rules;
-    if (daemon->rules_version == rules_version(rules))
-        return;
-    daemon->rules_version = rules_version(rules);
-    local_follow_rules(daemon->agent.local, why_disabled, rules);
+    Agent *agent = data;
+    local_follow_rules(agent->local, name, why_disabled, agent->rules);
 }
 
 Agent *agent_new(const ConfigSources *sources, Config *config, GError **error)
@@ -69,9 +64,9 @@ Agent *agent_new(const ConfigSources *sources, Config *config, GError **error)
     agent->marker =
         config->read_only ? NULL : status_marker_new(config, agent->rules, agent->catalog);
     agent->local = local_new(config, agent->ensemble, agent->catalog);
-    local_follow_rules(agent->local, why_disabled, agent->rules);
+    follow_rules(NULL, agent);
     daemon->rule_changes =
-        notifier_subscribe(catalog_changes(agent->catalog), NULL, follow_rules, daemon);
+        notifier_subscribe(rules_changes(agent->rules), NULL, follow_rules, agent);
     agent->balancer = balancer_new(agent->catalog, agent->rules, config);
     agent->coord = coord_new(config, agent->ensemble);
     return g_steal_pointer(&agent);

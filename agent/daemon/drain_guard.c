@@ -1,7 +1,7 @@
 /* Two hosts that each count the other's instance could both leave. So a guard counts and drains
  * while it has a lock in ZooKeeper, and keeps that until its nodes are gone. The catalog may lag
  * behind the previous owner's drain, so under the lock only instances that ZooKeeper itself lists
- * are counted.
+ * are counted, by rules that have been read again.
  *
  *   Stage      Event                                  Next
  *   waiting    the catalog shows enough instances     locking
@@ -251,6 +251,7 @@ static void start_counting(DrainGuard *guard)
     for (const GList *name = names; name; name = name->next) {
         g_autofree char *path =
             g_build_path("/", guard->agent->config->zookeeper.root, name->data, NULL);
+        rules_reread(guard->agent->rules, name->data);
         g_queue_push_tail(&guard->asked, name->data);
         zk_children(zk, path, false, on_read, g_rc_box_acquire(guard));
     }

@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <string.h>
+#include <zkside/base/error.h>
 #include <zkside/base/net.h>
 #include <zkside/base/text.h>
 
@@ -63,14 +64,29 @@ static void metadata_release(Metadata *metadata)
         g_hash_table_remove(shared_metadata, metadata);
 }
 
+/* Negative if it is no weight. */
+static double parse_weight(const char *text)
+{
+    char *rest = NULL;
+    double weight = g_ascii_strtod(text, &rest);
+    return rest == text || rest[strspn(rest, " \t")] || !isfinite(weight) ? -1 : weight;
+}
+
+bool instance_check_weight(char *const *metadata, GError **error)
+{
+    for (char *const *pair = metadata; *pair; pair += 2)
+        if (g_str_equal(pair[0], "weight") && parse_weight(pair[1]) < 0)
+            return error_set(
+                error, ERROR_INVALID,
+                "metadata.weight: got \"%s\", expected a number of 0 or more, such as 5", pair[1]);
+    return true;
+}
+
 /* A fraction is rounded, but never down to 0: whoever writes 0.1 wants little traffic, not none. */
 static uint16_t weight_from_text(const char *text)
 {
-    if (!text)
-        return 1;
-    char *rest = NULL;
-    double weight = g_ascii_strtod(text, &rest);
-    if (rest == text || rest[strspn(rest, " \t")] || !isfinite(weight) || weight < 0)
+    double weight = text ? parse_weight(text) : 1;
+    if (weight < 0)
         return 1;
     if (weight == 0)
         return 0;

@@ -119,10 +119,12 @@ static bool prepare_patch(Changes *changes, LocalChange *change, GError **error)
     if (!registration)
         return false;
     change->spec = spec_patch_metadata(registration_spec(registration), change->metadata, error);
-    change->writes = change->spec && registration_source(registration) == SOURCE_API;
+    if (!change->spec || !instance_check_weight(change->spec->metadata, error))
+        return false;
+    change->writes = registration_source(registration) == SOURCE_API;
     if (change->writes)
         change->record = store_service_record(change->spec);
-    return change->spec != NULL;
+    return true;
 }
 
 static void apply_patch(Changes *changes, LocalChange *change)

@@ -261,11 +261,11 @@ void local_await_reload(LocalServices *local, Callback done, void *data)
     passes_await(local->context.passes, done, data);
 }
 
-void local_follow_rules(LocalServices *local, WhyDisabled why, void *data)
+void local_follow_rules(LocalServices *local, const char *name, WhyDisabled why, void *data)
 {
     local->context.why_disabled = why;
     local->context.rules = data;
-    visit_all(local, refresh);
+    passes_add(local->context.passes, local_keys(local, name), refresh, local);
 }
 
 void local_withdraw_all(LocalServices *local, Callback done, void *data)

@@ -51,13 +51,7 @@ static void push(Passes *passes, Pass pass)
 
 void passes_add(Passes *passes, char **keys, KeyVisitor visit, void *data)
 {
-    Pass *last = g_queue_peek_tail(&passes->queue);
-    if (last && last->visit == visit && last->next == 0) {
-        g_strfreev(last->keys);
-        last->keys = keys;
-    } else {
-        push(passes, (Pass){ .keys = keys, .visit = visit, .data = data });
-    }
+    push(passes, (Pass){ .keys = keys, .visit = visit, .data = data });
 }
 
 void passes_await(Passes *passes, Callback done, void *data)

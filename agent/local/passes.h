@@ -11,7 +11,7 @@ Passes *passes_new(void);
 /* Finishes them first. */
 void passes_free(Passes *passes);
 
-/* Takes `keys`. If the last pass has the same `visit` and has not begun, this one replaces it. */
+/* Takes `keys`. */
 void passes_add(Passes *passes, char **keys, KeyVisitor visit, void *data);
 /* Calls `done` after the passes that have been added so far. */
 void passes_await(Passes *passes, Callback done, void *data);

@@ -5,7 +5,10 @@
  * A *round* reads a service's rules and a batch of its instances afresh, and then writes them all
  * in one transaction, with the versions that it read. So a status and its mark cannot part, and of
  * two agents that try at once only one succeeds. A round also drops rules that have ended, and
- * deletes a node that has nothing left. */
+ * deletes a node that has nothing left.
+ *
+ * If someone deletes or empties a node by hand, its marks are *orphans*: only the agents' memory
+ * has them. Rounds then restore the statuses, and write no rules. */
 #include "marks.h"
 #include "nodes.h"
 
@@ -29,6 +32,7 @@ typedef struct {
     Index index;     /* of the rules for which those were given up */
     bool one_by_one; /* a batch was refused, and only single writes can tell for which node */
     bool hurries;
+    GHashTable *marks; /* as last seen in the rules' node; or NULL */
 
     /* The round under way. */
     GPtrArray *ids;      /* NULL between rounds */
@@ -36,8 +40,9 @@ typedef struct {
     ServiceRules *rules; /* as read, and then as changed; NULL if the round has failed */
     ZkStat stat;         /* of the rules' node */
     GArray *sets;        /* ZkSet */
+    unsigned statuses;   /* how many of them are of instances */
     size_t bytes;
-    bool changed, goes_on;
+    bool changed, goes_on, of_orphans;
 } MarkedService;
 
 struct StatusMarker {
@@ -62,6 +67,7 @@ static void service_free(void *data)
     subscription_free(service->keeps_watched);
     timer_free(service->timer);
     g_hash_table_unref(service->given_up);
+    g_clear_pointer(&service->marks, g_hash_table_unref);
     g_clear_pointer(&service->ids, g_ptr_array_unref);
     service_rules_free(service->rules);
     g_array_unref(service->sets);
@@ -151,10 +157,10 @@ static void on_written(const ZkReply *reply, void *data)
     service->goes_on = true;
     if (result == ZK_OK) {
         service->hurries = true;
-        if (service->sets->len > 1)
+        if (service->statuses > 0)
             log_limited(&service->marker->log_limit, LOG_LEVEL_INFO,
                         "changed the status of %u Spring instance%s of %s to follow its rules",
-                        service->sets->len - 1, text_plural(service->sets->len - 1), service->name);
+                        service->statuses, text_plural(service->statuses), service->name);
     } else if (zk_result_is_unanswered(result) || result == ZK_BAD_VERSION ||
                result == ZK_NO_NODE) {
         try_again(service);
@@ -170,22 +176,26 @@ static void on_written(const ZkReply *reply, void *data)
 static void write_round(MarkedService *service)
 {
     const Rules *rules = service->marker->rules;
-    if (!service->rules || !service->changed) {
+    if (!service->rules || (service->of_orphans ? service->sets->len == 0 : !service->changed)) {
+        service->goes_on = service->goes_on || service->of_orphans;
         end_round(service);
         return;
     }
     g_autofree char *path = rules_path(rules, service->name);
     bool is_empty = service_rules_is_empty(service->rules);
+    service->statuses = service->sets->len;
     if (is_empty && service->sets->len == 0 && service->stat.child_count == 0) {
         zk_delete(rules_session(rules), path, service->stat.version, on_written, service);
         return;
     }
     /* A node with children is the root of a nested registry's rules, and can only be emptied. */
     bool stays = is_empty && service->stat.child_count > 0;
-    ZkSet set = { g_steal_pointer(&path),
-                  stays ? g_strdup("") : service_rules_print(service->rules),
-                  service->stat.version };
-    g_array_append_val(service->sets, set);
+    if (!service->of_orphans) {
+        ZkSet set = { g_steal_pointer(&path),
+                      stays ? g_strdup("") : service_rules_print(service->rules),
+                      service->stat.version };
+        g_array_append_val(service->sets, set);
+    }
     zk_set_all(rules_session(rules), (ZkSet *)(void *)service->sets->data, service->sets->len,
                on_written, service);
 }
@@ -198,6 +208,8 @@ static void decide(MarkedService *service, const char *id, const ZkReply *reply)
         give_up(service, id, "its node is not Spring's");
     if (outcome == MARK_CHANGED)
         service->changed = true;
+    if (service->of_orphans && !new_data)
+        g_hash_table_add(service->given_up, g_strdup(id)); /* its status is another's */
     if (new_data) {
         ZkSet set = { g_strdup(reply->path), new_data, reply->stat.version };
         g_array_append_val(service->sets, set);
@@ -256,6 +268,47 @@ static gboolean has_departed(void *id, G_GNUC_UNUSED void *value, void *data)
            !catalog_find_instance(service->marker->catalog, service->name, id);
 }
 
+static void read_instances(MarkedService *service)
+{
+    const StatusMarker *marker = service->marker;
+    service->replies = 0;
+    service->bytes = 0;
+    service->goes_on = false;
+    for (unsigned i = 0; i < service->ids->len; i++) {
+        g_autofree char *node =
+            g_strjoin("/", marker->root, service->name, service->ids->pdata[i], NULL);
+        zk_get(rules_session(marker->rules), node, false, on_instance_read, service);
+    }
+}
+
+/* False if there are none left. Mostly there were none: this agent only missed the write that
+ * dropped its marks, just before the node went. */
+static bool restore_orphans(MarkedService *service)
+{
+    Catalog *catalog = service->marker->catalog;
+    if (!service->marks || rules_problem(service->marker->rules, service->name))
+        return false;
+    if (catalog_staleness(catalog, NULL) >= 0)
+        return true;
+    g_autoptr(ServiceRules) orphans = service_rules_new();
+    g_autoptr(GPtrArray) ids = g_ptr_array_new_with_free_func(g_free);
+    GHashTableIter marks;
+    g_hash_table_iter_init(&marks, service->marks);
+    for (void *id, *mark; g_hash_table_iter_next(&marks, &id, &mark);) {
+        const Instance *instance = catalog_find_instance(catalog, service->name, id);
+        if (instance && !instance->healthy) {
+            service_rules_add_mark(orphans, mark);
+            add_if_due(service, orphans, id, instance, ids);
+        }
+    }
+    if (ids->len == 0)
+        return false;
+    service->ids = g_steal_pointer(&ids);
+    service->rules = g_steal_pointer(&orphans);
+    read_instances(service);
+    return true;
+}
+
 static void start_round(void *data)
 {
     MarkedService *service = data;
@@ -264,8 +317,10 @@ static void start_round(void *data)
         service->goes_on = true;
         return;
     }
-    if (!has_work_in_store(marker, service->name)) {
-        g_hash_table_remove(marker->services, service->name);
+    service->of_orphans = !has_work_in_store(marker, service->name);
+    if (service->of_orphans) {
+        if (!restore_orphans(service))
+            g_hash_table_remove(marker->services, service->name);
         return;
     }
     Index index = service_rules_index(rules_find(marker->rules, service->name));
@@ -283,17 +338,9 @@ static void start_round(void *data)
         service->hurries = false;
         return;
     }
-    service->replies = 0;
-    service->bytes = 0;
-    service->goes_on = false;
-    Zk *zk = rules_session(marker->rules);
     g_autofree char *path = rules_path(marker->rules, service->name);
-    zk_get(zk, path, false, on_rules_read, service);
-    for (unsigned i = 0; i < service->ids->len; i++) {
-        g_autofree char *node =
-            g_strjoin("/", marker->root, service->name, service->ids->pdata[i], NULL);
-        zk_get(zk, node, false, on_instance_read, service);
-    }
+    zk_get(rules_session(marker->rules), path, false, on_rules_read, service);
+    read_instances(service);
 }
 
 static void ignore_notice(G_GNUC_UNUSED const char *topic, G_GNUC_UNUSED void *data)
@@ -318,8 +365,15 @@ static MarkedService *look_after(StatusMarker *marker, const char *name)
         g_array_set_clear_func(service->sets, set_clear);
         g_hash_table_insert(marker->services, service->name, service);
     }
-    if (service)
-        schedule(service);
+    if (!service)
+        return NULL;
+    bool is_untidy;
+    const ServiceRules *rules = rules_stored(marker->rules, name, &is_untidy);
+    if (rules) {
+        g_clear_pointer(&service->marks, g_hash_table_unref);
+        service->marks = g_hash_table_ref(rules->marks);
+    }
+    schedule(service);
     return service;
 }
 

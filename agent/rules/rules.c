@@ -28,6 +28,7 @@ struct Rules {
     char *problem;
     bool known, root_exists;
     uint64_t version;
+    Notifier *changes;
     Timer *next_end;
     int64_t next_end_at; /* 0: none */
     StateWriter *writer;
@@ -58,6 +59,7 @@ static void note_change(Rules *rules, const char *name, bool changes_traffic)
 {
     if (changes_traffic) {
         rules->version++;
+        notifier_publish(rules->changes, name);
         if (rules->writer)
             state_writer_save(rules->writer);
         log_limited(&rules->log_limit, LOG_LEVEL_INFO, "the traffic rules of %s have changed",
@@ -179,6 +181,19 @@ static void on_put(const char *path, const ZkReply *reply, void *data)
         put_data(rules, name, reply->data, reply->length);
 }
 
+static void on_reread(const ZkReply *reply, void *rules)
+{
+    if (reply->result == ZK_OK)
+        on_put(strrchr(reply->path, '/') + 1, reply, rules);
+}
+
+void rules_reread(Rules *rules, const char *name)
+{
+    g_autofree char *path = rules->root ? rules_path(rules, name) : NULL;
+    if (path)
+        zk_get(rules->zk, path, false, on_reread, rules);
+}
+
 /* Drops what the mirror never saw, and so cannot report as removed: rules that were loaded from
  * disk or written by this host. */
 static void keep_only(Rules *rules, const char *const *children, size_t count)
@@ -223,6 +238,7 @@ static void on_synced(void *data)
         return;
     rules->known = true;
     rules->version++;
+    notifier_publish(rules->changes, NULL);
     notifier_publish(catalog_changes(rules->catalog), NULL);
 }
 
@@ -306,6 +322,7 @@ Rules *rules_new(const Config *config, Ensemble *ensemble, Catalog *catalog)
         .catalog = catalog,
         .root = g_strdup(config->zookeeper.rules_root),
         .nodes = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, node_free),
+        .changes = notifier_new(),
         .next_end = timer_new(drop_ended, rules),
         .known = !config->zookeeper.rules_root,
     };
@@ -333,6 +350,7 @@ void rules_free(Rules *rules)
         return;
     g_clear_pointer(&rules->writer, state_writer_free);
     mirror_free(rules->mirror);
+    notifier_free(rules->changes);
     timer_free(rules->next_end);
     g_hash_table_unref(rules->nodes);
     g_free(rules->problem);
@@ -357,6 +375,11 @@ const DisableRule *rules_disabling(const Rules *rules, const Instance *instance)
 uint64_t rules_version(const Rules *rules)
 {
     return rules->version;
+}
+
+Notifier *rules_changes(const Rules *rules)
+{
+    return rules->changes;
 }
 
 bool rules_are_known(const Rules *rules)

@@ -1,4 +1,4 @@
-/* Drains services only if enough instances of each are left elsewhere. */
+/* Takes instances out of traffic only if enough of each service are left elsewhere. */
 #pragma once
 
 #include <zkside/agent.h>
@@ -22,3 +22,7 @@ typedef struct {
 DrainGuard *drain_guard_new(Agent *agent, const GuardedDrain *drain, LocalDone done, void *data);
 /* `done` is not called afterwards. A drain that has not begun is not made. */
 void drain_guard_free(DrainGuard *guard);
+
+/* As rules_edit(), but a change that disables an instance takes its turn with the drains, unless it
+ * is forced. So `done` may also be called at once. */
+void drain_guard_edit_rules(Agent *agent, const RulesEdit *edit, RulesEdited done, void *data);

@@ -24,8 +24,9 @@ void local_await_reload(LocalServices *local, Callback done, void *data);
  * that the rules are not known yet: a node that is there stays, but none is made. */
 typedef char *(*WhyDisabled)(const Instance *instance, void *data);
 /* From now on `why` is asked about each of this host's instances, and one that it gives a reason
- * for is withdrawn. Call it again whenever the answers may have changed. */
-void local_follow_rules(LocalServices *local, WhyDisabled why, void *data);
+ * for is withdrawn. Call it again whenever the answers may have changed for the service `name`, or
+ * with `name` NULL for any. */
+void local_follow_rules(LocalServices *local, const char *name, WhyDisabled why, void *data);
 
 /* For a stopping agent: removes every node and registers no more. `done` is called once, on a
  * later turn, when ZooKeeper has confirmed that or a short wait for it is over. */

@@ -19,11 +19,17 @@ const ServiceRules *rules_find(const Rules *rules, const char *name);
 const DisableRule *rules_disabling(const Rules *rules, const Instance *instance);
 /* Changes whenever the rules in force do, and when they become known. */
 uint64_t rules_version(const Rules *rules);
+/* Notices of just those changes. The topic is a service's name. */
+Notifier *rules_changes(const Rules *rules);
 /* False from a start with nothing saved until ZooKeeper has been read or has refused. The end of
  * that is published for every name. */
 bool rules_are_known(const Rules *rules);
 /* Not known, and being read at this moment: worth a short wait. */
 bool rules_are_loading(const Rules *rules);
+
+/* Reads the service's node ahead of its watch. When the next call on the catalog's session is
+ * answered, rules_find() shows what it held. */
+void rules_reread(Rules *rules, const char *name);
 
 /* Why the service's node cannot be read, or NULL. The rules last read then stay in force. With
  * `name` NULL, why none can be. */

@@ -2,6 +2,7 @@
 #include "routes.h"
 
 #include <zkside/base/duration.h>
+#include <zkside/drain_guard.h>
 
 #define EDIT_TIMEOUT_MS SECONDS(8)
 
@@ -140,7 +141,7 @@ static void edit(Request *request, Agent *agent, ServiceRules *wanted)
         return;
     change.expected = tag;
     change.wanted = g_steal_pointer(&owned);
-    rules_edit(agent->rules, agent->catalog, &change, on_edited, pending_ref(pending));
+    drain_guard_edit_rules(agent, &change, on_edited, pending_ref(pending));
 }
 
 static void put_one(Request *request, void *context)

@@ -4,6 +4,7 @@ import json
 from signal import SIGKILL
 
 import pytest
+from kazoo.security import OPEN_ACL_UNSAFE, make_acl
 
 from harness import assert_stays, wait_for_value, wait_until
 from harness.local import checked, entry, owner_of, reach, registered_path, states, unchecked
@@ -195,6 +196,48 @@ def test_min_healthy_counts_again_once_it_has_the_lock(zk, host):
     change.commit()
     assert call.reply().expect(409).json["code"] == "too_few_instances"
     assert not drained(agent)
+
+
+def test_min_healthy_counts_by_the_rules_that_zookeeper_has(zk, host):
+    zk.put_instance("orders", "other", port=1)
+    agent = host(unchecked())
+    wait_until(lambda: "other" in agent.ids("orders"))
+    # The agent's watch finds this node only when it next tries the folder that it may not list.
+    unlisted = [make_acl("world", "anyone", create=True, admin=True)]
+    zk.client.ensure_path("/zkside")
+    zk.client.create("/zkside/services", acl=unlisted)
+    rules = {"version": 1, "disabled": [{"id": "other"}]}
+    zk.client.create("/zkside/services/orders", json.dumps(rules).encode())
+    refusal = agent.put("/v1/local/orders-8080/drain?min_healthy=1").expect(409)
+    assert refusal.json["code"] == "too_few_instances"
+    zk.client.set_acls("/zkside/services", OPEN_ACL_UNSAFE)
+
+
+def test_a_disable_waits_for_a_drain_and_then_counts(zk, agent):
+    for port, id in enumerate(["kept", "drained"], 1):
+        zk.put_instance("orders", id, port=port)
+    wait_until(lambda: len(agent.ids("orders")) == 2)
+    drain = zk.client.create(f"{LOCK}/_c_0-lock-", sequence=True, ephemeral=True, makepath=True)
+    call = agent.send("PUT", "/v1/rules/orders", json={"disabled": [{"id": "kept"}]})
+    wait_until(lambda: len(zk.children(LOCK)) == 2)
+    change = zk.client.transaction()
+    change.delete(zk.path("orders", "drained"))
+    change.delete(drain)
+    change.commit()
+    assert "no instance that takes traffic" in call.reply().expect(409).json["detail"]
+    wait_for_value(lambda: zk.children(LOCK), [])
+
+
+def test_only_an_unforced_disable_needs_the_drains_lock(zk, agent):
+    ids = zk.put_instances("orders", 3)
+    wait_until(lambda: len(agent.ids("orders")) == 3)
+    zk.client.create(f"{LOCK}/_c_0-lock-", sequence=True, ephemeral=True, makepath=True)
+    refused = agent.cli("disable", "orders", ids[0])
+    assert refused.returncode == 1 and "--force" in refused.stderr
+    for id in ids[:2]:
+        succeed(agent, "disable", "orders", id, "--force")
+    succeed(agent, "enable", "orders", ids[0])
+    succeed(agent, "split", "orders", "version=2", "5%")
 
 
 def test_min_healthy_refuses_while_zookeeper_is_away(zk, host, relay):

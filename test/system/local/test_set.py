@@ -130,3 +130,21 @@ def test_registering_again_says_what_it_dropped(agent, backend):
     bare = unchecked(port=backend.port)
     assert agent.put("/v1/local/k", json=bare).json["dropped"] == ["metadata a=changed"]
     assert "dropped" not in agent.put("/v1/local/k", json=bare).json
+
+
+@pytest.mark.parametrize("weight", ["abc", "-1", ""])
+def test_a_weight_that_is_no_number_is_refused_from_a_caller_and_noted_in_a_file(
+    make_agent, weight
+):
+    bad = {"metadata": {"weight": weight}}
+    agent = make_agent(services=[unchecked("filed", **bad)])
+    agent.put("/v1/local/k", json=unchecked())
+    for method, path, body in [
+        ("PUT", "other", unchecked("other", **bad)),
+        ("PUT", "other?attach=true", unchecked("other", **bad)),
+        ("PATCH", "k", bad),
+    ]:
+        refusal = agent.request(method, f"/v1/local/{path}", json=body).expect(400)
+        assert f'weight: got "{weight}"' in refusal.json["detail"]
+    reach(agent, "registered", "filed-8080")
+    assert "it counts as 1" in agent.log

@@ -30,6 +30,11 @@ def add(zk, agent, name="orders", **instances):
     wait_until(lambda: {*instances} <= {*agent.ids(name, "all=true")})
 
 
+def wait_until_the_lock_is_gone(zk):
+    """The server deletes the empty folder of the drains' lock when it gets round to it."""
+    wait_until(lambda: not zk.client.exists("/zkside-drains"))
+
+
 @pytest.fixture
 def pair(zk, agent):
     add(zk, agent, a={"port": 1}, b={"port": 2})
@@ -155,6 +160,23 @@ def test_another_host_undoes_it_at_the_end_when_the_first_is_gone(
     wait_for_value(lambda: (status(zk, "a"), zk.children(RULES)), ("UP", []))
 
 
+@pytest.mark.parametrize("how", ["node", "root", "data"])
+def test_deleting_the_rules_by_hand_restores_the_statuses(zk, agent, pair, make_agent, how):
+    add(zk, agent, c={"port": 3}, d={"port": 4, "status": OUT})
+    for id in "acd":
+        run(agent, "disable", "orders", id)
+    make_agent()
+    zk.client.set(zk.path("orders", "c"), spring_instance("orders", "c", port=3, status=OUT))
+    if how == "data":
+        zk.client.set(f"{RULES}/orders", b"")
+    else:
+        zk.client.delete(f"{RULES}/orders" if how == "node" else RULES, recursive=True)
+    wait_for_value(lambda: status(zk, "a"), "UP")
+    wait_until_the_lock_is_gone(zk)
+    with zk.assert_no_writes():
+        assert_stays(lambda: status(zk, "c") == status(zk, "d") == OUT, 0.8)
+
+
 def test_many_instances_are_marked_once_each_by_racing_agents(zk, agent, make_agent):
     others = [make_agent(), make_agent()]
     ids = zk.put_instances("team/orders", 100, metadata={"zone": "b"})
@@ -166,6 +188,7 @@ def test_many_instances_are_marked_once_each_by_racing_agents(zk, agent, make_ag
     run(agent, "disable", "team/orders", "--meta", "zone=b")
     wait_for_value(versions, {1})
     assert zk.children(RULES) == ["team%2Forders"]
+    wait_until_the_lock_is_gone(zk)
     with zk.assert_no_writes():
         assert_stays(lambda: others[0].ids("team/orders") == ["stays"], 1)
     run(others[1], "enable", "team/orders", "--all")
@@ -194,6 +217,7 @@ def test_an_agent_withdraws_its_own_node_and_keeps_it_out_across_restarts(zk, ag
     wait_for_value(lambda: zk.ids("orders"), ["b"])
     entry = owner.get("/v1/local/orders-1").json
     assert entry["state"] == "disabled" and "bad build" in entry["reason"]
+    wait_until_the_lock_is_gone(zk)
     with zk.assert_no_writes():
         owner.restart(SIGKILL)
         assert_stays(lambda: owner.get("/v1/local/orders-1").json["state"] == "disabled", 0.5)
@@ -228,6 +252,7 @@ def test_the_last_instance_goes_only_by_force(zk, agent, pair, make_agent):
         ("enable orders 127.0.0.1:3", 1, "no rule for"),
         ("enable orders a --all", 2, "--all"),
         ("enable order --all", 1, 'Did you mean "orders"'),
+        ("rules order", 1, 'Did you mean "orders"'),
         ("split order --clear", 1, 'Did you mean "orders"'),
         ("split orders =2 5", 2, "version=2"),
         ("split orders version=2 101", 2, "percentage"),
