@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import os
 import shutil
 from pathlib import Path
 from typing import Callable, Iterable
@@ -18,7 +19,8 @@ def built_once(name: str, inputs: Iterable[Path], build: Callable[[Path], object
     folder = _CACHE / f"{name}-{digest.hexdigest()[:12]}"
     complete = folder / ".complete"
     _CACHE.mkdir(parents=True, exist_ok=True)
-    with open(_CACHE / f"{name}.lock", "w") as lock:
+    # Read-only, since the file is root's after a suite that needs root.
+    with open(os.open(_CACHE / f"{name}.lock", os.O_RDONLY | os.O_CREAT, 0o666)) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not complete.exists():
             shutil.rmtree(folder, ignore_errors=True)
