@@ -43,10 +43,11 @@ typedef struct {
     uint64_t chunk_left;
     const char *chunk_end; /* what must come next */
     const char *input_end; /* of the bytes that the parser has now */
+    const char *unmasked;  /* where they really end, which differs if it has a masked copy */
     bool is_server;
     bool in_use;    /* its channel has a user */
     bool unsettled; /* its channel has been released, and settle() has yet to act on that */
-    bool in_parser, field_is_open;
+    bool in_parser, has_target, field_is_open;
     bool has_served, stopping, peer_ended, lingering;
 
     /* Of the present request and response. */
@@ -199,8 +200,15 @@ static int extend(Head *head, Span *span, const char *bytes, size_t length)
 
 static int on_url(llhttp_t *parser, const char *bytes, size_t length)
 {
-    Head *head = ((Http1 *)parser->data)->incoming;
-    return extend(head, &head->target, bytes, length);
+    Http1 *http = parser->data;
+    Head *head = http->incoming;
+    return extend(head, &head->target, http->unmasked - (http->input_end - bytes), length);
+}
+
+static int on_url_complete(llhttp_t *parser)
+{
+    ((Http1 *)parser->data)->has_target = true;
+    return HPE_OK;
 }
 
 static int on_status(llhttp_t *parser, const char *bytes, size_t length)
@@ -384,6 +392,7 @@ static int on_message_complete(llhttp_t *parser)
 static const llhttp_settings_t parser_settings = {
     .on_message_begin = on_message_begin,
     .on_url = on_url,
+    .on_url_complete = on_url_complete,
     .on_status = on_status,
     .on_header_field = on_header_field,
     .on_header_value = on_header_value,
@@ -411,8 +420,33 @@ static llhttp_errno_t splice_body(Http1 *http)
     return length > 0 ? llhttp_execute(&http->parser, zeros, length) : HPE_OK;
 }
 
+/* llhttp 9 refuses UTF-8 in a target, and curl sends it there. So the parser gets a copy of such a
+ * line, with a letter for each byte beyond ASCII. NULL for any other line; otherwise `length`
+ * becomes that of the copy. */
+static char *mask_request_line(const char *bytes, size_t *length)
+{
+    size_t start = 0;
+    while (start < *length && (bytes[start] == '\r' || bytes[start] == '\n'))
+        start++; /* Empty lines may come before a request. */
+    const char *end = memchr(bytes + start, '\n', *length - start);
+    size_t line = end ? (size_t)(end - bytes) + 1 : *length;
+    char *copy = NULL;
+    for (size_t i = 0; i < line; i++) {
+        if ((unsigned char)bytes[i] >= 0x80) {
+            copy = copy ?: g_memdup2(bytes, line);
+            copy[i] = 'x';
+            *length = line;
+        }
+    }
+    return copy;
+}
+
 static size_t parse(Http1 *http, const char *bytes, size_t length)
 {
+    g_autofree char *masked =
+        http->is_server && !http->has_target ? mask_request_line(bytes, &length) : NULL;
+    http->unmasked = bytes + length;
+    bytes = masked ?: bytes;
     http->in_parser = true;
     http->input_end = bytes + length;
     llhttp_errno_t result = check_chunk_end(http, bytes)
@@ -424,6 +458,7 @@ static size_t parse(Http1 *http, const char *bytes, size_t length)
         result = splice_body(http);
     if (result == HPE_PAUSED) {
         llhttp_reset(&http->parser);
+        http->has_target = false;
     } else if (result == HPE_INVALID_CHUNK_SIZE) {
         reject(http, HEAD_MALFORMED, "a chunk does not have the size that it states");
     } else if (result != HPE_OK) {
@@ -658,7 +693,8 @@ Guess http1_recognises(const char *bytes, size_t length)
     static const llhttp_settings_t settings = { .on_version_complete = pause_at_version };
     llhttp_t parser;
     llhttp_init(&parser, HTTP_REQUEST, &settings);
-    llhttp_errno_t result = llhttp_execute(&parser, bytes, length);
+    g_autofree char *masked = mask_request_line(bytes, &length);
+    llhttp_errno_t result = llhttp_execute(&parser, masked ?: bytes, length);
     if (result == HPE_PAUSED || (result == HPE_OK && length > HEAD_MAX_BYTES))
         return GUESS_YES;
     /* A whole line with no version, such as Redis's "GET /key". */

@@ -313,9 +313,21 @@ def test_an_ambiguous_request_is_refused(proxy, instance, rest):
     assert instance.requests == []
 
 
-def test_a_folded_line_is_passed_on_as_part_of_its_field(proxy, instance):
-    proxy.call("http://orders/", "POST", "X: a\r\n Content-Length: 3")
-    assert instance.requests[0].fields[1:] == [("X", "a Content-Length: 3")]
+def test_a_folded_line_is_joined_to_its_field_or_refused(proxy, instance):
+    """RFC 9112 allows these two. llhttp 8 does the first, and llhttp 9 the second."""
+    status = proxy.call("http://orders/", "POST", "X: a\r\n Content-Length: 3").status
+    seen = [request.fields[1:] for request in instance.requests]
+    assert (status, seen) in [(200, [[("X", "a Content-Length: 3")]]), (400, [])]
+
+
+def test_utf8_passes_in_every_target_and_in_no_other_part_of_a_request_line(proxy, instance):
+    request = "GET /\xc3\xa9?\xff HTTP/1.1\r\nHost: orders\r\nX: \xe9\r\n\r\n"
+    for wire in (proxy.connect(), proxy.tunnel("orders:80")):
+        with wire:
+            wire.send(f"{request}\r\n{request}{request.replace('GET', 'G' + chr(0xC9) + 'T')}")
+            assert [wire.read().status for _ in range(3)] == [200, 200, 400]
+    seen = [(request.line, request.field("X")) for request in instance.requests]
+    assert seen == [("GET /\xc3\xa9?\xff HTTP/1.1", "\xe9")] * 4
 
 
 def test_heads_of_64_kib_pass_both_ways_and_larger_ones_are_refused(proxy, instance):
