@@ -22,9 +22,9 @@ static WeightClass *class_at(const GArray *classes, unsigned position)
     return &g_array_index(classes, WeightClass, position);
 }
 
-static int64_t class_share(const WeightClass *class)
+static int64_t class_share(const WeightClass *weight_class)
 {
-    return (int64_t) class->weight * (int64_t) class->count;
+    return (int64_t)weight_class->weight * (int64_t)weight_class->count;
 }
 
 static void class_clear(void *class)

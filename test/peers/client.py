@@ -8,8 +8,8 @@ import time
 from typing import Any, Callable
 from urllib.request import urlopen
 
-import grpc  # type: ignore[import]
-import requests  # type: ignore[import]
+import grpc
+import requests
 
 MOST_CALLS = 50_000
 

@@ -228,7 +228,7 @@ static void start_delete(ValueCall *call)
 void config_value_call(ConfigTree *tree, Session *session, const char *root, const ValueAsk *ask,
                        Caller caller)
 {
-    static void (*const starts[])(ValueCall * call) = {
+    static void (*const starts[])(ValueCall *) = {
         [VALUE_GET] = start_read,
         [VALUE_SET] = start_write,
         [VALUE_DELETE] = start_delete,

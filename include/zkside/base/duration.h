@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define SECONDS(n) ((int64_t)(n)*1000)
+#define SECONDS(n) (1000 * (int64_t)(n))
 #define MINUTES(n) (SECONDS(n) * 60)
 #define DAYS(n) (MINUTES(n) * 24 * 60)
 

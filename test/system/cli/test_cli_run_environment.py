@@ -50,7 +50,7 @@ def test_copies_with_free_ports_are_listed_where_they_listen(zk, make_proxy):
 def test_a_port_is_given_out_once_although_its_program_has_not_bound_it(agent):
     # In a network with four ports to choose from, each wrapper starts the next, up to five.
     narrow = 'echo 40000 40003 >/proc/sys/net/ipv4/ip_local_port_range; exec "$@"'
-    network = ["unshare", "--map-root-user", "--net", "sh", "-c", narrow, "sh"]
+    network = ["unshare", "--map-root-user", "--net", "sh", "-ec", narrow, "sh"]
     script = agent.folder / "again"
     script.write_text(
         '#!/bin/sh\necho "$PORT" >>ports; [ $(wc -l <ports) -lt 5 ] || exit 0\n'

@@ -61,7 +61,7 @@ class GrpcServer:
         client: Certificate | None = None,
     ) -> None:
         # Imported here because it is slow to load, and few tests need it.
-        import grpc  # type: ignore[import]
+        import grpc
 
         def check(request: bytes, context: Any) -> bytes:
             assert statuses is not None

@@ -5,7 +5,7 @@ import json
 import re
 from typing import Any
 
-import jsonschema  # type: ignore[import]
+import jsonschema
 import yaml
 
 from .cache import REPOSITORY

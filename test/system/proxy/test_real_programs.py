@@ -151,7 +151,7 @@ def test_a_post_never_meets_the_end_of_a_servers_keep_alive(
 @pytest.mark.parametrize("inside_connect", [False, True])
 def test_a_websocket_carries_messages_pings_and_its_close_code(proxy, inside_connect):
     async def echo(peer):
-        await peer.send(peer.path)
+        await peer.send(getattr(peer, "request", peer).path)  # It moved in websockets 14.
         async for message in peer:
             if message == "bye":
                 await peer.close(4000, "as asked")
