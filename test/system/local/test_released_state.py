@@ -79,6 +79,15 @@ def test_every_registration_drain_and_snapshot_entry_is_found(make_agent, versio
         agent.stop(SIGUSR2)
 
 
+def test_a_snapshot_with_stamps_is_found(make_agent):
+    agent = make_agent(ENSEMBLE, start=False, zookeeper={"root": "/registry"})
+    shutil.copytree(REPOSITORY / "test/state/3", agent.state_dir, dirs_exist_ok=True)
+    agent.start()
+    assert agent.ids("billing") == ["billing-1"]
+    assert agent.ids("billing", "all=true") == ["billing-1", "billing-2"]
+    assert agent.get("/v1/pick/team/mail").json["uri"] == "https://[::1]:9443"
+
+
 def test_an_upgrade_resumes_the_session_and_knows_the_nodes_in_its_changes(zk, agent):
     session = install_with_live_session(agent)
     watcher = zk.watch()
