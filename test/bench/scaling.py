@@ -30,16 +30,17 @@ class _Row(NamedTuple):
 
 
 class _Effort(NamedTuple):
-    """A cycle is repeated so many times, or until it has taken so long."""
+    """A cycle is repeated `least` times, and then up to `most` until it has taken so long."""
 
-    repeats: int
+    least: int
+    most: int
     seconds: float
 
 
 # A first look can be wrong, as when a snapshot is saved meanwhile. So it only chooses the cycles
 # that get a long one: those with a row that comes near the tolerance.
 _SUSPECT = 1.6
-_FIRST_LOOK, _LONG_LOOK = _Effort(7, 0.15), _Effort(41, 2)
+_FIRST_LOOK, _LONG_LOOK = _Effort(1, 7, 0.15), _Effort(11, 41, 1)
 
 
 def _cpu_seconds_once_quiet(process: Process) -> float:
@@ -61,8 +62,12 @@ def _cost(caller: Caller, call: Call, interface: Interface) -> _Cost:
     return _Cost(seconds * 1000, (_cpu_seconds_once_quiet(process) - cpu) * 1000)
 
 
-def _median(costs: Sequence[_Cost]) -> _Cost:
-    return _Cost(*(statistics.median(values) for values in zip(*costs)))
+def _usual(costs: Sequence[_Cost]) -> _Cost:
+    """The shortest time, since three processes' waits for a core can only add to it."""
+    return _Cost(
+        min(cost.milliseconds for cost in costs),
+        statistics.median(cost.agent_cpu_milliseconds for cost in costs),
+    )
 
 
 def _row(call: Call, interface: str, small: _Cost, large: _Cost, factor: float) -> _Row:
@@ -87,17 +92,17 @@ def _rows(
     """The sites take turns, so that a drift in the machine's speed falls on both."""
     costs: list[list[list[_Cost]]] = [[[] for _ in callers] for _ in cycle]
     end = time.monotonic() + effort.seconds
-    for _ in range(effort.repeats):
+    for repeat in range(1, effort.most + 1):
         for site, caller in enumerate(callers):
             caller.site.wait_until_it_lists(caller.site.count)  # Some calls end in the background.
             _cpu_seconds_once_quiet(caller.site.agent.process)
             for position, call in enumerate(cycle):
                 costs[position][site].append(_cost(caller, call, interface))
-        if time.monotonic() > end:
+        if repeat >= effort.least and time.monotonic() > end:
             break
     rows = []
     for call, by_site in zip(cycle, costs):
-        small, large = map(_median, by_site)
+        small, large = map(_usual, by_site)
         rows.append(_row(call, interface.name, small, large, factor))
     return rows
 
