@@ -12,10 +12,7 @@
 #include <zkside/problem.h>
 #include <zkside/rest.h>
 
-#define ROUTE(method, path, access, handler)                                                       \
-    {                                                                                              \
-        method, "/v1/" path, access, "*", handler                                                  \
-    }
+#define ROUTE(method, path, access, handler) { method, "/v1/" path, access, "*", handler }
 #define READ(path, handler) ROUTE("GET", path, ACCESS_READ, handler)
 #define WRITE(path, handler) ROUTE("PUT", path, ACCESS_TRUSTED, handler)
 
