@@ -26,8 +26,14 @@ def cpu_seconds_in(agent, seconds):
 
 def assert_window_fills(relay, op):
     """Some 65,000 calls would fill the library's wake-up pipe, and it would silently hang up."""
-    wait_until(lambda: len(relay.seen(op, "/orders/")) >= WINDOW)
-    assert_stays(lambda: len(relay.seen(op, "/orders/")) == WINDOW, 0.3)
+    held = wait_until(lambda: relay.seen(op, "/orders/"))[0]
+
+    def unanswered():
+        calls = [request for request in list(relay.requests) if request.session == held.session]
+        return len(calls) - calls.index(held)
+
+    wait_until(lambda: unanswered() >= WINDOW)
+    assert_stays(lambda: unanswered() == WINDOW, 0.3)
     relay.heal()
     wait_until(lambda: len(relay.seen(op, "/orders/")) >= 2 * WINDOW)
 
