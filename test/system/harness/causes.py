@@ -9,16 +9,20 @@ def everyone_says(agent: Agent, words: str) -> bool:
     """Whether status, explain and doctor all have these words, and doctor fails."""
     commands = [agent.cli(*each) for each in (["status"], ["explain", "orders"], ["doctor"])]
     said = [" ".join((command.stdout + command.stderr).split()) for command in commands]
-    return all(words in text for text in said) and commands[-1].returncode != 0
+    return all(" ".join(words.split()) in text for text in said) and commands[-1].returncode != 0
 
 
-def named_problem(agent: Agent) -> str:
-    """The first cause that an agent gives for not being connected, once everyone says it."""
+def wait_for_cause(agent: Agent, words: str = "") -> str:
+    """Why an agent is not connected, once that has these words and everyone says it."""
+    seen = [""]
 
-    def problem() -> str | None:
-        text: str | None = status(agent)["zookeeper"]["problem"]
-        return None if text == "still connecting" else text
+    def is_named() -> bool:
+        seen[0] = status(agent)["zookeeper"]["problem"] or ""
+        has_words = words in seen[0] and seen[0] not in ("", "still connecting")
+        return has_words and everyone_says(agent, seen[0])
 
-    text: str = wait_until(problem)
-    wait_until(lambda: everyone_says(agent, text), what=f"everyone says: {text}")
-    return text
+    try:
+        wait_until(is_named, what=f"everyone says {words!r}")
+    except AssertionError as error:
+        raise AssertionError(f"{error}; last seen: {seen[0]}") from None
+    return seen[0]

@@ -15,6 +15,7 @@ from .pipe import Pipe
 from .ports import free_port
 from .process import Process
 from .security import Security
+from .tls import TlsPeer
 from .tree import Tree
 from .waiting import wait_until
 
@@ -48,7 +49,8 @@ def _class_archive() -> Path:
     """A class-data archive, which halves the cost of starting a server."""
 
     def build(folder: Path) -> None:
-        server = ZooKeeper(folder / "trial")
+        security = Security(folder / "security", "DIGEST-MD5", client_certificates=True)
+        server = ZooKeeper(folder / "trial", security=security)
         server.launch(f"-XX:ArchiveClassesAtExit={folder}/zookeeper.jsa")
         server.wait_until_serving()
         server.tree().put_instance("trial", ephemeral=True)
@@ -57,7 +59,7 @@ def _class_archive() -> Path:
         server.close()
 
     inputs = [java_release_file(), JARS / "zookeeper.jar"]
-    return built_once("zookeeper", inputs, build) / "zookeeper.jsa"
+    return built_once("zookeeper-classes", inputs, build) / "zookeeper.jsa"
 
 
 @functools.cache
@@ -151,6 +153,8 @@ class ZooKeeper(_TreeSource):
     def wait_until_serving(self) -> None:
         wait_until(lambda: not self.running or self.mode(), _START_TIMEOUT, "ZooKeeper serves")
         assert self.running, self.process
+        if self.security:
+            self._warm_up(self.security)
 
     def start(self) -> "ZooKeeper":
         self.launch()
@@ -212,6 +216,11 @@ class ZooKeeper(_TreeSource):
         self.close_trees()
         if hasattr(self, "process"):
             self.kill()
+
+    def _warm_up(self, security: Security) -> None:
+        """A JVM's first TLS handshake can take longer than a short session."""
+        with socket.create_connection(("127.0.0.1", self.secure_port), _START_TIMEOUT) as peer:
+            TlsPeer(peer, security.client_context)
 
 
 class Ensemble(_TreeSource):

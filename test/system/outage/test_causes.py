@@ -11,7 +11,7 @@ import pytest
 
 from harness import Op, assert_stays, free_port, wait_until
 from harness.catalog import status, wait_in_sync
-from harness.causes import everyone_says, named_problem
+from harness.causes import everyone_says, wait_for_cause
 from harness.local import reach, unchecked
 from harness.recipes import take
 
@@ -19,7 +19,7 @@ DEMAND_DIGEST = ["-Dzookeeper.enforce.auth.enabled=true", "-Dzookeeper.enforce.a
 
 
 def problem_of(make_agent, via):
-    return named_problem(make_agent(via, ready=False, services=[unchecked()]))
+    return wait_for_cause(make_agent(via, ready=False, services=[unchecked()]))
 
 
 def test_a_closed_port(make_agent):
