@@ -14,7 +14,7 @@ struct Registrar {
     Tombstones *tombstones;
 
     GHashTable *claims;      /* path to NodeClaim */
-    GHashTable *removing;    /* key to the number of its released nodes */
+    GHashTable *removing;    /* key to the number of its claims that are so */
     GHashTable *unwithdrawn; /* the NodeClaims whose node we may have to delete */
     Notifier *releases;      /* the topic is a node's id */
 
@@ -30,6 +30,7 @@ typedef struct {
     char *key;
     char *former_key; /* which has yet to hear that another key has taken its node over */
     bool released;
+    bool removing; /* it is released and may still be there, so it counts in `removing` */
     GList link; /* in `due`, if its data is set */
 } NodeClaim;
 
@@ -38,10 +39,13 @@ static char *path_of(const Registrar *registrar, const char *name, const char *i
     return g_build_path("/", registrar->root, name, id, NULL);
 }
 
-static void count_removing(const NodeClaim *claim, int change)
+static void set_removing(NodeClaim *claim, bool is_removing)
 {
+    if (claim->removing == is_removing)
+        return;
+    claim->removing = is_removing;
     GHashTable *removing = claim->registrar->removing;
-    int count = GPOINTER_TO_INT(g_hash_table_lookup(removing, claim->key)) + change;
+    int count = GPOINTER_TO_INT(g_hash_table_lookup(removing, claim->key)) + (is_removing ? 1 : -1);
     if (count > 0)
         g_hash_table_insert(removing, g_strdup(claim->key), GINT_TO_POINTER(count));
     else
@@ -61,9 +65,9 @@ static bool drop_if_finished(NodeClaim *claim)
 {
     Registrar *registrar = claim->registrar;
     NodeStatus node = node_status(claim->node);
+    set_removing(claim, claim->released && !node.withdrawn && !node.disposable);
     if (!claim->released || !node.disposable)
         return false;
-    count_removing(claim, -1);
     session_store_put(registrar->context.session_store, SECTION_NODES, node.path, NULL);
     if (node.written)
         tombstones_add(registrar->tombstones, node.path);
@@ -190,7 +194,7 @@ static NodeClaim *claim_node(Registrar *registrar, const char *key, const char *
     g_autofree char *path = path_of(registrar, name, id);
     NodeClaim *claim = g_hash_table_lookup(registrar->claims, path);
     if (claim) {
-        count_removing(claim, -1);
+        set_removing(claim, false);
         g_free(claim->former_key);
         claim->former_key = claim->key;
     } else {
@@ -229,7 +233,6 @@ void registrar_release(Registrar *registrar, InstanceNode *node)
     node_expect_others(node, false);
     node_set_desired(node, DESIRED_ABSENT, NULL);
     claim->released = true;
-    count_removing(claim, 1);
     if (!drop_if_finished(claim))
         schedule(claim);
 }

@@ -1,10 +1,13 @@
 #include "tombstones.h"
 
+#include "passes.h"
+
 struct Tombstones {
     SessionStore *session_store;
-    Zk *zk;            /* of the last search */
+    Zk *zk;            /* of the last search; NULL stops that */
     GQueue paths;      /* oldest first */
     GHashTable *links; /* path to its link in `paths` */
+    Passes *passes;
     TombstoneFound found;
     void *data;
 };
@@ -34,6 +37,7 @@ void tombstones_add(Tombstones *tombstones, const char *path)
 
 void tombstones_forget_all(Tombstones *tombstones)
 {
+    tombstones->zk = NULL;
     while (tombstones->paths.length > 0)
         forget_oldest(tombstones);
 }
@@ -49,11 +53,20 @@ static void on_stat(const ZkReply *reply, void *data)
         tombstones->found(reply->path, tombstones->data);
 }
 
+static void look_for(const char *path, void *data)
+{
+    Tombstones *tombstones = data;
+    if (tombstones->zk)
+        zk_exists(tombstones->zk, path, false, on_stat, tombstones);
+}
+
 void tombstones_search(Tombstones *tombstones, Zk *zk)
 {
     tombstones->zk = zk;
+    g_autoptr(GStrvBuilder) paths = g_strv_builder_new();
     for (const GList *link = tombstones->paths.head; link; link = link->next)
-        zk_exists(zk, link->data, false, on_stat, tombstones);
+        g_strv_builder_add(paths, link->data);
+    passes_add(tombstones->passes, g_strv_builder_end(paths), look_for, tombstones);
 }
 
 Tombstones *tombstones_new(SessionStore *session_store, TombstoneFound found, void *data)
@@ -62,6 +75,7 @@ Tombstones *tombstones_new(SessionStore *session_store, TombstoneFound found, vo
     *tombstones = (Tombstones){
         .session_store = session_store,
         .links = g_hash_table_new(g_str_hash, g_str_equal),
+        .passes = passes_new(),
         .found = found,
         .data = data,
     };
@@ -80,6 +94,8 @@ void tombstones_inherit(Tombstones *tombstones)
 
 void tombstones_free(Tombstones *tombstones)
 {
+    tombstones->zk = NULL;
+    passes_free(tombstones->passes);
     g_hash_table_unref(tombstones->links);
     g_queue_clear_full(&tombstones->paths, g_free);
     g_free(tombstones);

@@ -18,6 +18,7 @@ void tombstones_free(Tombstones *tombstones);
 void tombstones_inherit(Tombstones *tombstones);
 /* Past the limit, the oldest is forgotten. */
 void tombstones_add(Tombstones *tombstones, const char *path);
+/* For the end of their session. */
 void tombstones_forget_all(Tombstones *tombstones);
 /* Calls `found` for each that ZooKeeper has as a node of this connection's session. */
 void tombstones_search(Tombstones *tombstones, Zk *zk);

@@ -62,9 +62,23 @@ static ConfigBranch *branch_of(const ConfigTree *tree, const char *path)
     return branch && !branch->oversize_at ? branch : NULL;
 }
 
+static GHashTable *no_views(void)
+{
+    return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)properties_free);
+}
+
+/* Freeing them costs as much as they have properties, so a worker does it. */
+static void drop_views(ConfigTree *tree)
+{
+    if (g_hash_table_size(tree->views) == 0)
+        return;
+    loop_work((Callback)g_hash_table_unref, NULL, tree->views);
+    tree->views = no_views();
+}
+
 static void note_change(ConfigTree *tree)
 {
-    g_hash_table_remove_all(tree->views);
+    drop_views(tree);
     timer_ensure(tree->notice, NOTICE_DELAY);
 }
 
@@ -96,6 +110,12 @@ static void on_put(const char *path, const ZkReply *reply, void *data)
     ConfigTree *tree = data;
     ConfigBranch *branch = branch_of(tree, path);
     if (!branch)
+        return;
+    /* A new session reads every node again. */
+    const ConfigValue *known = g_hash_table_lookup(branch->values, path);
+    if (known && reply->result == ZK_OK && known->zxid == reply->stat.modified_zxid &&
+        reply->length == g_ref_string_length(known->text) &&
+        (reply->length == 0 || memcmp(reply->data, known->text, reply->length) == 0))
         return;
     remove_value(branch, path);
     note_change(tree);
@@ -152,8 +172,7 @@ static int64_t keep_for(G_GNUC_UNUSED void *branch, G_GNUC_UNUSED void *data)
 
 static void on_evicted(G_GNUC_UNUSED void *branch, void *data)
 {
-    const ConfigTree *tree = data;
-    g_hash_table_remove_all(tree->views);
+    drop_views(data);
 }
 
 static void start_mirror(ConfigTree *tree)
@@ -182,8 +201,7 @@ ConfigTree *config_tree_new(Session *session, const char *root)
         .root = root,
         .changes = notifier_new(),
         .notice = timer_new(on_notice_due, tree),
-        .views =
-            g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)properties_free),
+        .views = no_views(),
         .oversize = g_ptr_array_new_with_free_func(g_free),
     };
     return tree;
@@ -283,7 +301,7 @@ const Properties *config_tree_properties(ConfigTree *tree, const PropertiesQuery
     Properties *properties = g_hash_table_lookup(tree->views, key);
     if (!properties) {
         if (g_hash_table_size(tree->views) >= MAX_VIEWS)
-            g_hash_table_remove_all(tree->views);
+            drop_views(tree);
         properties = properties_merge(query, values_of, tree);
         g_hash_table_insert(tree->views, g_steal_pointer(&key), properties);
     }

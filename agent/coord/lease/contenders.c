@@ -37,19 +37,25 @@ bool sequence_parse(const char *text, int32_t *sequence)
     return true;
 }
 
+/* Whether the first `length` bytes of `name` end with the kind's marker. */
+static bool has_marker(const char *name, size_t length, const ContenderKind *kind)
+{
+    size_t marker = strlen(kind->marker);
+    return length >= marker && memcmp(name + length - marker, kind->marker, marker) == 0;
+}
+
 static bool contender_parse(const char *name, Contender *contender, GError **error)
 {
-    for (size_t i = 0; i < G_N_ELEMENTS(kinds); i++) {
-        const char *marker = g_strrstr(name, kinds[i].marker);
-        if (!marker)
-            continue;
-        const char *number = marker + strlen(kinds[i].marker);
-        *contender = (Contender){ .name = name, .kind = &kinds[i] };
-        bool negative = *number == '-';
-        if (!sequence_parse(negative ? number + 1 : number, &contender->sequence))
+    *contender = (Contender){ .name = name };
+    size_t length = strlen(name), number_at = length - SEQUENCE_DIGITS;
+    bool numbered = length > SEQUENCE_DIGITS && sequence_parse(name + number_at, &contender->sequence);
+    for (size_t i = 0; numbered && i < G_N_ELEMENTS(kinds); i++) {
+        contender->kind = &kinds[i];
+        bool positive = has_marker(name, number_at, &kinds[i]);
+        if (!positive && !(name[number_at - 1] == '-' && has_marker(name, number_at - 1, &kinds[i])))
             continue;
         /* From here on ZooKeeper repeats numbers, and Java grants a lock to several at once. */
-        if (negative || contender->sequence == INT32_MAX)
+        if (!positive || contender->sequence == INT32_MAX)
             return error_set(error, ERROR_CONFLICT,
                              "its sequence numbers have run out; delete it while it is not in use");
         return true;

@@ -96,8 +96,14 @@ static void note_weak_checks(const ServiceSpec *service, cJSON *notes)
     json_append_string(notes, note);
 }
 
-static void note_name(const ServiceSpec *service, cJSON *notes)
+static void note_service(const ServiceSpec *service, cJSON *notes)
 {
+    g_autoptr(GError) error = NULL;
+    if (!instance_check_weight(service->metadata, &error)) {
+        g_autofree char *note =
+            g_strdup_printf("%s: %s; it counts as 1", service->origin, error->message);
+        json_append_string(notes, note);
+    }
     const char *warning = instance_name_warning(service->name);
     if (!warning)
         return;
@@ -163,7 +169,7 @@ static int run_validate(const Invocation *invocation, GError **error)
     json_add_string(verdict, "error", config ? NULL : (*error)->message);
     cJSON *notes = cJSON_AddArrayToObject(verdict, "notes");
     for (unsigned i = 0; config && i < config->services->len; i++) {
-        note_name(config->services->pdata[i], notes);
+        note_service(config->services->pdata[i], notes);
         note_weak_checks(config->services->pdata[i], notes);
         note_tls_files(config->services->pdata[i], notes);
     }

@@ -5,7 +5,7 @@ from signal import SIGKILL, SIGTERM, SIGUSR2
 
 import pytest
 
-from harness import assert_stays, wait_for_value, wait_until
+from harness import Op, assert_stays, wait_for_value, wait_until
 from harness.local import checked, entry, reach, registered_path, states, unchecked
 
 
@@ -260,6 +260,16 @@ def test_undrain_needs_a_fresh_pass(zk, make_agent, backend):
     backend.status = 200
     agent.delete("/v1/local/orders/drain?wait=20s").expect(200)
     assert zk.ids("orders") == [service["id"]]
+
+
+def test_a_withdrawn_node_stays_withdrawn_while_it_is_being_read(relay, make_agent):
+    agent = make_agent(relay)
+    agent.put("/v1/local/k?wait=20s", json=unchecked()).expect(200)
+    watching = relay.hold_replies(Op.EXISTS, f"/services/orders/{entry(agent, 'k')['id']}")
+    agent.put("/v1/local/k/drain?wait=20s").expect(200)
+    wait_until(watching.is_set)
+    agent.delete("/v1/local/k").expect(200)
+    relay.heal()
 
 
 def test_a_drain_outlives_its_service(zk, agent):

@@ -330,6 +330,7 @@ def test_a_shared_service_that_fails_here_is_still_found_through_another_host(zk
 
 
 def test_a_drain_of_many_services_has_reached_all_when_it_is_answered(zk, make_agent):
+    zk.client.ensure_path("/services/z")  # The server would delete a container once it is empty.
     beating = unchecked("z", key="z", checks=[{"ttl": "1h"}])
     agent = make_agent(services=[unchecked(port=1000 + n) for n in range(300)] + [beating])
     agent.put("/v1/local/z/heartbeat").expect(200)

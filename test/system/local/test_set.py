@@ -148,3 +148,4 @@ def test_a_weight_that_is_no_number_is_refused_from_a_caller_and_noted_in_a_file
         assert f'weight: got "{weight}"' in refusal.json["detail"]
     reach(agent, "registered", "filed-8080")
     assert "it counts as 1" in agent.log
+    assert "it counts as 1" in agent.cli("validate", agent.config_file).stdout
