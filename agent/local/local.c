@@ -15,7 +15,7 @@ struct LocalServices {
     Store *store;
     LocalTable *table;
     Changes *changes;
-    GHashTable *in_files; /* key to ServiceSpec, as the last reload read them; or NULL */
+    GHashTable *in_files; /* key to ServiceSpec, as the last reload read them */
 
     Notifier *notifier;
     uint64_t version;
@@ -170,6 +170,7 @@ LocalServices *local_new(Config *config, Ensemble *ensemble, Catalog *catalog)
                      .data = local },
         .first_config = config_ref(config),
         .store = store_new(config->state_dir, stored, drains),
+        .in_files = g_hash_table_new(g_str_hash, g_str_equal),
         .notifier = notifier_new(),
         .version = (uint64_t)g_random_int() << 32,
         .stop_timer = timer_new(report_stopped, local),
@@ -195,62 +196,59 @@ LocalServices *local_new(Config *config, Ensemble *ensemble, Catalog *catalog)
     return local;
 }
 
-static void remove_if_gone(LocalServices *local, const char *key)
+static void remove_if_gone(const char *key, void *data)
 {
+    LocalServices *local = data;
     if (key && !g_hash_table_contains(local->in_files, key) &&
         local_table_has(local->table, key, SOURCE_FILE))
         local_table_remove(local->table, key);
 }
 
-static void follow_files(const char *key, void *data)
+static void put_from_file(const char *key, void *data)
 {
     LocalServices *local = data;
     ServiceSpec *spec = g_hash_table_lookup(local->in_files, key);
-    if (!spec) {
-        remove_if_gone(local, key);
-        return;
-    }
     const Registration *present = local_table_find(local->table, key, NULL);
     if (present && registration_source(present) != SOURCE_FILE)
         note_takeover(local, spec, registration_source(present));
     /* A node passes from a key that goes to its new key in one turn, or it would be deleted. */
     if (!present || !service_spec_equal(registration_spec(present), spec))
-        remove_if_gone(local, registration_rival(&local->context, spec));
+        remove_if_gone(registration_rival(&local->context, spec), local);
     local_table_put(local->table, spec, SOURCE_FILE, NULL, NULL);
+}
+
+static bool check_room(const LocalServices *local, const GPtrArray *specs, GError **error)
+{
+    size_t from_callers = local->context.counts.from_callers;
+    size_t limit = MAX(CONFIG_MAX_SERVICES, local_table_size(local->table));
+    for (unsigned i = 0; i < specs->len && specs->len + from_callers > limit; i++) {
+        const char *key = ((const ServiceSpec *)specs->pdata[i])->key;
+        const Registration *present = local_table_find(local->table, key, NULL);
+        if (present && registration_source(present) != SOURCE_FILE)
+            from_callers--;
+    }
+    return specs->len + from_callers <= limit ||
+           error_set(error, ERROR_CONFIG,
+                     "the files' %u services and the %zu that callers registered are over the "
+                     "limit of %d local services; remove some",
+                     specs->len, from_callers, CONFIG_MAX_SERVICES);
 }
 
 bool local_reload(LocalServices *local, Config *config, GError **error)
 {
-    g_autoptr(GHashTable) in_files = g_hash_table_new(g_str_hash, g_str_equal);
-    g_autoptr(GStrvBuilder) to_visit = g_strv_builder_new();
-    for (unsigned i = 0; i < config->services->len; i++) {
-        ServiceSpec *spec = config->services->pdata[i];
-        g_hash_table_insert(in_files, spec->key, spec);
-        g_strv_builder_add(to_visit, spec->key);
-    }
-
-    g_autoptr(GList) keys = local_table_keys(local->table, NULL);
-    unsigned from_callers = 0;
-    for (GList *key = keys; key; key = key->next) {
-        if (g_hash_table_contains(in_files, key->data))
-            continue;
-        if (local_table_has(local->table, key->data, SOURCE_FILE))
-            g_strv_builder_add(to_visit, key->data);
-        else
-            from_callers++;
-    }
-    unsigned total = config->services->len + from_callers;
-    if (total > MAX(CONFIG_MAX_SERVICES, local_table_size(local->table)))
-        return error_set(error, ERROR_CONFIG,
-                         "the files' %u services and the %u that callers registered are over the "
-                         "limit of %d local services; remove some",
-                         config->services->len, from_callers, CONFIG_MAX_SERVICES);
-
+    if (!check_room(local, config->services, error))
+        return false;
     g_autoptr(Config) old = local->context.config;
     local->context.config = config_ref(config);
-    g_clear_pointer(&local->in_files, g_hash_table_unref);
-    local->in_files = g_steal_pointer(&in_files);
-    passes_add(local->context.passes, g_strv_builder_end(to_visit), follow_files, local);
+    g_hash_table_remove_all(local->in_files);
+    g_autoptr(GStrvBuilder) keys = g_strv_builder_new();
+    for (unsigned i = 0; i < config->services->len; i++) {
+        ServiceSpec *spec = config->services->pdata[i];
+        g_hash_table_insert(local->in_files, spec->key, spec);
+        g_strv_builder_add(keys, spec->key);
+    }
+    passes_add(local->context.passes, g_strv_builder_end(keys), put_from_file, local);
+    visit_all(local, remove_if_gone);
     if (g_strcmp0(old->zone, config->zone) != 0)
         visit_all(local, configure);
     return true;
@@ -282,7 +280,7 @@ void local_free(LocalServices *local)
 {
     RegistrationContext *context = &local->context;
     passes_free(context->passes);
-    g_clear_pointer(&local->in_files, g_hash_table_unref);
+    g_hash_table_unref(local->in_files);
     changes_free(local->changes);
     local_table_free(local->table);
     registrar_free(context->registrar, context->stopping ? ZK_CLOSE_SESSION : ZK_LEAVE_SESSION);
@@ -299,9 +297,9 @@ void local_free(LocalServices *local)
 GArray *local_list(LocalServices *local, const char *word)
 {
     GArray *services = g_array_new(false, false, sizeof(LocalService));
-    g_autoptr(GList) keys = local_table_keys(local->table, word);
-    for (GList *key = keys; key; key = key->next) {
-        LocalService service = registration_view(local_table_find(local->table, key->data, NULL));
+    g_auto(GStrv) keys = local_keys(local, word);
+    for (char **key = keys; *key; key++) {
+        LocalService service = registration_view(local_table_find(local->table, *key, NULL));
         g_array_append_val(services, service);
     }
     return services;
@@ -309,7 +307,7 @@ GArray *local_list(LocalServices *local, const char *word)
 
 char **local_keys(const LocalServices *local, const char *word)
 {
-    return local_table_copy_keys(local->table, word);
+    return local_table_keys(local->table, word);
 }
 
 bool local_next(LocalServices *local, const char *after, LocalService *service)

@@ -9,11 +9,15 @@
 struct LocalTable {
     RegistrationContext *context;
     const Store *store;
-    GHashTable *registrations; /* key to Registration */
-    GTree *keys;               /* the same keys, sorted */
-    GHashTable *keys_by_name;  /* a service's name to the set of its keys */
-    GHashTable *drains;        /* key to Drain */
+    GTree *registrations;     /* key to Registration */
+    GHashTable *keys_by_name; /* a service's name to the set of its keys */
+    GHashTable *drains;       /* key to Drain */
 };
+
+static int compare_keys(const void *a, const void *b, G_GNUC_UNUSED void *data)
+{
+    return strcmp(a, b);
+}
 
 LocalTable *local_table_new(RegistrationContext *context, const Store *store)
 {
@@ -21,8 +25,7 @@ LocalTable *local_table_new(RegistrationContext *context, const Store *store)
     *table = (LocalTable){
         .context = context,
         .store = store,
-        .registrations = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
-        .keys = g_tree_new((GCompareFunc)strcmp),
+        .registrations = g_tree_new_full(compare_keys, NULL, g_free, NULL),
         .keys_by_name = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
                                               (GDestroyNotify)g_hash_table_unref),
         .drains = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)drain_unref),
@@ -32,25 +35,23 @@ LocalTable *local_table_new(RegistrationContext *context, const Store *store)
 
 void local_table_free(LocalTable *table)
 {
-    g_autoptr(GList) registrations = g_hash_table_get_values(table->registrations);
-    for (GList *link = registrations; link; link = link->next)
-        registration_free(link->data);
+    for (GTreeNode *at = g_tree_node_first(table->registrations); at; at = g_tree_node_next(at))
+        registration_free(g_tree_node_value(at));
     g_clear_pointer(&table->context->host_drain, drain_unref);
     g_hash_table_unref(table->drains);
     g_hash_table_unref(table->keys_by_name);
-    g_tree_unref(table->keys);
-    g_hash_table_unref(table->registrations);
+    g_tree_unref(table->registrations);
     g_free(table);
 }
 
 unsigned local_table_size(const LocalTable *table)
 {
-    return g_hash_table_size(table->registrations);
+    return (unsigned)g_tree_nnodes(table->registrations);
 }
 
 Registration *local_table_find(const LocalTable *table, const char *key, GError **error)
 {
-    Registration *registration = g_hash_table_lookup(table->registrations, key);
+    Registration *registration = g_tree_lookup(table->registrations, key);
     if (!registration)
         error_set(error, ERROR_UNKNOWN_SERVICE,
                   "this host has no service with the key \"%s\"; register it, or see /v1/local "
@@ -72,38 +73,26 @@ static GList *sorted_keys(GHashTable *table)
 
 Registration *local_table_next(const LocalTable *table, const char *after)
 {
-    GTreeNode *node = g_tree_upper_bound(table->keys, after ?: "");
+    GTreeNode *node = g_tree_upper_bound(table->registrations, after ?: "");
     return node ? g_tree_node_value(node) : NULL;
 }
 
-static gboolean prepend_key(void *key, G_GNUC_UNUSED void *registration, void *keys)
+char **local_table_keys(const LocalTable *table, const char *word)
 {
-    *(GList **)keys = g_list_prepend(*(GList **)keys, key);
-    return false;
-}
-
-GList *local_table_keys(const LocalTable *table, const char *word)
-{
+    g_autoptr(GStrvBuilder) keys = g_strv_builder_new();
     if (!word) {
-        GList *all = NULL;
-        g_tree_foreach(table->keys, prepend_key, &all);
-        return g_list_reverse(all);
+        for (GTreeNode *at = g_tree_node_first(table->registrations); at; at = g_tree_node_next(at))
+            g_strv_builder_add(keys, g_tree_node_key(at));
+        return g_strv_builder_end(keys);
     }
     GHashTable *named = g_hash_table_lookup(table->keys_by_name, word);
-    GList *keys = named ? sorted_keys(named) : NULL;
+    g_autoptr(GList) found = named ? sorted_keys(named) : NULL;
     const Registration *keyed = local_table_find(table, word, NULL);
     if (keyed && !g_str_equal(registration_spec(keyed)->name, word))
-        keys = g_list_insert_sorted(keys, registration_spec(keyed)->key, (GCompareFunc)strcmp);
-    return keys;
-}
-
-char **local_table_copy_keys(const LocalTable *table, const char *word)
-{
-    g_autoptr(GList) keys = local_table_keys(table, word);
-    g_autoptr(GStrvBuilder) copies = g_strv_builder_new();
-    for (GList *key = keys; key; key = key->next)
-        g_strv_builder_add(copies, key->data);
-    return g_strv_builder_end(copies);
+        found = g_list_insert_sorted(found, (char *)word, (GCompareFunc)strcmp);
+    for (GList *key = found; key; key = key->next)
+        g_strv_builder_add(keys, key->data);
+    return g_strv_builder_end(keys);
 }
 
 static void index_name(LocalTable *table, const ServiceSpec *spec)
@@ -143,9 +132,7 @@ Registration *local_table_put(LocalTable *table, ServiceSpec *spec, ServiceSourc
         stand_in_for_unreadable_drain(table, spec);
         registration =
             registration_new(table->context, spec->key, local_table_drain(table, spec->key));
-        char *key = g_strdup(spec->key);
-        g_hash_table_insert(table->registrations, key, registration);
-        g_tree_insert(table->keys, key, registration);
+        g_tree_insert(table->registrations, g_strdup(spec->key), registration);
     }
     index_name(table, spec);
     registration_update(registration, spec, source, caller, verdicts);
@@ -157,8 +144,7 @@ void local_table_remove(LocalTable *table, const char *key)
     Registration *registration = local_table_find(table, key, NULL);
     const ServiceSpec *spec = registration_spec(registration);
     unindex_name(table, spec);
-    g_tree_remove(table->keys, spec->key);
-    g_hash_table_remove(table->registrations, spec->key);
+    g_tree_remove(table->registrations, spec->key);
     registration_remove(registration);
 }
 
@@ -193,7 +179,7 @@ void local_table_set_host_drain(LocalTable *table, Drain *drain)
         return;
     drain_unref(context->host_drain);
     context->host_drain = drain;
-    passes_add(context->passes, local_table_copy_keys(table, NULL), note_host_drain, table);
+    passes_add(context->passes, local_table_keys(table, NULL), note_host_drain, table);
     context->changed(HOST_DRAIN_KEY, context->data);
 }
 
@@ -202,7 +188,7 @@ GPtrArray *local_table_drains(const LocalTable *table, bool only_unused)
     GPtrArray *drains = g_ptr_array_new();
     g_autoptr(GList) keys = sorted_keys(table->drains);
     for (GList *key = keys; key; key = key->next) {
-        if (!only_unused || !g_hash_table_contains(table->registrations, key->data))
+        if (!only_unused || !local_table_find(table, key->data, NULL))
             g_ptr_array_add(drains, g_hash_table_lookup(table->drains, key->data));
     }
     return drains;

@@ -17,13 +17,10 @@ unsigned local_table_size(const LocalTable *table);
 Registration *local_table_find(const LocalTable *table, const char *key, GError **error);
 /* Whether the key has a service from this source. */
 bool local_table_has(const LocalTable *table, const char *key, ServiceSource source);
-/* Those whose key or name is `word`, or for NULL all, sorted. The caller frees the list but not its
- * keys. */
-GList *local_table_keys(const LocalTable *table, const char *word);
 /* The one whose key sorts next after `after`; the first for NULL, and NULL after the last. */
 Registration *local_table_next(const LocalTable *table, const char *after);
-/* The same as a copy, which the caller frees. */
-char **local_table_copy_keys(const LocalTable *table, const char *word);
+/* As local_keys(). */
+char **local_table_keys(const LocalTable *table, const char *word);
 
 /* Adds a service, or changes the one with its key, as registration_update() does. */
 Registration *local_table_put(LocalTable *table, ServiceSpec *spec, ServiceSource source,

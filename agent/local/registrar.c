@@ -18,7 +18,8 @@ struct Registrar {
     GHashTable *unwithdrawn; /* the NodeClaims whose node we may have to delete */
     Notifier *releases;      /* the topic is a node's id */
 
-    GQueue due; /* NodeClaims to advance */
+    /* NodeClaims to advance. With a timer each, 2,000 would stand ahead of every other timer. */
+    GQueue due;
     Timer *advance_timer, *replace_timer;
     RegistrarNotice notice;
     void *data;
@@ -31,7 +32,7 @@ typedef struct {
     char *former_key; /* which has yet to hear that another key has taken its node over */
     bool released;
     bool removing; /* it is released and may still be there, so it counts in `removing` */
-    GList link; /* in `due`, if its data is set */
+    GList link;    /* in `due`, if its data is set */
 } NodeClaim;
 
 static char *path_of(const Registrar *registrar, const char *name, const char *id)

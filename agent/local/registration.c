@@ -118,6 +118,7 @@ static void count(Registration *registration, LocalCounts part)
     LocalCounts *counts = &registration->context->counts, *before = &registration->counted;
     counts->registered += part.registered - before->registered;
     counts->withdrawn += part.withdrawn - before->withdrawn;
+    counts->from_callers += part.from_callers - before->from_callers;
     counts->missing += part.missing - before->missing;
     counts->still_listed += part.still_listed - before->still_listed;
     *before = part;
@@ -149,6 +150,7 @@ static void update_state(Registration *registration)
     count(registration, (LocalCounts){
                             .registered = code == LOCAL_REGISTERED,
                             .withdrawn = withdrawn,
+                            .from_callers = registration->source != SOURCE_FILE,
                             .missing = code != LOCAL_REGISTERED && code != LOCAL_STANDBY &&
                                        code != LOCAL_DISABLED && !facts.drain,
                             .still_listed = facts.still_listed && !facts.shared,

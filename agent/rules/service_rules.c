@@ -263,7 +263,7 @@ static void add_metadata(cJSON *json, char *const *metadata)
         json_add_string(pairs, pair[0], pair[1]);
 }
 
-cJSON *disable_rule_to_json(const DisableRule *rule)
+static cJSON *disable_rule_to_json(const DisableRule *rule)
 {
     cJSON *json = cJSON_CreateObject();
     if (rule->id)

@@ -168,7 +168,7 @@ void local_detach(LocalServices *local, const char *key, const void *caller, boo
 
 /* How many services are so, as of the last notice. */
 typedef struct {
-    size_t registered, withdrawn;
+    size_t registered, withdrawn, from_callers;
     size_t missing;      /* callers cannot find it, though no drain or rule keeps it out */
     size_t still_listed; /* and not shared */
 } LocalCounts;

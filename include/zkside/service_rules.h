@@ -79,5 +79,3 @@ bool service_rules_would_empty(const ServiceRules *before, const ServiceRules *a
                                Instance *const *instances, size_t count);
 /* "disabled by ann@host1 until 2027-01-04T18:00:00Z: bad disk". The caller frees it. */
 char *disable_rule_describe(const DisableRule *rule);
-/* One element of "disabled". */
-cJSON *disable_rule_to_json(const DisableRule *rule);

@@ -48,11 +48,13 @@ static bool contender_parse(const char *name, Contender *contender, GError **err
 {
     *contender = (Contender){ .name = name };
     size_t length = strlen(name), number_at = length - SEQUENCE_DIGITS;
-    bool numbered = length > SEQUENCE_DIGITS && sequence_parse(name + number_at, &contender->sequence);
+    bool numbered =
+        length > SEQUENCE_DIGITS && sequence_parse(name + number_at, &contender->sequence);
     for (size_t i = 0; numbered && i < G_N_ELEMENTS(kinds); i++) {
         contender->kind = &kinds[i];
         bool positive = has_marker(name, number_at, &kinds[i]);
-        if (!positive && !(name[number_at - 1] == '-' && has_marker(name, number_at - 1, &kinds[i])))
+        if (!positive &&
+            !(name[number_at - 1] == '-' && has_marker(name, number_at - 1, &kinds[i])))
             continue;
         /* From here on ZooKeeper repeats numbers, and Java grants a lock to several at once. */
         if (!positive || contender->sequence == INT32_MAX)

@@ -121,3 +121,14 @@ def test_a_long_reload_is_whole_when_it_is_answered_and_new_keys_keep_their_node
         agent.post("/v1/reload").expect(200)
         assert set(states(agent)) == {each["key"] for each in services("new")}
         wait_for_value(lambda: set(states(agent).values()), {"registered"})
+
+
+def test_a_reload_counts_a_key_that_it_takes_over_once_against_the_limit(relay, make_agent):
+    relay.cut()
+    agent = make_agent(relay, ready=False)
+    agent.put("/v1/local/k", json=unchecked()).expect(202)
+    services = [unchecked(port=10000 + n) for n in range(2000)]
+    agent.configure(services=services)
+    assert "over the limit" in agent.post("/v1/reload").json["detail"]
+    agent.configure(services=[*services[1:], unchecked(key="k")])
+    agent.post("/v1/reload").expect(200)
