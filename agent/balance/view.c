@@ -82,11 +82,17 @@ void view_unload(View *view)
         view->sides[side] = (Selection){ 0 };
         picker_unload(&view->pickers[side]);
     }
-    g_clear_pointer(&view->joined, g_bytes_unref);
-    g_clear_pointer(&view->offsets, g_free);
+    if (view->join)
+        join_stop_counting(view->join);
+    g_clear_pointer(&view->join, join_unref);
     *view->pool_bytes -= view->bytes;
     view->bytes = 0;
     view->loaded = false;
+}
+
+size_t view_memory(const View *view)
+{
+    return view->bytes + (view->join ? join_memory(view->join) : 0);
 }
 
 size_t selection_rotate(Selection *selection)
@@ -141,27 +147,11 @@ const Instance *selection_pick(Selection *selection, const char *key)
     return selection->count > 0 ? view_pick(view, view_choose_side(view, key), key) : NULL;
 }
 
-static void join(View *view, InstanceText text)
-{
-    const Selection *selection = &view->selection;
-    size_t *offsets = view->offsets = g_new(size_t, selection->count + 1);
-    offsets[0] = 0;
-    for (size_t i = 0; i < selection->count; i++)
-        offsets[i + 1] = offsets[i] + strlen(text(selection->instances[i])) + 1;
-
-    size_t length = offsets[selection->count];
-    char *joined = g_malloc(length + 1);
-    for (size_t i = 0; i < selection->count; i++)
-        *g_stpcpy(joined + offsets[i], text(selection->instances[i])) = ',';
-    view->joined = g_bytes_new_take(joined, length);
-    count_bytes(view, length + selection->count * sizeof *offsets);
-}
-
-GBytes *selection_join(Selection *selection, InstanceText text, size_t position, size_t *offset)
+Join *selection_join(Selection *selection, InstanceText text)
 {
     View *view = (View *)selection;
-    if (!view->joined)
-        join(view, text);
-    *offset = view->offsets[position];
-    return view->joined;
+    if (!view->join)
+        view->join = join_new(selection->instances, selection->count, selection->index, text,
+                              view->pool_bytes);
+    return join_ref(view->join);
 }

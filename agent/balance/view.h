@@ -21,7 +21,7 @@ typedef struct {
     char *key;
     GList age_link;
     size_t *pool_bytes; /* the running total that `bytes` counts towards */
-    size_t bytes;       /* of what view_unload() would release */
+    size_t bytes;       /* of what view_unload() would release, but for the join */
 
     /* What `selection` was made from. It borrows its instances, so it is good only while these
      * hold. */
@@ -34,8 +34,7 @@ typedef struct {
     Selection sides[SIDE_COUNT]; /* while it is split; only their instances are set */
     unsigned share;              /* the canary's */
     unsigned credit;             /* towards the canary's next pick, which costs SHARE_WHOLE */
-    GBytes *joined;              /* made for the first list */
-    size_t *offsets;
+    Join *join;                  /* made for the first list */
 } View;
 
 View *view_new(const char *key, size_t *pool_bytes);
@@ -44,6 +43,8 @@ void view_free(View *view);
 void view_load(View *view, const Service *service, const ServiceRules *rules, const Query *query,
                Avoided avoided, const void *data);
 void view_unload(View *view);
+/* What that would release. */
+size_t view_memory(const View *view);
 
 /* The two steps of selection_pick(), for a view that is not empty. */
 SplitSide view_choose_side(View *view, const char *key);

@@ -60,7 +60,7 @@ View *view_pool_use(ViewPool *pool, const char *key, ViewUse use)
         g_queue_push_tail_link(&pool->by_age, &view->age_link);
     }
     /* Unloading costs no rotation its place, only the work of loading again. */
-    if (pool->bytes - view->bytes > MAX_LOADED_BYTES)
+    if (pool->bytes - view_memory(view) > MAX_LOADED_BYTES)
         view_pool_unload(pool);
     return view;
 }

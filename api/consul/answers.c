@@ -57,13 +57,24 @@ Answers *answers_new(Catalog *catalog)
     return answers;
 }
 
+void body_clear(Body *body)
+{
+    g_clear_pointer(&body->text, g_bytes_unref);
+    g_clear_pointer(&body->parts, g_hash_table_unref);
+}
+
+static size_t body_memory(const Body *body)
+{
+    /* A part costs as much again in the heap and in its table. */
+    return body->text ? g_bytes_get_size(body->text) +
+                            2 * sizeof(BodyPart) * g_hash_table_size(body->parts)
+                      : 0;
+}
+
 static void drop_body(Answers *answers, KeptAnswer *answer)
 {
-    if (!answer->body)
-        return;
-    answers->body_bytes -= g_bytes_get_size(answer->body) + answer->parts->len * sizeof(BodyPart);
-    g_clear_pointer(&answer->body, g_bytes_unref);
-    g_clear_pointer(&answer->parts, g_array_unref);
+    answers->body_bytes -= body_memory(&answer->body);
+    body_clear(&answer->body);
 }
 
 static void forget_oldest(Answers *answers)
@@ -100,46 +111,17 @@ KeptAnswer *answers_find(Answers *answers, uint64_t query)
     return answer;
 }
 
-static int compare_parts(const void *a, const void *b)
+void answers_store(Answers *answers, KeptAnswer *answer, Body body, int64_t spent_us)
 {
-    const BodyPart *left = a, *right = b;
-    if (left->source == right->source)
-        return 0;
-    return left->source < right->source ? -1 : 1;
-}
-
-bool answer_copy_part(const KeptAnswer *answer, uint64_t source, GString *out)
-{
-    unsigned position;
-    if (!answer->body || !g_array_binary_search(answer->parts, &(BodyPart){ .source = source },
-                                                compare_parts, &position))
-        return false;
-    const BodyPart *part = &g_array_index(answer->parts, BodyPart, position);
-    const char *body = g_bytes_get_data(answer->body, NULL);
-    g_string_append_len(out, body + part->start, (gssize)part->length);
-    return true;
-}
-
-void answers_store(Answers *answers, KeptAnswer *answer, uint64_t source, GString *body,
-                   GArray *parts, int64_t began_at)
-{
-    size_t length = body->len;
-    uint64_t body_hash = text_hash(body->str, length, 0);
-    if (body_hash != answer->body_hash)
+    if (body.hash != answer->body.hash)
         answer->index = MAX(answer->index + 1, (uint64_t)g_get_real_time() / 1000);
-    answer->body_hash = body_hash;
-    answer->source = source;
-
     drop_body(answers, answer);
-    answers->body_bytes += length + parts->len * sizeof(BodyPart);
+    answers->body_bytes += body_memory(&body);
     for (GList *link = answers->by_age.head; link && answers->body_bytes > MAX_BODY_BYTES;
          link = link->next)
         drop_body(answers, link->data);
-    /* A GString has up to twice the room that it needs. */
-    answer->body = g_bytes_new_take(g_realloc(g_string_free(body, false), length), length);
-    g_array_sort(parts, compare_parts);
-    answer->parts = parts;
-    answers->rendering_us += g_get_monotonic_time() - began_at;
+    answer->body = body;
+    answers->rendering_us += spent_us;
 }
 
 uint64_t answers_registry_source(const Answers *answers)

@@ -16,12 +16,20 @@ typedef struct {
 } BodyPart;
 
 typedef struct {
-    uint64_t index;  /* milliseconds since the epoch */
-    uint64_t source; /* a hash of what the body was rendered from */
-    GBytes *body;    /* NULL if there is none yet, or it was dropped to save memory */
-    GArray *parts;   /* BodyPart of `body`, sorted by source */
+    GBytes *text;      /* NULL if there is none yet, or it was dropped to save memory */
+    GHashTable *parts; /* a set of BodyPart, by source */
+    uint64_t source;   /* a hash of what it was rendered from */
+    uint64_t hash;     /* of the text */
+} Body;
+
+/* Leaves the hashes. */
+void body_clear(Body *body);
+
+typedef struct {
+    uint64_t index; /* milliseconds since the epoch */
+    Body body;
     /* The rest belongs to answers.c. */
-    uint64_t query, body_hash;
+    uint64_t query;
     GList link;
 } KeptAnswer;
 
@@ -30,12 +38,8 @@ void answers_free(Answers *answers);
 
 /* `query` is a hash of the route and its parameters. Valid until the next call. */
 KeptAnswer *answers_find(Answers *answers, uint64_t query);
-/* Takes `body` and `parts`. Their rendering began at `began_at` on g_get_monotonic_time()'s clock.
- */
-void answers_store(Answers *answers, KeptAnswer *answer, uint64_t source, GString *body,
-                   GArray *parts, int64_t began_at);
-/* Appends the part of the kept body that has this source. False if there is none. */
-bool answer_copy_part(const KeptAnswer *answer, uint64_t source, GString *out);
+/* Takes `body`, which took `spent_us` to render. */
+void answers_store(Answers *answers, KeptAnswer *answer, Body body, int64_t spent_us);
 
 /* For answers about the whole registry: their `source`, and the notifier to wait on. Its notices
  * are spaced out, so that rendering for those who wait takes about a tenth of the time at most. */

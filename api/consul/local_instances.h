@@ -10,6 +10,7 @@ typedef struct LocalInstances LocalInstances;
 LocalInstances *local_instances_new(LocalServices *local, Notifier *changes);
 void local_instances_free(LocalInstances *instances);
 
-/* A list of Instance, and one of all the names. The caller frees the second with g_list_free(). */
+/* A list of Instance. */
 const GList *local_instances_of(const LocalInstances *instances, const char *name);
-GList *local_instances_names(const LocalInstances *instances);
+/* Walks the names, as catalog_next() does. */
+const char *local_instances_next_name(const LocalInstances *instances, const char *after);

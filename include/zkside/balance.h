@@ -3,6 +3,7 @@
 #pragma once
 
 #include <zkside/base/text.h>
+#include <zkside/join.h>
 #include <zkside/rules.h>
 
 #define BALANCER_SETTLE_MS 100
@@ -62,10 +63,9 @@ const Instance *selection_pick(Selection *selection, const char *key);
 /* The instances that picks on one side of a split choose among. While nothing is split, or one side
  * has no instance, that is `selection` itself. */
 const Selection *selection_side(const Selection *selection, bool canary);
-/* The text of every instance, each followed by a comma. It is kept until the selection changes, so
- * all callers must pass the same `text`. `*offset` is where `position` starts. */
-typedef const char *(*InstanceText)(const Instance *instance);
-GBytes *selection_join(Selection *selection, InstanceText text, size_t position, size_t *offset);
+/* It may be unfinished. It is kept until the selection changes, so all callers must pass the same
+ * `text`. The caller releases it. */
+Join *selection_join(Selection *selection, InstanceText text);
 
 /* A caller could not reach `instance`, an id or "host:port" of this service: probes it, and avoids
  * it until it answers. Anything that is not registered is ignored. */

@@ -27,14 +27,23 @@ typedef struct {
     GHashTable *sent;   /* name → a hash of the state last sent */
     GQueue changed;     /* names */
     GHashTable *queued; /* the same, as a set */
-    bool review_all;
-    size_t until_synced; /* how many of `changed` belong to the first state */
+    /* A review goes through all the names. The first one sends the first state. */
+    bool review_wanted, reviewing;
+    unsigned reviewed_count;
+    char *reviewed;      /* the last name so far, or NULL */
     GHashTable *put_off; /* names of the first state that wait for their first probes */
     bool synced, failed;
 
-    GBytes *instances; /* of the event being sent */
+    /* Of the event being sent. */
+    char *name; /* until its head is written */
+    bool stale;
+    Join *join;        /* until it is finished */
+    GBytes *instances; /* from then on */
     size_t offset;
 } EventStream;
+
+/* The one stream that holds an unfinished join, whose memory no budget counts. */
+static const EventStream *joining;
 
 static GHashTable *name_table_new(void)
 {
@@ -51,33 +60,34 @@ static void queue_name(EventStream *events, const char *name)
     g_queue_push_tail(&events->changed, copy);
 }
 
-static void queue_key(void *name, G_GNUC_UNUSED void *value, void *events)
-{
-    queue_name(events, name);
-}
-
-static void queue_everything(EventStream *events)
-{
-    for (unsigned i = 0; i < events->names->len; i++)
-        queue_name(events, events->names->pdata[i]);
-    if (events->names->len > 0)
-        return;
-    g_autoptr(GPtrArray) services = catalog_list(events->agent->catalog, NULL);
-    for (unsigned i = 0; services && i < services->len; i++)
-        queue_name(events, ((const Service *)services->pdata[i])->name);
-    g_hash_table_foreach(events->sent, queue_key, events);
-    g_hash_table_foreach(events->put_off, queue_key, events);
-}
-
 static void on_change(const char *name, void *data)
 {
     EventStream *events = data;
-    /* Names come and go without end, so a reader that is far behind gets a review instead. */
-    if (!name || events->changed.length > g_hash_table_size(events->sent) + 1000)
-        events->review_all = true;
-    else
+    /* Names come and go without end, so a reader that is far behind gets a review instead. That
+     * would not meet a service that has gone, which the reader must hear of if it knows it. */
+    if (name &&
+        (events->changed.length <= g_hash_table_size(events->sent) + 1000 ||
+         g_hash_table_contains(events->sent, name) || g_hash_table_contains(events->put_off, name)))
         queue_name(events, name);
+    else
+        events->review_wanted = true;
     request_wake_stream(events->request);
+}
+
+/* NULL at the end of the review. */
+static char *review_next(EventStream *events)
+{
+    const char *name = NULL;
+    if (events->names->len == 0) {
+        const Service *service = catalog_next(events->agent->catalog, events->reviewed);
+        name = service ? service->name : NULL;
+    } else if (events->reviewed_count < events->names->len) {
+        name = events->names->pdata[events->reviewed_count];
+    }
+    text_replace(&events->reviewed, g_strdup(name));
+    events->reviewed_count = name ? events->reviewed_count + 1 : 0;
+    events->reviewing = name != NULL;
+    return name ? g_ref_string_new_intern(name) : NULL;
 }
 
 /* `name` is NULL if it is not about one service. */
@@ -99,8 +109,26 @@ static void report_problem(EventStream *events, const char *name, const GError *
     append_problem(out, error_code(error), error->message, name);
 }
 
-/* Starts an event for the service, unless the reader already has this state. */
-static void begin_event(EventStream *events, char *name, GString *out)
+/* True if it is finished. */
+static bool advance_join(Join *join, int64_t slice_end)
+{
+    while (join_advance(join)) {
+        if (loop_slice_is_over(slice_end))
+            return false;
+    }
+    return true;
+}
+
+static void drop_join(EventStream *events)
+{
+    g_clear_pointer(&events->join, join_unref);
+    if (joining == events)
+        joining = NULL;
+}
+
+/* Gives the stream a join for `name`, unless the reader already has this state. False if it must
+ * try again. */
+static bool find_news(EventStream *events, char *name, GString *out, int64_t slice_end)
 {
     Query query = events->query;
     query.name = name;
@@ -109,30 +137,51 @@ static void begin_event(EventStream *events, char *name, GString *out)
     g_hash_table_remove(events->put_off, name);
     if (!selection) {
         report_problem(events, name, error, out);
-        return;
+        return true;
     }
     /* The end of the wait comes as a change. */
     if (selection->settling) {
         if (!events->synced)
             g_hash_table_add(events->put_off, g_ref_string_acquire(name));
-        return;
+        return true;
     }
-    bool stale = catalog_staleness(events->agent->catalog, selection->service) >= 0;
+    events->stale = catalog_staleness(events->agent->catalog, selection->service) >= 0;
     const char *index = selection->index.text;
-    void *state = GSIZE_TO_POINTER(text_hash(index, strlen(index), stale) | 1);
+    void *state = GSIZE_TO_POINTER(text_hash(index, strlen(index), events->stale) | 1);
     void *before = g_hash_table_lookup(events->sent, name);
     bool is_gone = events->names->len == 0 && !selection->service->known;
     bool is_news = before ? before != state : !is_gone;
+    if (is_news) {
+        g_autoptr(Join) join = selection_join(selection, instance_json);
+        if (!advance_join(join, slice_end)) {
+            /* With output to send, a stream may have to wait for its reader. */
+            if (joining || out->len > 0)
+                return false;
+            joining = events;
+        }
+        events->join = g_steal_pointer(&join);
+    }
     if (is_gone)
         g_hash_table_remove(events->sent, name);
     else if (is_news)
         g_hash_table_insert(events->sent, g_ref_string_acquire(name), state);
-    if (!is_news)
-        return;
+    return true;
+}
 
-    g_string_append(out, "event: service\ndata: ");
-    lookup_append_list_head(out, name, selection, stale);
-    events->instances = g_bytes_ref(selection_join(selection, instance_json, 0, &events->offset));
+/* If the slice ends first, `events->name` stays. */
+static void begin_event(EventStream *events, GString *out, int64_t slice_end)
+{
+    if (!events->join && !find_news(events, events->name, out, slice_end))
+        return;
+    if (events->join) {
+        if (!advance_join(events->join, slice_end))
+            return;
+        g_string_append(out, "event: service\ndata: ");
+        lookup_append_list_head(out, events->name, events->join, events->stale);
+        events->instances = g_bytes_ref(join_text(events->join, 0, &events->offset));
+        drop_join(events);
+    }
+    g_clear_pointer(&events->name, g_ref_string_release);
 }
 
 static void continue_event(EventStream *events, GString *out)
@@ -162,19 +211,19 @@ static bool write_events(GString *out, void *data)
     while (out->len < PIECE_BYTES && !events->failed) {
         if (events->instances) {
             continue_event(events, out);
-        } else if (!events->synced && events->until_synced == 0 &&
-                   g_hash_table_size(events->put_off) == 0) {
+        } else if (events->name) {
+            begin_event(events, out, slice_end);
+        } else if (events->reviewing && (!events->synced || events->changed.length == 0)) {
+            events->name = review_next(events);
+        } else if (!events->synced && g_hash_table_size(events->put_off) == 0) {
             g_string_append(out, "event: synced\ndata: {}\n\n");
             events->synced = true;
         } else if (events->changed.length > 0) {
-            g_autoptr(GRefString) name = g_queue_pop_head(&events->changed);
-            g_hash_table_remove(events->queued, name);
-            if (events->until_synced > 0)
-                events->until_synced--;
-            begin_event(events, name, out);
-        } else if (events->review_all) {
-            events->review_all = false;
-            queue_everything(events);
+            events->name = g_queue_pop_head(&events->changed);
+            g_hash_table_remove(events->queued, events->name);
+        } else if (events->review_wanted) {
+            events->review_wanted = false;
+            events->reviewing = true;
         } else {
             break;
         }
@@ -206,6 +255,9 @@ static void event_stream_free(void *data)
     g_hash_table_unref(events->put_off);
     g_hash_table_unref(events->queued);
     g_queue_clear_full(&events->changed, (GDestroyNotify)g_ref_string_release);
+    g_free(events->reviewed);
+    g_clear_pointer(&events->name, g_ref_string_release);
+    drop_join(events);
     g_clear_pointer(&events->instances, g_bytes_unref);
     g_free(events);
 }
@@ -237,9 +289,9 @@ static bool check_whole_catalog(Request *request, Agent *agent, Query query)
             "this agent watches services on demand (catalog.watch), so name them: service=NAME");
         return false;
     }
-    g_autoptr(GPtrArray) services = catalog_list(agent->catalog, &error);
     query.name = "any";
-    if (!services || !balancer_select(agent->balancer, &query, &error)) {
+    if (!catalog_check_listable(agent->catalog, &error) ||
+        !balancer_select(agent->balancer, &query, &error)) {
         reply_error(request, error);
         return false;
     }
@@ -311,6 +363,7 @@ static void get_events(Request *request, void *context)
         .names = g_ptr_array_ref(names),
         .subscriptions = g_ptr_array_new_with_free_func((GDestroyNotify)subscription_free),
         .sent = name_table_new(),
+        .reviewing = true,
         .put_off = name_table_new(),
         .queued = g_hash_table_new(g_str_hash, g_str_equal),
     };
@@ -322,8 +375,6 @@ static void get_events(Request *request, void *context)
     if (names->len == 0)
         whole_catalog_streams++;
     named_services += names->len;
-    queue_everything(events);
-    events->until_synced = events->changed.length;
 
     static const ChunkSource source = { .write = write_events,
                                         .free = event_stream_free,

@@ -78,6 +78,11 @@ static void get_pick(Request *request, void *context)
     }
 }
 
+static bool advance_join(void *join)
+{
+    return join_advance(join);
+}
+
 static void get_list(Request *request, void *context)
 {
     Agent *agent = context;
@@ -95,14 +100,20 @@ static void get_list(Request *request, void *context)
         request_await_change(request, selection->index.text, catalog_changes(agent->catalog), name))
         return;
 
+    static const LongWork joining = { advance_join, (GDestroyNotify)join_unref };
+    g_autoptr(Join) join =
+        request_take_work(request)
+            ?: request_do_work(request, &joining, selection_join(selection, instance_json));
+    if (!join)
+        return;
+
     int64_t staleness = catalog_staleness(agent->catalog, selection->service);
     reply_staleness(request, staleness);
-    bool rotates = !reply_etag(request, selection->index.text) && order == ORDER_ROTATE;
+    bool rotates = !reply_etag(request, join_index(join)) && order == ORDER_ROTATE;
     g_autoptr(GString) head = g_string_sized_new(256);
-    lookup_append_list_head(head, name, selection, staleness >= 0);
+    lookup_append_list_head(head, name, join, staleness >= 0);
     size_t offset;
-    GBytes *instances = selection_join(selection, instance_json,
-                                       rotates ? selection_rotate(selection) : 0, &offset);
+    GBytes *instances = join_text(join, rotates ? selection_rotate(selection) : 0, &offset);
     reply_rotated(request, head, instances, offset, LOOKUP_LIST_TAIL);
 }
 
@@ -113,29 +124,57 @@ static struct {
     Index index;
 } overview;
 
-static bool render_overview(Catalog *catalog, GError **error)
+typedef struct {
+    const Catalog *catalog;
+    uint64_t version; /* at the start */
+    char *name;       /* the last so far, or NULL */
+    GString *out;
+} OverviewDraft;
+
+static bool overview_draft_advance(void *data)
 {
-    if (overview.entries && overview.version == catalog_version(catalog) &&
-        catalog_is_ready(catalog))
-        return true;
-    g_autoptr(GPtrArray) services = catalog_list(catalog, error);
-    if (!services)
+    OverviewDraft *draft = data;
+    const Service *service = catalog_next(draft->catalog, draft->name);
+    if (!service)
         return false;
-    GString *out = g_string_new(NULL);
-    for (unsigned i = 0; i < services->len; i++) {
-        const Service *service = services->pdata[i];
-        g_string_append(out, "{\"name\":");
-        json_append_quoted(out, service->name);
-        char counts[80] = ",\"instances\":null,\"healthy\":null},";
-        if (service->counted)
-            g_snprintf(counts, sizeof counts, ",\"instances\":%zu,\"healthy\":%zu},",
-                       service->count, service->healthy_count);
-        g_string_append(out, counts);
+    text_replace(&draft->name, g_strdup(service->name));
+    g_string_append(draft->out, "{\"name\":");
+    json_append_quoted(draft->out, service->name);
+    char counts[80] = ",\"instances\":null,\"healthy\":null},";
+    if (service->counted)
+        g_snprintf(counts, sizeof counts, ",\"instances\":%zu,\"healthy\":%zu},", service->count,
+                   service->healthy_count);
+    g_string_append(draft->out, counts);
+    return true;
+}
+
+static void overview_draft_free(void *data)
+{
+    OverviewDraft *draft = data;
+    if (draft->out)
+        g_string_free(draft->out, true);
+    g_free(draft->name);
+    g_free(draft);
+}
+
+/* False if the request has been dealt with. */
+static bool update_overview(Request *request, const Catalog *catalog)
+{
+    static const LongWork rendering = { overview_draft_advance, overview_draft_free };
+    OverviewDraft *draft = request_take_work(request);
+    if (!draft && overview.entries && overview.version == catalog_version(catalog))
+        return true;
+    if (!draft) {
+        draft = g_new(OverviewDraft, 1);
+        *draft = (OverviewDraft){ catalog, catalog_version(catalog), .out = g_string_new(NULL) };
+        if (!request_do_work(request, &rendering, draft))
+            return false;
     }
     g_clear_pointer(&overview.entries, g_bytes_unref);
-    overview.version = catalog_version(catalog);
-    overview.index = index_from_bytes(out->str, out->len);
-    overview.entries = g_string_free_to_bytes(out);
+    overview.version = draft->version;
+    overview.index = index_from_bytes(draft->out->str, draft->out->len);
+    overview.entries = g_string_free_to_bytes(g_steal_pointer(&draft->out));
+    overview_draft_free(draft);
     return true;
 }
 
@@ -143,10 +182,12 @@ static void get_services(Request *request, void *context)
 {
     Agent *agent = context;
     g_autoptr(GError) error = NULL;
-    if (!render_overview(agent->catalog, &error)) {
+    if (!catalog_check_listable(agent->catalog, &error)) {
         reply_error(request, error);
         return;
     }
+    if (!update_overview(request, agent->catalog))
+        return;
     if (request_await_change(request, overview.index.text, catalog_changes(agent->catalog), NULL))
         return;
     int64_t staleness = catalog_staleness(agent->catalog, NULL);

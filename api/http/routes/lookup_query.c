@@ -73,12 +73,12 @@ Selection *lookup_select(Request *request, Agent *agent, const Query *query)
     return selection;
 }
 
-void lookup_append_list_head(GString *out, const char *name, const Selection *selection, bool stale)
+void lookup_append_list_head(GString *out, const char *name, const Join *join, bool stale)
 {
     g_string_append(out, "{\"name\":");
     json_append_quoted(out, name);
     g_string_append(out, ",\"index\":\"");
-    g_string_append(out, selection->index.text);
+    g_string_append(out, join_index(join));
     g_string_append(out, stale ? "\",\"stale\":true,\"instances\":["
                                : "\",\"stale\":false,\"instances\":[");
 }

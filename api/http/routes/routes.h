@@ -40,8 +40,7 @@ bool lookup_read_metadata(Request *request, const char *const **metadata);
 bool lookup_read_filters(Request *request, Query *query);
 
 /* A list's JSON up to its first instance; LOOKUP_LIST_TAIL follows the last. */
-void lookup_append_list_head(GString *out, const char *name, const Selection *selection,
-                             bool stale);
+void lookup_append_list_head(GString *out, const char *name, const Join *join, bool stale);
 #define LOOKUP_LIST_TAIL "]}\n"
 
 /* coord.c: for whatever makes a call to Coord. */

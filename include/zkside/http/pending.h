@@ -17,6 +17,22 @@ bool request_await_change(Request *request, const char *index, Notifier *changes
 /* Whether the handler is being run again by one of those. */
 bool request_is_retried(const Request *request);
 
+/* Work that a handler must finish before it can answer, and that may take more than a slice. */
+typedef struct {
+    /* Takes a short step. False if that was the last. */
+    bool (*advance)(void *work);
+    GDestroyNotify free;
+} LongWork;
+
+/* Returns `work`, finished, if one slice is enough. Otherwise it takes `work` and returns NULL, and
+ * the request is dealt with: its handler is run again later, and should first try
+ * request_take_work(). Requests take turns at long work, so that its memory is needed only once. */
+void *request_do_work(Request *request, const LongWork *kind, void *work);
+/* The finished work, which the caller frees; or NULL, and the handler starts afresh. The work may
+ * be behind what has changed since it began. Answer from it all the same, or steady change would
+ * keep the answer away for good. */
+void *request_take_work(Request *request);
+
 /* A request that waits for some work to be done. Pass it as the data of the work's callback. */
 typedef struct Pending Pending;
 

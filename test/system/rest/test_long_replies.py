@@ -1,11 +1,15 @@
 """Replies that take many turns of the loop, while what they tell of changes."""
 
+import contextlib
+import itertools
 import json
 import re
+import threading
 
 import pytest
 
-from harness import spring_instance, wait_for_value
+from harness import spring_instance, wait_for_value, web
+from harness.consul import consul_settings
 
 PADDING = {"padding": "x" * 4000}
 
@@ -67,3 +71,66 @@ def test_discovery_has_the_instances_of_a_service_at_one_moment(zk, make_agent, 
     wait_for_value(lambda: [len(agent.ids(name)) for name in "abc"], [199, 0, 1])
     listed = [each["labels"]["__meta_zkside_id"] for each in json.loads(finish(call))]
     assert listed == ids + ([] if query else ["new"])
+
+
+@pytest.fixture
+def site(zk, make_agent, owner):
+    """An agent with a service `big`, whose lists take many slices, and the port of Consul's API."""
+    ids = zk.put_instances("big", 1500)
+    api, settings = consul_settings(owner.path("token"))
+    return make_agent(**settings), api.port, ids
+
+
+@contextlib.contextmanager
+def steady_change(zk, id):
+    stop = threading.Event()
+
+    def change():
+        for number in itertools.takewhile(lambda _: not stop.is_set(), itertools.count()):
+            zk.put_instance("big", id, metadata={"n": number})
+
+    thread = threading.Thread(target=change)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+def test_long_lists_are_whole_under_steady_change_and_though_callers_hang_up(zk, site):
+    agent, consul, ids = site
+    with steady_change(zk, ids[0]), agent.send("GET", "/v1/events?service=big") as stream:
+        lists, healths = [], []
+        for number in range(4):
+            lists.append(agent.send("GET", f"/v1/services/big?exclude=x{number}", check=None))
+            agent.send("GET", f"/v1/services/big?exclude=y{number}", unix=True).close()
+            healths.append(web.Call(consul, "GET", "/v1/health/service/big"))
+            web.Call(consul, "GET", "/v1/catalog/service/big").close()
+        assert [each["id"] for each in stream.next_event().data["instances"]] == ids
+        for call in lists:
+            assert sorted(each["id"] for each in call.reply().json["instances"]) == ids
+        for call in healths:
+            assert [each["Service"]["ID"] for each in call.reply().json] == ids
+    wait_for_value(lambda: agent.get("/v1/status").json["api"]["waiting"], 0)
+
+
+def test_a_change_during_a_long_rendering_ends_the_wait_that_follows_it(zk, site):
+    agent, consul, ids = site
+    path = "/v1/health/service/big?filter=Service.Port==1"
+    for round in range(3):
+        index = web.request(consul, "GET", path).headers["X-Consul-Index"]
+        call = web.Call(consul, "GET", f"{path}&index={index}&wait=5m")
+        wait_for_value(lambda: agent.get("/v1/status").json["api"]["waiting"], 1)
+        # The first sets off a rendering whose result is the same, and the second falls within it.
+        zk.put_instance("big", ids[-1], port=2 + round)
+        zk.put_instance("big", ids[round], port=1)
+        assert [each["Service"]["ID"] for each in call.reply().json] == ids[: round + 1]
+
+
+def test_a_stopping_agent_finishes_a_long_list(site):
+    agent, consul, ids = site
+    call = web.Call(consul, "GET", "/v1/catalog/service/big?node-meta=zone:none")
+    agent.get("/healthz")
+    agent.stop()
+    assert call.reply().expect(200).json == []
