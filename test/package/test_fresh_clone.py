@@ -15,15 +15,19 @@ PORTS = ("DEMO_API_PORT", "DEMO_PROXY_PORT", "DEMO_FIRST_PORT", "DEMO_SECOND_POR
 @pytest.fixture(scope="module")
 def system(tmp_path_factory):
     """It is booted because a chroot has no user namespaces, and it keeps the network for apt."""
-    machine = Machine(tmp_path_factory.mktemp("machine") / "root", "trixie")
+    machine = Machine(tmp_path_factory.mktemp("machine") / "fresh", "trixie")
     try:
         run("git", "clone", "--depth=1", REPOSITORY.as_uri(), machine.path(CLONE))
-        machine.write("/etc/hosts", f"127.0.0.1 localhost {machine.folder.name}\n")
+        machine.write("/etc/hosts", "127.0.0.1 localhost fresh\n")
         machine.sh("""
             apt-get install -y --no-install-recommends sudo
+            systemctl mask systemd-sysctl  # The network's settings are those of the host.
             useradd --create-home developer
             echo 'developer ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/developer""")
         with machine.booted():
+            # Tests change these in network namespaces of their own, as a real host lets them.
+            machine.sh("mount --bind /proc/sys/net /proc/sys/net")
+            machine.sh("mount -o remount,bind,rw /proc/sys/net")
             yield machine
     finally:
         machine.close()
