@@ -112,12 +112,16 @@ def shared(tmp_path_factory):
 
 
 @pytest.fixture
-def security(shared):
+def security(shared, monkeypatch):
     """The `Security` that the fixtures' servers demand and their agents are set up for, or None.
 
     A module may override it.
     """
-    return shared.security("DIGEST-MD5") if os.environ.get("ZKSIDE_TEST_SECURE") else None
+    if not os.environ.get("ZKSIDE_TEST_SECURE"):
+        return None
+    security = shared.security("DIGEST-MD5")
+    monkeypatch.setenv("JAVA_TOOL_OPTIONS", security.java_client_flag)  # For Curator.
+    return security
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ from .tls import Certificate
 
 PASSWORDS = {"host1": "first-secret-7f3a", "host2": "second:secret é 91c4"}
 CLEAR = dict.fromkeys(["tls", "ca_file", "cert_file", "key_file"])  # Takes TLS out of settings.
+_DIGEST_LOGIN = "org.apache.zookeeper.server.auth.DigestLoginModule required"
 _NAMES = ["DNS:localhost", "DNS:zk.test", "IP:127.0.0.1", "IP:127.0.0.2", "IP:::1"]
 
 
@@ -60,8 +61,11 @@ class Security:
     def _digest_login(self) -> str:
         self.settings["sasl_file"] = str(self._write("sasl", f"host1:{PASSWORDS['host1']}\n"))
         self.server_config.append("fips-mode=false")  # By default, 3.9 refuses DIGEST-MD5.
+        client = f'{_DIGEST_LOGIN} username="host1" password="{PASSWORDS["host1"]}"'
+        jaas = self._write("client.conf", f"Client {{ {client}; }};\n")
+        self.java_client_flag = f"-Djava.security.auth.login.config={jaas}"
         users = " ".join(f'user_{user}="{password}"' for user, password in PASSWORDS.items())
-        return f"org.apache.zookeeper.server.auth.DigestLoginModule required {users}"
+        return f"{_DIGEST_LOGIN} {users}"
 
     def _kerberos_login(self, kdc: Kdc) -> str:
         self.settings["kerberos"] = kdc.add("zkside/host1")

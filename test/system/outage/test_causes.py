@@ -16,6 +16,7 @@ from harness.local import reach, unchecked
 from harness.recipes import take
 
 DEMAND_DIGEST = ["-Dzookeeper.enforce.auth.enabled=true", "-Dzookeeper.enforce.auth.schemes=digest"]
+in_the_clear = pytest.mark.parametrize("security", [None])  # Also with ZKSIDE_TEST_SECURE.
 
 
 def problem_of(make_agent, via):
@@ -26,6 +27,7 @@ def test_a_closed_port(make_agent):
     assert "Connection refused" in problem_of(make_agent, f"127.0.0.1:{free_port()}")
 
 
+@in_the_clear
 def test_a_server_that_demands_sasl(make_zookeeper, make_agent):
     provider = "org.apache.zookeeper.server.auth.SASLAuthenticationProvider"
     flags = ["-Dzookeeper.sessionRequireClientSASLAuth=true"]
@@ -33,6 +35,7 @@ def test_a_server_that_demands_sasl(make_zookeeper, make_agent):
     assert "SASL" in problem_of(make_agent, server)
 
 
+@in_the_clear
 def test_a_server_that_demands_a_digest(make_zookeeper, make_agent, tmp_path):
     server = make_zookeeper(jvm_flags=DEMAND_DIGEST)
     assert "zookeeper.digest_file" in problem_of(make_agent, server)
@@ -49,12 +52,14 @@ def test_a_server_that_demands_a_digest(make_zookeeper, make_agent, tmp_path):
         agent.stop(signal.SIGINT)
 
 
+@in_the_clear
 def test_a_tls_port(listen, make_agent):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     problem = problem_of(make_agent, listen(lambda peer: context.wrap_socket(peer, True)))
     assert "TLS" in problem and "no server" not in problem
 
 
+@in_the_clear
 def test_a_server_at_its_limit_of_connections(make_zookeeper, make_agent):
     server = make_zookeeper(config=["maxClientCnxns=1"])
 
@@ -87,6 +92,7 @@ def test_a_server_without_a_quorum(make_zookeeper, make_agent):
     assert "no quorum" in problem_of(make_agent, server)
 
 
+@in_the_clear
 def test_a_port_of_another_program(listen, make_agent):
     def serve(peer):
         peer.recv(100)
@@ -197,6 +203,7 @@ def test_reconnecting_does_not_wait_for_the_disk(relay, make_agent):
 
 
 @pytest.mark.spring
+@in_the_clear
 def test_a_server_older_than_3_5(make_zookeeper, make_agent):
     server = make_zookeeper(version="3.4")
     server.tree().put_instance("billing", "a")
