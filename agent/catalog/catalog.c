@@ -117,14 +117,16 @@ static void restore(Catalog *catalog, const Snapshot *snapshot)
 {
     Mirror *mirror = catalog_mirror_services(catalog->mirror);
     catalog->restoring = true;
-    for (unsigned i = 0; i < snapshot->services->len; i++) {
+    const GArray *stamps = snapshot->stamps;
+    for (unsigned i = 0, next = 0; i < snapshot->services->len; i++) {
         const SnapshotService *service = &g_array_index(snapshot->services, SnapshotService, i);
-        if (!service->instances || !demand(catalog, service->name, NULL))
+        if (!service->instances)
             continue;
-        for (unsigned n = 0; n < service->stamps->len; n++) {
+        bool is_followed = demand(catalog, service->name, NULL);
+        for (unsigned n = 0; n < service->instances->len && next < stamps->len; n++) {
             const Instance *instance = service->instances->pdata[n];
-            uint64_t stamp = g_array_index(service->stamps, uint64_t, n);
-            if (stamp != 0)
+            uint64_t stamp = g_array_index(stamps, uint64_t, next++);
+            if (is_followed && stamp != 0)
                 mirror_remember(mirror, service->name, instance->id, stamp);
         }
     }

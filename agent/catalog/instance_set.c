@@ -264,10 +264,11 @@ bool instance_set_miss(InstanceSet *set, const char *id)
 
 void instance_set_restore(InstanceSet *set, GPtrArray *instances, int64_t confirmed_at)
 {
+    g_ptr_array_unref(set->instances);
+    set->instances = g_ptr_array_ref(instances);
+    g_ptr_array_extend(set->missing, instances, NULL, NULL);
     for (unsigned i = 0; i < instances->len; i++) {
-        Instance *instance = instances->pdata[i];
-        g_ptr_array_add(set->instances, instance_ref(instance));
-        g_ptr_array_add(set->missing, instance);
+        const Instance *instance = instances->pdata[i];
         if (instance->healthy)
             set->healthy++;
     }

@@ -44,7 +44,8 @@ bool instance_set_remove(InstanceSet *set, const char *id, int64_t now);
 bool instance_set_discard(InstanceSet *set, const char *id);
 /* Its node went while nobody was watching: it stays until instance_set_end_gap() decides. */
 bool instance_set_miss(InstanceSet *set, const char *id);
-/* Fills an empty set with instances, sorted by id, that ZooKeeper has yet to confirm. */
+/* Fills an empty set with instances, sorted by id, that ZooKeeper has yet to confirm. It keeps
+ * and edits the array, which must own its instances. */
 void instance_set_restore(InstanceSet *set, GPtrArray *instances, int64_t confirmed_at);
 
 void instance_set_begin_gap(InstanceSet *set, int64_t now);

@@ -29,6 +29,7 @@ typedef struct {
     bool read;              /* whole, from ZooKeeper, at some time */
     bool in_snapshot;       /* until ZooKeeper has been read */
     bool restored;          /* its instances came from the snapshot; likewise */
+    bool in_last_list;      /* on demand: only while the root's list is compared */
     bool named;             /* on demand: among the root's children */
     bool watched;           /* on demand: followed by the mirror */
 } ServiceEntry;
@@ -45,7 +46,6 @@ struct ServiceTable {
 
     GHashTable *entries; /* by name */
     GTree *sorted;       /* the same, for walks that span turns */
-    GHashTable *nested;  /* those of them whose names have a slash */
     GHashTable *refused; /* the paths that an ACL keeps from us; "" is the root */
     GPtrArray *unknown;  /* ServiceEntry: this turn's answers for unknown names */
     Timer *next_turn;
@@ -119,8 +119,6 @@ static ServiceEntry *ensure(ServiceTable *table, const char *name)
     entry = entry_new(table, name);
     g_hash_table_insert(table->entries, (char *)entry->service.name, entry);
     g_tree_insert(table->sorted, (char *)entry->service.name, entry);
-    if (strchr(name, '/'))
-        g_hash_table_insert(table->nested, (char *)entry->service.name, entry);
     return entry;
 }
 
@@ -128,14 +126,14 @@ static ServiceEntry *ensure(ServiceTable *table, const char *name)
 static void each_entry(ServiceTable *table, const char *top,
                        void (*visit)(ServiceEntry *entry, void *data), void *data)
 {
-    g_autoptr(GList) entries = g_hash_table_get_values(*top ? table->nested : table->entries);
-    if (find(table, top) && *top && !strchr(top, '/'))
-        entries = g_list_prepend(entries, find(table, top));
-    for (GList *link = entries; link; link = link->next) {
-        ServiceEntry *entry = link->data;
-        if (!*top || path_is_under(entry->service.name, top))
-            visit(entry, data);
-    }
+    /* Names that start alike lie together. */
+    g_autoptr(GPtrArray) entries = g_ptr_array_new();
+    for (GTreeNode *node = g_tree_lower_bound(table->sorted, top);
+         node && g_str_has_prefix(g_tree_node_key(node), top); node = g_tree_node_next(node))
+        if (!*top || path_is_under(g_tree_node_key(node), top))
+            g_ptr_array_add(entries, g_tree_node_value(node));
+    for (unsigned i = 0; i < entries->len; i++)
+        visit(entries->pdata[i], data);
 }
 
 static void clear_unreadable(ServiceEntry *entry)
@@ -273,7 +271,6 @@ static void refresh_or_free(ServiceEntry *entry, bool changed)
         view.has_withdrawals || instance_set_deadline(entry->instances) == 0)
         return;
     clear_unreadable(entry);
-    g_hash_table_remove(entry->table->nested, entry->service.name);
     g_tree_remove(entry->table->sorted, entry->service.name);
     g_hash_table_remove(entry->table->entries, entry->service.name);
 }
@@ -316,7 +313,6 @@ ServiceTable *service_table_new(const Config *config, const Freshness *freshness
         .grace = config->catalog.grace,
         .entries = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, entry_free),
         .sorted = g_tree_new((GCompareFunc)strcmp),
-        .nested = g_hash_table_new(g_str_hash, g_str_equal),
         .refused = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
         .unknown = g_ptr_array_new_with_free_func(entry_free),
         .next_turn = timer_new(forget_unknown, table),
@@ -335,7 +331,6 @@ void service_table_set_mirror(ServiceTable *table, const Mirror *mirror, bool on
 
 void service_table_free(ServiceTable *table)
 {
-    g_hash_table_unref(table->nested);
     g_tree_unref(table->sorted);
     g_hash_table_unref(table->entries);
     g_hash_table_unref(table->refused);
@@ -645,26 +640,27 @@ bool service_table_has_withdrawals(const ServiceTable *table, const char *name)
 
 /* On demand */
 
-static void unname_if_absent(ServiceEntry *entry, void *names)
+static void unname_if_absent(ServiceEntry *entry, G_GNUC_UNUSED void *data)
 {
-    if (!entry->named || g_hash_table_contains(names, entry->service.name))
-        return;
-    entry->named = false;
-    refresh_or_free(entry, false);
+    bool is_absent = entry->named && !entry->in_last_list;
+    entry->in_last_list = false;
+    if (is_absent) {
+        entry->named = false;
+        refresh_or_free(entry, false);
+    }
 }
 
 void service_table_set_names(ServiceTable *table, const char *const *names, size_t count)
 {
-    g_autoptr(GHashTable) present = g_hash_table_new(g_str_hash, g_str_equal);
     for (size_t i = 0; i < count; i++) {
-        g_hash_table_add(present, (char *)names[i]);
         ServiceEntry *entry = ensure(table, names[i]);
+        entry->in_last_list = true;
         if (!entry->named) {
             entry->named = true;
             refresh(entry, false);
         }
     }
-    each_entry(table, "", unname_if_absent, present);
+    each_entry(table, "", unname_if_absent, NULL);
     if (!table->names_loaded) {
         table->names_loaded = true;
         publish_all(table);
@@ -718,6 +714,9 @@ void service_table_restore(ServiceTable *table, const Snapshot *snapshot)
 {
     table->names_loaded = true;
     table->gap_start = freshness_confirmed_at(table->freshness);
+    /* First, so that the lists of missing instances, which are soon freed, lie together. */
+    for (unsigned i = 0; i < snapshot->services->len; i++)
+        ensure(table, g_array_index(snapshot->services, SnapshotService, i).name);
     for (unsigned i = 0; i < snapshot->services->len; i++) {
         const SnapshotService *service = &g_array_index(snapshot->services, SnapshotService, i);
         ServiceEntry *entry = ensure(table, service->name);

@@ -124,7 +124,6 @@ static void service_clear(void *data)
     SnapshotService *service = data;
     g_free(service->name);
     g_clear_pointer(&service->instances, g_ptr_array_unref);
-    g_clear_pointer(&service->stamps, g_array_unref);
 }
 
 static Snapshot *snapshot_new(const char *source, int64_t confirmed_at)
@@ -134,6 +133,7 @@ static Snapshot *snapshot_new(const char *source, int64_t confirmed_at)
         .source = g_strdup(source),
         .confirmed_at = confirmed_at,
         .services = g_array_new(false, false, sizeof(SnapshotService)),
+        .stamps = g_array_new(false, false, sizeof(uint64_t)),
     };
     g_array_set_clear_func(snapshot->services, service_clear);
     return snapshot;
@@ -142,6 +142,7 @@ static Snapshot *snapshot_new(const char *source, int64_t confirmed_at)
 void snapshot_free(Snapshot *snapshot)
 {
     g_array_unref(snapshot->services);
+    g_array_unref(snapshot->stamps);
     g_free(snapshot->source);
     g_free(snapshot->reader);
     g_free(snapshot);
@@ -175,10 +176,8 @@ static const char *read_field(SnapshotReader *reader)
 static bool read_service(SnapshotReader *reader, const char *name, bool counted)
 {
     SnapshotService service = { .name = g_strdup(name) };
-    if (counted) {
+    if (counted)
         service.instances = g_ptr_array_new_with_free_func((GDestroyNotify)instance_unref);
-        service.stamps = g_array_new(false, false, sizeof(uint64_t));
-    }
     g_array_append_val(reader->snapshot->services, service);
     return *name && g_hash_table_add(reader->names, (char *)name);
 }
@@ -248,7 +247,7 @@ static bool read_instance(SnapshotReader *reader, unsigned flags, const char *nu
     };
     reader->format = INSTANCE_FORMAT_CURATOR;
     g_ptr_array_add(instances, instance_new(&fields));
-    g_array_append_val(service->stamps, reader->stamp);
+    g_array_append_val(reader->snapshot->stamps, reader->stamp);
     reader->stamp = 0;
     return true;
 }

@@ -8,7 +8,6 @@
 typedef struct {
     char *name;
     GPtrArray *instances; /* Instance, sorted by id; NULL if only the name is known */
-    GArray *stamps;       /* uint64_t: each one's mirror_stamp(), or 0; NULL likewise */
 } SnapshotService;
 
 typedef struct {
@@ -16,6 +15,7 @@ typedef struct {
     char *reader;         /* who read that registry; NULL before version 3 */
     int64_t confirmed_at; /* milliseconds since the epoch */
     GArray *services;     /* SnapshotService */
+    GArray *stamps;       /* uint64_t: each instance's mirror_stamp() or 0, service by service */
 } Snapshot;
 
 /* Errors are ERROR_STORAGE. */

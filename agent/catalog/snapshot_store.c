@@ -212,13 +212,8 @@ static Snapshot *read_snapshot(const SnapshotStore *store, GError **error)
                   snapshot->source, store->source);
         return NULL;
     }
-    if (snapshot && g_strcmp0(snapshot->reader, store->reader) != 0) {
-        for (unsigned i = 0; i < snapshot->services->len; i++) {
-            GArray *stamps = g_array_index(snapshot->services, SnapshotService, i).stamps;
-            if (stamps)
-                g_array_set_size(stamps, 0);
-        }
-    }
+    if (snapshot && g_strcmp0(snapshot->reader, store->reader) != 0)
+        g_array_set_size(snapshot->stamps, 0);
     return g_steal_pointer(&snapshot);
 }
 

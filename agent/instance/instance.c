@@ -17,7 +17,8 @@ struct Metadata {
     char text[]; /* key, NUL, value, NUL, and so on */
 };
 
-static GHashTable *shared_metadata;
+/* Where each instance has metadata of its own, one table would take milliseconds to grow. */
+static GHashTable *shared_metadata[32];
 
 static unsigned hash_metadata(const void *metadata)
 {
@@ -44,15 +45,21 @@ static Metadata *metadata_new(const char *const *pairs)
     return metadata;
 }
 
+static GHashTable *table_for(const Metadata *metadata)
+{
+    GHashTable **table = &shared_metadata[(metadata->hash >> 32) % G_N_ELEMENTS(shared_metadata)];
+    if (!*table)
+        *table = g_hash_table_new_full(hash_metadata, same_metadata, g_free, NULL);
+    return *table;
+}
+
 static Metadata *metadata_obtain(const char *const *pairs)
 {
-    if (!shared_metadata)
-        shared_metadata = g_hash_table_new_full(hash_metadata, same_metadata, g_free, NULL);
     g_autofree Metadata *wanted = metadata_new(pairs);
-    Metadata *metadata = g_hash_table_lookup(shared_metadata, wanted);
+    Metadata *metadata = g_hash_table_lookup(table_for(wanted), wanted);
     if (!metadata) {
         metadata = g_steal_pointer(&wanted);
-        g_hash_table_add(shared_metadata, metadata);
+        g_hash_table_add(table_for(metadata), metadata);
     }
     metadata->users++;
     return metadata;
@@ -61,7 +68,7 @@ static Metadata *metadata_obtain(const char *const *pairs)
 static void metadata_release(Metadata *metadata)
 {
     if (--metadata->users == 0)
-        g_hash_table_remove(shared_metadata, metadata);
+        g_hash_table_remove(table_for(metadata), metadata);
 }
 
 /* Negative if it is no weight. */

@@ -12,12 +12,12 @@ static GBytes *render(const Snapshot *snapshot)
 {
     SnapshotWriter *writer =
         snapshot_writer_new(snapshot->source, snapshot->reader ?: "", snapshot->confirmed_at);
-    for (unsigned s = 0; s < snapshot->services->len; s++) {
+    for (unsigned s = 0, next = 0; s < snapshot->services->len; s++) {
         const SnapshotService *service = &g_array_index(snapshot->services, SnapshotService, s);
         snapshot_writer_add_service(writer, service->name, service->instances != NULL);
         for (unsigned i = 0; service->instances && i < service->instances->len; i++)
             snapshot_writer_add_instance(writer, service->instances->pdata[i],
-                                         g_array_index(service->stamps, uint64_t, i));
+                                         g_array_index(snapshot->stamps, uint64_t, next++));
     }
     return snapshot_writer_finish(writer);
 }

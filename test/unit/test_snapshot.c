@@ -38,7 +38,7 @@ static void test_round_trip(void)
     g_assert_null(g_array_index(read->services, SnapshotService, 0).instances);
     GPtrArray *again = g_array_index(read->services, SnapshotService, 1).instances;
     g_assert_cmpuint(again->len, ==, instances->len);
-    const GArray *read_stamps = g_array_index(read->services, SnapshotService, 1).stamps;
+    const GArray *read_stamps = read->stamps;
     g_assert_cmpmem(read_stamps->data, read_stamps->len * sizeof *stamps, stamps, sizeof stamps);
     for (unsigned i = 0; i < again->len; i++) {
         const Instance *before = instances->pdata[i], *after = again->pdata[i];
