@@ -63,10 +63,12 @@ static void on_synced(void *data)
 static void on_event(ZkEvent event, G_GNUC_UNUSED const char *path, void *data)
 {
     CatalogMirror *mirror = data;
-    if (event != ZK_EVENT_DISCONNECTED)
-        return;
-    mirror->rules_read = false;
-    service_table_begin_gap(mirror->table);
+    if (event == ZK_EVENT_NEW_SESSION || event == ZK_EVENT_RECONNECTED) {
+        service_table_note_connected(mirror->table);
+    } else if (event == ZK_EVENT_DISCONNECTED) {
+        mirror->rules_read = false;
+        service_table_begin_gap(mirror->table);
+    }
 }
 
 /* Services and instances */

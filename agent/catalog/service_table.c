@@ -55,8 +55,9 @@ struct ServiceTable {
     bool in_gap, gaps_may_end;
     int64_t gap_start;
 
-    /* A *review* goes through the entries in slices, and ends the gaps that it can. */
+    /* A *review* goes through the entries in slices, and begins their gaps or ends those it can. */
     Timer *review;
+    bool begins_gaps;
     char *reviewed;     /* the last name so far, or NULL */
     Callback gap_ended; /* if not NULL, this review ends them all */
     LogLimit log_limit;
@@ -525,18 +526,20 @@ bool service_table_set_refused(ServiceTable *table, const char *path, bool refus
 
 /* Gaps */
 
+static void start_review(ServiceTable *table)
+{
+    g_clear_pointer(&table->reviewed, g_free);
+    timer_ensure(table->review, 0);
+}
+
 void service_table_begin_gap(ServiceTable *table)
 {
-    int64_t confirmed_at = freshness_confirmed_at(table->freshness);
     table->gap_start = service_table_confirmed_at(table);
     table->in_gap = true;
     table->gaps_may_end = false;
     table->gap_ended = NULL;
-    timer_stop(table->review);
-    GHashTableIter entries;
-    g_hash_table_iter_init(&entries, table->entries);
-    for (void *entry; g_hash_table_iter_next(&entries, NULL, &entry);)
-        begin_gap(entry, confirmed_at);
+    table->begins_gaps = true;
+    start_review(table);
     table->changed(table->data);
 }
 
@@ -565,12 +568,16 @@ static void review_slice(void *data)
     int64_t end = loop_slice_end();
     for (GTreeNode *node; (node = g_tree_upper_bound(table->sorted, table->reviewed ?: ""));) {
         text_replace(&table->reviewed, g_strdup(g_tree_node_key(node)));
-        end_gap_if_current(g_tree_node_value(node));
+        if (table->begins_gaps)
+            begin_gap(g_tree_node_value(node), freshness_confirmed_at(table->freshness));
+        else
+            end_gap_if_current(g_tree_node_value(node));
         if (loop_slice_is_over(end)) {
             timer_start(table->review, 0);
             return;
         }
     }
+    table->begins_gaps = false;
     Callback ended = table->gap_ended;
     if (!ended)
         return;
@@ -581,10 +588,10 @@ static void review_slice(void *data)
     ended(NULL);
 }
 
-static void start_review(ServiceTable *table)
+void service_table_note_connected(ServiceTable *table)
 {
-    g_clear_pointer(&table->reviewed, g_free);
-    timer_ensure(table->review, 0);
+    while (table->begins_gaps)
+        review_slice(table);
 }
 
 void service_table_note_current(ServiceTable *table, const char *name)
