@@ -1,8 +1,10 @@
 #include "cursor.h"
 
+#include <zkside/balance.h>
+
 #include <string.h>
 
-static size_t first_after(Instance *const *instances, size_t count, const char *id)
+size_t instances_first_after(Instance *const *instances, size_t count, const char *id)
 {
     size_t low = 0, high = count;
     while (low < high) {
@@ -23,7 +25,7 @@ size_t cursor_advance(Cursor *cursor, Instance *const *instances, size_t count)
     else if (cursor->position < count && instances[cursor->position] == cursor->last)
         next = cursor->position + 1;
     else
-        next = first_after(instances, count, cursor->last->id);
+        next = instances_first_after(instances, count, cursor->last->id);
     next %= count;
 
     cursor_clear(cursor);

@@ -4,6 +4,9 @@
 
 #include <string.h>
 
+/* How many instances ahead a pass asks the processor to fetch. */
+#define FETCH_AHEAD 8
+
 typedef bool (*Test)(const Instance *instance, const void *data);
 
 Mention mention_parse(const char *text)
@@ -53,8 +56,10 @@ static bool has_metadata(const Instance *instance, const void *metadata)
 static bool is_in_zone(const Instance *instance, const void *folded_zone)
 {
     const char *zone = instance_metadata(instance, "zone");
-    g_autofree char *folded = zone ? g_utf8_casefold(zone, -1) : NULL;
-    return g_strcmp0(folded, folded_zone) == 0;
+    if (!zone || g_str_is_ascii(zone))
+        return zone && g_ascii_strcasecmp(zone, folded_zone) == 0;
+    g_autofree char *folded = g_utf8_casefold(zone, -1);
+    return strcmp(folded, folded_zone) == 0;
 }
 
 /* Moves those for which `test` gives `wanted` to the front. If there is none, nothing has moved. */
@@ -62,6 +67,12 @@ static size_t keep(Instance **instances, size_t count, Test test, const void *da
 {
     size_t kept = 0;
     for (size_t i = 0; i < count; i++) {
+        /* A pick cannot yield, and most of a long pass would be spent waiting for memory. */
+        if (i + 2 * (size_t)FETCH_AHEAD < count) {
+            __builtin_prefetch(instances[i + 2 * (size_t)FETCH_AHEAD]);
+            __builtin_prefetch(instances[i + FETCH_AHEAD]->host);
+            __builtin_prefetch(instances[i + FETCH_AHEAD]->metadata);
+        }
         if (test(instances[i], data) == wanted)
             instances[kept++] = instances[i];
     }

@@ -83,10 +83,7 @@ void picker_load(Picker *picker, Instance *const *instances, size_t count)
             break;
         }
     }
-    picker->endpoints = g_new(uint64_t, count);
-    for (size_t i = 0; i < count; i++)
-        picker->endpoints[i] = instance_endpoint_hash(picker->members[i]);
-
+    picker->count = count;
     g_autoptr(GArray) earlier = picker->classes;
     picker->classes = classes_of(picker->members, count);
     if (earlier)
@@ -134,8 +131,13 @@ static uint64_t draw(uint64_t endpoint, uint64_t key)
 /* Rendezvous hashing: each instance draws a number for the key, and the best draw wins, so a change
  * of members moves only the keys that the changed member wins or had won. Endpoints draw, not ids,
  * because a Spring application takes a new id at each start. */
-const Instance *picker_for_key(const Picker *picker, const char *key)
+const Instance *picker_for_key(Picker *picker, const char *key)
 {
+    if (!picker->endpoints) {
+        picker->endpoints = g_new(uint64_t, picker->count);
+        for (size_t i = 0; i < picker->count; i++)
+            picker->endpoints[i] = instance_endpoint_hash(picker->members[i]);
+    }
     uint64_t key_hash = text_hash(key, strlen(key), 0);
     size_t winner = 0;
     double best_score = -INFINITY;

@@ -277,6 +277,8 @@ void suspects_free(Suspects *suspects)
 
 bool suspects_avoid(const Suspects *suspects, const Instance *instance)
 {
+    if (suspects->avoided_count == 0)
+        return false;
     const Suspect *suspect = g_hash_table_lookup(suspects->by_instance, instance);
     return suspect && suspect->suspicion.avoided;
 }

@@ -72,6 +72,7 @@ static const struct {
 /* What is remembered of a service until its last node has been seen. */
 typedef struct {
     GHashTable *endpoints; /* "host:port" to the first id that had it */
+    GStringChunk *texts;   /* of that table, which is then freed in a moment however large */
     GPtrArray *folders;    /* ids */
     size_t leaves;
     /* Of the leaves that are instances. */
@@ -115,6 +116,7 @@ static void visit_free(void *data)
 {
     Visit *visit = data;
     g_hash_table_unref(visit->endpoints);
+    g_string_chunk_free(visit->texts);
     g_ptr_array_unref(visit->folders);
     g_ptr_array_unref(visit->foreign);
     for (size_t format = 0; format < INSTANCE_FORMAT_COUNT; format++)
@@ -152,7 +154,8 @@ static Visit *visit_of(DoctorJob *job, const char *service)
     Visit *visit = g_hash_table_lookup(job->visits, service);
     if (!visit) {
         visit = g_new0(Visit, 1);
-        visit->endpoints = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+        visit->endpoints = g_hash_table_new(g_str_hash, g_str_equal);
+        visit->texts = g_string_chunk_new(2048);
         visit->folders = g_ptr_array_new_with_free_func(g_free);
         visit->foreign = g_ptr_array_new_with_free_func(g_free);
         g_hash_table_insert(job->visits, g_strdup(service), visit);
@@ -183,7 +186,8 @@ static void examine_endpoint(DoctorJob *job, Visit *visit, const Instance *insta
         find(job, FINDING_DUPLICATE, instance->name, instance->id,
              "%s is also registered as %s, so it gets a double share of calls", endpoint, twin);
     else
-        g_hash_table_insert(visit->endpoints, g_steal_pointer(&endpoint), g_strdup(instance->id));
+        g_hash_table_insert(visit->endpoints, g_string_chunk_insert(visit->texts, endpoint),
+                            g_string_chunk_insert(visit->texts, instance->id));
 }
 
 static void find_java_fault(DoctorJob *job, const char *service, const char *id, const char *fault)

@@ -34,4 +34,4 @@ bool explain_was_refused(const CheckStatus *check);
 /* From ZooKeeper to a caller on this host: fills in `lookup` and `listed`. `java_report` is the
  * doctor's on this service, or NULL for the reason `java_problem`. */
 void explain_lookup(Explanation *explanation, Agent *agent, const DoctorReport *java_report,
-                    const char *java_problem);
+                    const char *java_problem, const GPtrArray *similar_names);

@@ -25,6 +25,12 @@ typedef struct {
 } LoopbackProbe;
 
 struct ExplainJob {
+    /* The search for similar names goes through the catalog and then this host's services. */
+    Timer *search;
+    bool searches_host;
+    char *searched; /* the last name or key so far, or NULL */
+    GPtrArray *similar_names;
+
     Agent *agent;
     char *name;
     char *key; /* if the subject named one local service */
@@ -142,6 +148,60 @@ static void start_loopback_probes(ExplainJob *job)
     }
 }
 
+/* A slip of the keyboard, or one name within the other: "orders" and "shop/orders-service". */
+static bool resembles(const char *name, const char *other)
+{
+    if (MIN(strlen(name), strlen(other)) >= 3 &&
+        (strcasestr(name, other) || strcasestr(other, name)))
+        return true;
+    return text_is_similar(name, other);
+}
+
+/* NULL after the last. */
+static const char *next_name(ExplainJob *job)
+{
+    const Service *service =
+        job->searches_host ? NULL : catalog_next(job->agent->catalog, job->searched);
+    if (service) {
+        text_replace(&job->searched, g_strdup(service->name));
+        return service->name;
+    }
+    LocalService local;
+    bool found = local_next(job->agent->local, job->searches_host ? job->searched : NULL, &local);
+    job->searches_host = true;
+    text_replace(&job->searched, found ? g_strdup(local.spec->key) : NULL);
+    return found ? local.spec->name : NULL;
+}
+
+static void search_similar(void *data)
+{
+    ExplainJob *job = data;
+    int64_t end = loop_slice_end();
+    for (const char *other; (other = next_name(job));) {
+        if (!g_str_equal(other, job->name) && resembles(job->name, other) &&
+            !(job->searches_host &&
+              (catalog_knows(job->agent->catalog, other) ||
+               g_ptr_array_find_with_equal_func(job->similar_names, other, g_str_equal, NULL))))
+            g_ptr_array_add(job->similar_names, g_strdup(other));
+        if (loop_slice_is_over(end)) {
+            timer_start(job->search, 0);
+            return;
+        }
+    }
+    settle(job);
+}
+
+/* Only a name that leads nowhere may be misspelt. */
+static void start_search(ExplainJob *job)
+{
+    const Service *service = catalog_find(job->agent->catalog, job->name, NULL);
+    g_autoptr(GArray) local = local_services(job);
+    if (!service || service->count > 0 || local->len > 0)
+        return;
+    timer_start(job->search, 0);
+    job->pending++;
+}
+
 static bool is_loading(const ExplainJob *job)
 {
     Catalog *catalog = job->agent->catalog;
@@ -154,6 +214,7 @@ static void on_catalog_change(G_GNUC_UNUSED const char *topic, void *data)
     if (is_loading(job))
         return;
     g_clear_pointer(&job->loading, subscription_free);
+    start_search(job);
     settle(job);
 }
 
@@ -183,6 +244,8 @@ ExplainJob *explain_job_new(Agent *agent, const char *subject, bool trusted, Cal
     *job = (ExplainJob){ .agent = agent, .ready = ready, .data = data };
     job->loopback_probes =
         g_hash_table_new_full(g_str_hash, g_str_equal, g_free, loopback_probe_free);
+    job->search = timer_new(search_similar, job);
+    job->similar_names = g_ptr_array_new_with_free_func(g_free);
     resolve_subject(job, subject);
     start_loopback_probes(job);
 
@@ -190,6 +253,8 @@ ExplainJob *explain_job_new(Agent *agent, const char *subject, bool trusted, Cal
         job->loading =
             notifier_subscribe(catalog_changes(agent->catalog), job->name, on_catalog_change, job);
         job->pending++;
+    } else {
+        start_search(job);
     }
     job->doctor = doctor_job_new(agent, job->name, trusted, on_examined, job, &job->doctor_error);
     if (job->doctor)
@@ -208,6 +273,9 @@ void explain_job_free(ExplainJob *job)
     g_clear_pointer(&job->loading, subscription_free);
     g_clear_error(&job->doctor_error);
     g_hash_table_unref(job->loopback_probes);
+    timer_free(job->search);
+    g_free(job->searched);
+    g_ptr_array_unref(job->similar_names);
     g_free(job->name);
     g_free(job->key);
     g_free(job);
@@ -238,7 +306,8 @@ Explanation *explain_job_report(ExplainJob *job, bool trusted)
     }
     explain_lookup(explanation, job->agent, job->java_report,
                    job->doctor_error ? job->doctor_error->message
-                                     : "its nodes were not read in time");
+                                     : "its nodes were not read in time",
+                   job->similar_names);
     if (!explanation->problem)
         explanation->problem = step_first_failure(explanation->lookup);
     return explanation;

@@ -47,29 +47,11 @@ static void add_mentions(GPtrArray *steps, const char *step, StepStatus status, 
         step_add(steps, step, status, fix, "%s: %s", heading, mentions->text->str);
 }
 
-/* A slip of the keyboard, or one name within the other: "orders" and "shop/orders-service". */
-static bool resembles(const char *name, const char *other)
-{
-    if (MIN(strlen(name), strlen(other)) >= 3 &&
-        (strcasestr(name, other) || strcasestr(other, name)))
-        return true;
-    return text_is_similar(name, other);
-}
-
-static void explain_similar(GPtrArray *steps, Agent *agent, const char *name)
+static void explain_similar(GPtrArray *steps, const GPtrArray *names)
 {
     g_auto(Mentions) similar = { 0 };
-    g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
-    g_hash_table_add(seen, (char *)name);
-    g_autoptr(GPtrArray) services = catalog_list(agent->catalog, NULL);
-    g_autoptr(GArray) local = local_list(agent->local, NULL);
-    unsigned listed = services ? services->len : 0;
-    for (unsigned i = 0; i < listed + local->len; i++) {
-        const char *other = i < listed ? ((const Service *)services->pdata[i])->name
-                                       : g_array_index(local, LocalService, i - listed).spec->name;
-        if (g_hash_table_add(seen, (char *)other) && resembles(name, other))
-            mention(&similar, other, NULL);
-    }
+    for (unsigned i = 0; i < names->len; i++)
+        mention(&similar, names->pdata[i], NULL);
     add_mentions(steps, "similar", STEP_WARNING, "Names are exact, letter case included.",
                  "similar names", &similar);
 }
@@ -100,8 +82,6 @@ static void explain_name(GPtrArray *steps, Agent *agent, const char *name, const
     if (warning && (service->known || is_local))
         step_add(steps, "name", STEP_WARNING,
                  "Rename the service if a Spring application should call it.", "%s", warning);
-    if (service->count == 0 && !is_local)
-        explain_similar(steps, agent, name);
 }
 
 static void explain_instances(GPtrArray *steps, const Service *service, size_t offered)
@@ -192,7 +172,7 @@ static void explain_java(GPtrArray *steps, const Service *service, const GPtrArr
 }
 
 void explain_lookup(Explanation *explanation, Agent *agent, const DoctorReport *java_report,
-                    const char *java_problem)
+                    const char *java_problem, const GPtrArray *similar_names)
 {
     const char *name = explanation->name;
     g_autoptr(GError) error = NULL;
@@ -222,12 +202,14 @@ void explain_lookup(Explanation *explanation, Agent *agent, const DoctorReport *
         step_add(steps, "catalog", STEP_WARNING, NULL,
                  "what follows was last confirmed by ZooKeeper %" PRId64 "s ago", staleness);
     explain_name(steps, agent, name, service, explanation->local->len > 0);
+    explain_similar(steps, similar_names);
     explain_instances(steps, service, offered);
     /* Unlike the count above, this shows the effect of the host's zone. */
     selection = balancer_select(agent->balancer, &(Query){ .name = name }, NULL);
     g_auto(ServiceStatus) status = service_status_of(agent, selection);
     explain_rules(steps, &status);
-    explain_conditions(steps, status.conditions);
+    g_autoptr(GArray) conditions = service_conditions(agent, selection, 0, service->count);
+    explain_conditions(steps, conditions);
     explain_unreadable(steps, agent, name);
     if (java_report)
         explain_java(steps, service, java_report->findings);

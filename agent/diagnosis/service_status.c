@@ -36,10 +36,11 @@ static char *why_out_of_service(const Instance *instance)
 }
 
 /* True if it found something that can keep the instance out of a selection. */
-static bool add_obstacles(GArray *conditions, const Agent *agent, const Instance *instance)
+static bool add_obstacles(GArray *conditions, const Agent *agent, const ServiceRules *rules,
+                          const Instance *instance)
 {
     unsigned before = conditions->len;
-    const DisableRule *rule = rules_disabling(agent->rules, instance);
+    const DisableRule *rule = service_rules_disabling(rules, instance);
     /* Disabling a JVM's instance also sets it out of service, which is no second reason. */
     if (rule)
         add(conditions, instance, CONDITION_DISABLED, disable_rule_describe(rule));
@@ -58,35 +59,52 @@ static bool is_canary(const SplitRule *split, const Instance *instance)
     return split && instance_has_metadata(instance, (const char *const *)split->metadata);
 }
 
-static int compare_id(const void *id, const void *element)
+/* Some of a service's instances, which are asked about in the service's order. */
+typedef struct {
+    Instance *const *instances;
+    size_t count, position;
+} Subset;
+
+static Subset subset_after(Instance *const *instances, size_t count, const char *id)
 {
-    return strcmp(id, (*(Instance *const *)element)->id);
+    return (Subset){ instances, count, instances_first_after(instances, count, id) };
 }
 
-static bool is_among(const Instance *instance, Instance *const *sorted, size_t count)
+static bool subset_has(Subset *subset, const Instance *instance)
 {
-    return count > 0 && bsearch(instance->id, sorted, count, sizeof(Instance *), compare_id);
+    bool has = subset->position < subset->count && subset->instances[subset->position] == instance;
+    if (has)
+        subset->position++;
+    return has;
 }
 
-static GArray *list_conditions(const Agent *agent, const Selection *selection,
-                               const SplitRule *split)
+GArray *service_conditions(const Agent *agent, const Selection *selection, size_t from, size_t to)
 {
     GArray *conditions = g_array_new(false, false, sizeof(Condition));
     g_array_set_clear_func(conditions, condition_clear);
     const Service *service = selection->service;
-    for (size_t i = 0; i < service->count; i++) {
+    const ServiceRules *rules = rules_find(agent->rules, service->name);
+    const SplitRule *split = rules ? rules->split : NULL;
+    const Selection *stable_side = selection_side(selection, false);
+    const Selection *canary_side = selection_side(selection, true);
+    const char *before = from > 0 ? service->instances[from - 1]->id : "";
+    Subset retained = subset_after(service->retained, service->retained_count, before);
+    Subset stable = subset_after(stable_side->instances, stable_side->count, before);
+    Subset canaries = subset_after(canary_side->instances, canary_side->count, before);
+    for (size_t i = from; i < to; i++) {
         const Instance *instance = service->instances[i];
-        if (is_among(instance, service->retained, service->retained_count))
+        if (subset_has(&retained, instance))
             add(conditions, instance, CONDITION_RETAINED, NULL);
-        bool has_obstacle = add_obstacles(conditions, agent, instance);
+        bool has_obstacle = add_obstacles(conditions, agent, rules, instance);
         bool canary = is_canary(split, instance);
-        const Selection *side = selection_side(selection, canary);
-        bool is_picked = is_among(instance, side->instances, side->count);
+        bool is_picked = subset_has(&stable, instance);
+        is_picked = subset_has(&canaries, instance) || is_picked;
         if (!is_picked && !has_obstacle)
             add(conditions, instance, CONDITION_OTHER_ZONE, NULL);
         if (canary)
             add(conditions, instance, CONDITION_CANARY, NULL);
-        if (split && is_picked && side != selection && split->share == (canary ? 0 : SHARE_WHOLE))
+        if (split && is_picked && stable_side != selection &&
+            split->share == (canary ? 0 : SHARE_WHOLE))
             add(conditions, instance, CONDITION_NO_SHARE, NULL);
     }
     return conditions;
@@ -137,7 +155,6 @@ ServiceStatus service_status_of(const Agent *agent, const Selection *selection)
         g_ptr_array_add(sentences, describe_disabling(rules->disabled->pdata[i]));
     g_ptr_array_add(sentences, NULL);
     return (ServiceStatus){
-        .conditions = list_conditions(agent, selection, split),
         .rules = (char **)g_ptr_array_free(sentences, false),
         /* That rules are off is no fault. */
         .rules_problem =
@@ -147,6 +164,5 @@ ServiceStatus service_status_of(const Agent *agent, const Selection *selection)
 
 void service_status_clear(ServiceStatus *status)
 {
-    g_clear_pointer(&status->conditions, g_array_unref);
     g_clear_pointer(&status->rules, g_strfreev);
 }

@@ -1,7 +1,8 @@
 /* For each service and kind of record, the index keeps a list of the instances that can give such a
- * record, with repeats left out. A list is worked out once for each change of the service, so a
- * question costs only what its reply holds. Without it, an AAAA question would walk all of a
- * service's IPv4 instances to find nothing.
+ * record, with repeats left out. After a change of the service, the instances are put in a heap,
+ * and the list takes from it only as many as replies have needed. So a question costs only what its
+ * reply holds. Without the index, an AAAA question would walk all of a service's IPv4 instances to
+ * find nothing.
  *
  * A reply is made in two steps. First records are chosen from the start of the list until the reply
  * is full; if some are left over, the reply is "cut". Then the chosen records are written, starting
@@ -14,6 +15,10 @@
 
 typedef struct {
     GArray *positions; /* uint32_t, in the selection's instances; in this host's own order */
+    bool is_begun;
+    /* Both are NULL once the list is complete. */
+    GArray *heap;       /* RankedInstance: those that may follow */
+    GHashTable *listed; /* the hashes of the hosts, or for SRV the endpoints, in `positions` */
     /* Places in the rotation, which outlast changes. Truncated replies have their own, or a caller
      * that then asks again over TCP would only ever see every second record first. */
     size_t turn, truncated_turn;
@@ -67,37 +72,93 @@ DnsKind dns_kind_asked_for(const DnsQuestion *question)
     return question->type == LDNS_RR_TYPE_ANY ? DNS_KIND_SRV : kind;
 }
 
-static int compare_ranks(const void *a, const void *b)
+static bool ranks_before(RankedInstance a, RankedInstance b)
 {
-    uint64_t first = ((const RankedInstance *)a)->hash, second = ((const RankedInstance *)b)->hash;
-    if (first == second)
-        return 0;
-    return first < second ? -1 : 1;
+    return a.hash != b.hash ? a.hash < b.hash : a.position < b.position;
+}
+
+static void sift_down(GArray *heap, size_t at)
+{
+    RankedInstance *ranks = &g_array_index(heap, RankedInstance, 0), sinking = ranks[at];
+    for (size_t child; (child = 2 * at + 1) < heap->len; at = child) {
+        if (child + 1 < heap->len && ranks_before(ranks[child + 1], ranks[child]))
+            child++;
+        if (!ranks_before(ranks[child], sinking))
+            break;
+        ranks[at] = ranks[child];
+    }
+    ranks[at] = sinking;
+}
+
+/* A host name may turn out to have either family. */
+static bool may_give(const char *host, DnsKind kind)
+{
+    if (kind == DNS_KIND_A)
+        return !strchr(host, ':');
+    return kind == DNS_KIND_SRV || host[strspn(host, "0123456789.")] != '\0';
 }
 
 /* A reply that is cut holds the first instances in this order. The order follows from addresses, so
  * an instance that comes or goes displaces at most one other. It also follows from this host's
  * name, so that the hosts of a fleet do not all leave out the same instances. */
-static GArray *rank(const Selection *selection)
+static GArray *rank(const Selection *selection, DnsKind kind)
 {
     const char *host = g_get_host_name();
     uint64_t seed = text_hash(host, strlen(host), 0);
-    GArray *ranks =
-        g_array_sized_new(false, false, sizeof(RankedInstance), (unsigned)selection->count);
+    GArray *heap = g_array_new(false, false, sizeof(RankedInstance));
+    g_array_set_size(heap, (unsigned)selection->count);
+    unsigned count = 0;
     for (uint32_t position = 0; position < selection->count; position++) {
-        uint64_t endpoint = instance_endpoint_hash(selection->instances[position]);
-        RankedInstance next = { text_hash(&endpoint, sizeof endpoint, seed), position };
-        g_array_append_val(ranks, next);
+        const Instance *instance = selection->instances[position];
+        if (!may_give(instance->host, kind))
+            continue;
+        uint64_t endpoint = instance_endpoint_hash(instance);
+        g_array_index(heap, RankedInstance, count++) =
+            (RankedInstance){ text_hash(&endpoint, sizeof endpoint, seed), position };
     }
-    g_array_sort(ranks, compare_ranks);
-    return ranks;
+    g_array_set_size(heap, count);
+    for (size_t parent = count / 2; parent-- > 0;)
+        sift_down(heap, parent);
+    return heap;
+}
+
+static void drop_heap(RecordList *list)
+{
+    g_clear_pointer(&list->heap, g_array_unref);
+    g_clear_pointer(&list->listed, g_hash_table_unref);
+}
+
+/* Makes the list `length` long, or else complete. */
+static void extend(RecordList *list, const Selection *selection, DnsKind kind, size_t length)
+{
+    if (!list->is_begun) {
+        list->heap = rank(selection, kind);
+        list->listed = g_hash_table_new(NULL, NULL);
+        list->is_begun = true;
+    }
+    GArray *heap = list->heap;
+    while (heap && heap->len > 0 && list->positions->len < length) {
+        uint32_t position = g_array_index(heap, RankedInstance, 0).position;
+        g_array_remove_index_fast(heap, 0);
+        if (heap->len > 0)
+            sift_down(heap, 0);
+        const Instance *instance = selection->instances[position];
+        uint64_t hash = kind == DNS_KIND_SRV ? instance_endpoint_hash(instance)
+                                             : text_hash(instance->host, strlen(instance->host), 0);
+        if (g_hash_table_add(list->listed, GSIZE_TO_POINTER(hash)))
+            g_array_append_val(list->positions, position);
+    }
+    if (heap && heap->len == 0)
+        drop_heap(list);
 }
 
 static void service_records_free(void *data)
 {
     ServiceRecords *service = data;
-    for (size_t kind = 0; kind < DNS_KIND_NONE; kind++)
+    for (size_t kind = 0; kind < DNS_KIND_NONE; kind++) {
         g_array_unref(service->lists[kind].positions);
+        drop_heap(&service->lists[kind]);
+    }
     g_free(service);
 }
 
@@ -109,30 +170,15 @@ static void update(ServiceRecords *service, const Selection *selection)
         return;
     service->index = selection->index;
     service->count = selection->count;
-    service->has_numeric_host = false;
-    for (size_t kind = 0; kind < DNS_KIND_NONE; kind++)
+    for (size_t kind = 0; kind < DNS_KIND_NONE; kind++) {
         g_array_set_size(service->lists[kind].positions, 0);
-
-    g_autoptr(GHashTable) endpoints = g_hash_table_new(NULL, NULL);
-    g_autoptr(GHashTable) hosts = g_hash_table_new(g_str_hash, g_str_equal);
-    g_autoptr(GArray) ranks = rank(selection);
-    for (size_t i = 0; i < ranks->len; i++) {
-        uint32_t position = g_array_index(ranks, RankedInstance, i).position;
-        Instance *instance = selection->instances[position];
-        if (g_hash_table_add(endpoints, GSIZE_TO_POINTER(instance_endpoint_hash(instance))))
-            g_array_append_val(service->lists[DNS_KIND_SRV].positions, position);
-        if (!g_hash_table_add(hosts, (char *)instance->host))
-            continue;
-        /* A host name may turn out to have either family. */
-        Address address;
-        bool numeric = address_parse(instance->host, 0, &address);
-        if (numeric)
-            service->has_numeric_host = true;
-        if (!numeric || address.any.sa_family == AF_INET)
-            g_array_append_val(service->lists[DNS_KIND_A].positions, position);
-        if (!numeric || address.any.sa_family == AF_INET6)
-            g_array_append_val(service->lists[DNS_KIND_AAAA].positions, position);
+        drop_heap(&service->lists[kind]);
+        service->lists[kind].is_begun = false;
     }
+    service->has_numeric_host = false;
+    for (size_t i = 0; i < selection->count && !service->has_numeric_host; i++)
+        service->has_numeric_host =
+            address_parse(selection->instances[i]->host, 0, &(Address){ 0 });
 }
 
 static ServiceRecords *find_service(DnsRecordIndex *index, const Selection *selection)
@@ -198,13 +244,14 @@ static bool is_repeat(DnsRecordIndex *index, const ChosenRecord *record, DnsKind
  * truncated reply for the whole, and takes down each server that is missing from it. Returns
  * whether any host that it looked at has an address. */
 static bool choose_records(DnsRecordIndex *index, DnsDraft *draft, const Selection *selection,
-                           const RecordList *list, DnsKind kind)
+                           RecordList *list, DnsKind kind)
 {
     g_hash_table_remove_all(index->hashes);
     g_array_set_size(index->records, 0);
     size_t room = dns_reply_room(draft->reply);
     /* No more hosts are looked at, and so no more names resolved, than the reply could hold. */
     size_t most = room / (DNS_RECORD_OVERHEAD + record_kinds[kind].least_data);
+    extend(list, selection, kind, most + 1); /* one more shows that the reply is cut */
     bool any_address = false;
     size_t done = 0;
     for (; done < MIN(list->positions->len, most); done++) {

@@ -30,15 +30,18 @@ typedef struct {
     char *detail; /* NULL if the kind's meaning says it all */
 } Condition;
 
-/* The one source of what `services`, `explain` and the status page say about who gets traffic.
- * Valid until the loop's next turn. */
+/* The one source of what `services`, `explain` and the status page say about who gets traffic: each
+ * Condition of the service's instances from position `from` up to `to`, in their order. `selection`
+ * answers a query with no filter. Valid until the loop's next turn; the caller frees the array. */
+GArray *service_conditions(const Agent *agent, const Selection *selection, size_t from, size_t to);
+
+/* Valid until the loop's next turn. */
 typedef struct {
-    GArray *conditions;        /* Condition, in the order of the instances */
     char **rules;              /* a sentence for each rule in force */
     const char *rules_problem; /* why they cannot be read, or NULL */
 } ServiceStatus;
 
-/* `selection` answers a query with no filter. */
+/* `selection` is as above. */
 ServiceStatus service_status_of(const Agent *agent, const Selection *selection);
 void service_status_clear(ServiceStatus *status);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ServiceStatus, service_status_clear)

@@ -7,6 +7,7 @@
 #define DOCTOR_TIMEOUT MINUTES(2)
 /* An explanation opens sockets and reads ZooKeeper, so callers with no token get only this many. */
 #define MAX_OPEN_EXPLANATIONS 16
+#define USUAL_FINDING_BYTES ((size_t)1000)
 
 static unsigned open_explanations;
 
@@ -65,25 +66,62 @@ static cJSON *explanation_json(const Explanation *explanation)
     return json;
 }
 
-static cJSON *doctor_report_json(const DoctorReport *report)
+/* It walks the findings twice: for the problems, and then for the notes. */
+typedef struct {
+    DoctorJob *job; /* which owns the report */
+    const DoctorReport *report;
+    unsigned position;
+    bool has_begun, at_notes, has_element;
+} DoctorReply;
+
+static void append_finding(GString *out, const Finding *finding)
 {
-    cJSON *json = cJSON_CreateObject();
-    json_add_string(json, "root", report->root);
-    json_add_count(json, "services", report->services);
-    json_add_count(json, "nodes", report->nodes);
-    cJSON *problems = cJSON_AddArrayToObject(json, "findings");
-    cJSON *notes = cJSON_AddArrayToObject(json, "notes");
-    for (unsigned i = 0; i < report->findings->len; i++) {
-        const Finding *finding = report->findings->pdata[i];
-        cJSON *entry = json_append_object(finding->is_note ? notes : problems);
-        json_add_string(entry, "kind", finding->kind);
-        json_add_string(entry, "service", finding->service);
-        json_add_string(entry, "path", finding->path);
-        json_add_string(entry, "detail", finding->detail);
-        json_add_string(entry, "fix", finding->fix);
+    g_autoptr(cJSON) json = cJSON_CreateObject();
+    json_add_string(json, "kind", finding->kind);
+    json_add_string(json, "service", finding->service);
+    json_add_string(json, "path", finding->path);
+    json_add_string(json, "detail", finding->detail);
+    json_add_string(json, "fix", finding->fix);
+    g_autofree char *text = json_print(json);
+    g_string_append(out, text);
+}
+
+static bool doctor_reply_write(GString *out, void *data)
+{
+    DoctorReply *reply = data;
+    const DoctorReport *report = reply->report;
+    if (!reply->has_begun) {
+        json_append_quoted(g_string_append(out, "{\"root\":"), report->root);
+        g_string_append_printf(out, ",\"services\":%zu,\"nodes\":%zu,\"findings\":[",
+                               report->services, report->nodes);
+        reply->has_begun = true;
+    } else if (reply->position < report->findings->len) {
+        const Finding *finding = report->findings->pdata[reply->position++];
+        if (finding->is_note != reply->at_notes)
+            return true;
+        append_finding(g_string_append(out, reply->has_element ? "," : ""), finding);
+        reply->has_element = true;
+    } else if (!reply->at_notes) {
+        g_string_append(out, "],\"notes\":[");
+        *reply = (DoctorReply){ reply->job, report, .has_begun = true, .at_notes = true };
+    } else {
+        g_string_append_printf(out, "],\"omitted\":%zu}\n", report->omitted);
+        return false;
     }
-    json_add_count(json, "omitted", report->omitted);
-    return json;
+    return true;
+}
+
+static size_t doctor_reply_memory(const void *data, G_GNUC_UNUSED GBytes **shared)
+{
+    const DoctorReply *reply = data;
+    return reply->report->findings->len * USUAL_FINDING_BYTES;
+}
+
+static void doctor_reply_free(void *data)
+{
+    DoctorReply *reply = data;
+    doctor_job_free(reply->job);
+    g_free(reply);
 }
 
 static void reply_explanation(Request *request, void *job)
@@ -144,8 +182,12 @@ static void on_diagnosed(const DoctorReport *report, const GError *error, void *
         reply_error(request, error);
         return;
     }
-    g_autoptr(cJSON) json = doctor_report_json(report);
-    reply_json(request, 200, json);
+    static const ChunkSource source = { doctor_reply_write, doctor_reply_free,
+                                        doctor_reply_memory };
+    DoctorReply *reply = g_new(DoctorReply, 1);
+    *reply = (DoctorReply){ pending_work(pending), report };
+    pending_set_work(pending, NULL);
+    reply_chunked(request, MEDIA_JSON, &source, reply);
 }
 
 static void on_doctor_timeout(Request *request, G_GNUC_UNUSED void *job)

@@ -134,3 +134,14 @@ def test_a_stopping_agent_finishes_a_long_list(site):
     agent.get("/healthz")
     agent.stop()
     assert call.reply().expect(200).json == []
+
+
+def test_the_status_of_a_large_service_has_each_condition_once(zk, make_agent):
+    near = zk.put_instances("big", 300, metadata={"zone": "Here"})
+    far = zk.put_instances("big", 300, metadata={"zone": "there"})
+    down = zk.put_instances("big", 300, metadata={"zone": "here"}, status="DOWN")
+    agent = make_agent(zone="here", prefer_zone=True)
+    assert sorted(agent.ids("big")) == near
+    expected = [(id, "other_zone") for id in far] + [(id, "out_of_service") for id in down]
+    conditions = agent.get("/v1/status/big").json["conditions"]
+    assert [(each["id"], each["condition"]) for each in conditions] == sorted(expected)
