@@ -134,7 +134,7 @@ static uint16_t find_free_port(void)
         address.any.sa_family = AF_INET;
         fd = socket(AF_INET, SOCK_STREAM, 0);
     }
-    if (bind(fd, &address.any, address_length(&address)) == 0)
+    if (fd >= 0 && bind(fd, &address.any, address_length(&address)) == 0)
         getsockname(fd, &address.any, &(socklen_t){ sizeof address });
     close(fd);
     return address_port(&address);
@@ -147,7 +147,7 @@ static bool claim_port(uint16_t port)
     struct sockaddr_un name = { .sun_family = AF_UNIX };
     g_snprintf(name.sun_path + 1, sizeof name.sun_path - 1, "zkside-port-%u", port);
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (bind(fd, (struct sockaddr *)&name, sizeof name) == 0)
+    if (fd >= 0 && bind(fd, (struct sockaddr *)&name, sizeof name) == 0)
         return true;
     close(fd);
     return false;
