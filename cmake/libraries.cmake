@@ -3,7 +3,6 @@ find_package(Threads REQUIRED)
 
 pkg_check_modules(cjson REQUIRED IMPORTED_TARGET libcjson)
 pkg_check_modules(curl REQUIRED IMPORTED_TARGET libcurl)
-pkg_check_modules(kerberos REQUIRED IMPORTED_TARGET krb5 krb5-gssapi)
 pkg_check_modules(ldns REQUIRED IMPORTED_TARGET ldns)
 pkg_check_modules(microhttpd REQUIRED IMPORTED_TARGET libmicrohttpd)
 pkg_check_modules(nghttp2 REQUIRED IMPORTED_TARGET libnghttp2)
@@ -19,6 +18,12 @@ pkg_check_modules(yaml REQUIRED IMPORTED_TARGET yaml-0.1)
 pkg_check_modules(glib REQUIRED IMPORTED_TARGET glib-2.0>=2.74)
 add_compile_definitions(GLIB_VERSION_MIN_REQUIRED=GLIB_VERSION_2_74
                         GLIB_VERSION_MAX_ALLOWED=GLIB_VERSION_2_74)
+
+# CMake reads this one's -isystem differently on its second run, which would rebuild half the
+# program. The headers are in /usr/include too.
+pkg_check_modules(kerberos REQUIRED IMPORTED_TARGET krb5 krb5-gssapi)
+set_target_properties(PkgConfig::kerberos PROPERTIES
+  INTERFACE_COMPILE_OPTIONS "" INTERFACE_INCLUDE_DIRECTORIES "")
 
 # ZooKeeper's client has no pkg-config file.
 find_library(ZOOKEEPER_LIBRARY zookeeper_mt REQUIRED)

@@ -12,6 +12,7 @@ static int bind_socket(const char *path)
     struct sockaddr_un address = { .sun_family = AF_UNIX };
     g_strlcpy(address.sun_path, path, sizeof address.sun_path);
     int fd = socket(AF_UNIX, SOCK_STREAM, 0);
+    g_assert_cmpint(fd, >=, 0);
     g_assert_cmpint(bind(fd, (struct sockaddr *)&address, sizeof address), ==, 0);
     return fd;
 }
