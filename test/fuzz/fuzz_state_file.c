@@ -1,11 +1,10 @@
 /* State files. No fuzzer guesses a checksum, so an input is tried as a whole file and then as the
- * payload of each kind, as if another build had written it. */
+ * payload of each kind, as if another build had written it. The snapshot has its own fuzzer. */
 #include <glib/gstdio.h>
 #include <stdlib.h>
 #include <zkside/base/state_file.h>
 #include <zkside/base/text.h>
 
-#include "agent/catalog/snapshot.h"
 #include "agent/local/store.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
@@ -33,18 +32,6 @@ static void try_as_file(GBytes *contents)
     g_assert((payload == NULL) == (error != NULL));
 }
 
-static void try_as_snapshot(GBytes *payload)
-{
-    g_autoptr(Snapshot) snapshot = snapshot_parse(payload, NULL);
-    if (!snapshot)
-        return;
-    g_autoptr(GBytes) written = snapshot_render(snapshot);
-    g_autoptr(Snapshot) again = snapshot_parse(written, NULL);
-    g_assert(again);
-    g_autoptr(GBytes) rewritten = snapshot_render(again);
-    g_assert(g_bytes_equal(written, rewritten));
-}
-
 /* A stored record is either loaded or reported, and never passed over. */
 static void try_as_record(const char *name, const uint8_t *payload, size_t size)
 {
@@ -70,7 +57,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         make_folders();
     g_autoptr(GBytes) input = g_bytes_new(data, size);
     try_as_file(input);
-    try_as_snapshot(input);
     try_as_record("registration-0", data, size);
     try_as_record("drain-0", data, size);
     return 0;
