@@ -109,19 +109,6 @@ void agent_free(Agent *agent)
     g_free(daemon);
 }
 
-/* Returns the keys that need a restart, or NULL on failure. */
-static char **apply(Agent *agent, Config *config, GError **error)
-{
-    g_auto(GStrv) needs_restart = config_keep_fixed_keys(config, agent->config);
-    if (!local_reload(agent->local, config, error))
-        return NULL;
-    balancer_reload(agent->balancer, config);
-    log_configure(config->log.level, config->log.format);
-    config_unref(agent->config);
-    agent->config = config_ref(config);
-    return g_steal_pointer(&needs_restart);
-}
-
 static void start_reload(Daemon *daemon);
 
 static void read_settings(void *data)
@@ -156,14 +143,25 @@ static void finish_reload(void *data)
         start_reload(daemon);
 }
 
+/* On success finish_reload() follows, on a later turn. */
+static bool apply(Agent *agent, Reload *reload)
+{
+    Config *config = reload->config;
+    g_auto(GStrv) needs_restart = config_keep_fixed_keys(config, agent->config);
+    if (!local_reload(agent->local, config, finish_reload, reload, &reload->error))
+        return false;
+    balancer_reload(agent->balancer, config);
+    log_configure(config->log.level, config->log.format);
+    config_unref(agent->config);
+    agent->config = config_ref(config);
+    reload->needs_restart = g_steal_pointer(&needs_restart);
+    return true;
+}
+
 static void on_settings_read(void *data)
 {
     Reload *reload = data;
-    if (reload->daemon && reload->config)
-        reload->needs_restart = apply(&reload->daemon->agent, reload->config, &reload->error);
-    if (reload->daemon && reload->needs_restart)
-        local_await_reload(reload->daemon->agent.local, finish_reload, reload);
-    else
+    if (!reload->daemon || !reload->config || !apply(&reload->daemon->agent, reload))
         finish_reload(reload);
 }
 

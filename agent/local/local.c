@@ -16,6 +16,9 @@ struct LocalServices {
     LocalTable *table;
     Changes *changes;
     GHashTable *in_files; /* key to ServiceSpec, as the last reload read them */
+    bool zone_changed;
+    Callback reloaded;
+    void *reloaded_data;
 
     Notifier *notifier;
     uint64_t version;
@@ -234,7 +237,16 @@ static bool check_room(const LocalServices *local, const GPtrArray *specs, GErro
                      specs->len, from_callers, CONFIG_MAX_SERVICES);
 }
 
-bool local_reload(LocalServices *local, Config *config, GError **error)
+static void on_all_put(void *data)
+{
+    LocalServices *local = data;
+    visit_all(local, remove_if_gone);
+    if (local->zone_changed)
+        visit_all(local, configure);
+    passes_await(local->context.passes, local->reloaded, local->reloaded_data);
+}
+
+bool local_reload(LocalServices *local, Config *config, Callback done, void *data, GError **error)
 {
     if (!check_room(local, config->services, error))
         return false;
@@ -248,15 +260,11 @@ bool local_reload(LocalServices *local, Config *config, GError **error)
         g_strv_builder_add(keys, spec->key);
     }
     passes_add(local->context.passes, g_strv_builder_end(keys), put_from_file, local);
-    visit_all(local, remove_if_gone);
-    if (g_strcmp0(old->zone, config->zone) != 0)
-        visit_all(local, configure);
+    local->zone_changed = g_strcmp0(old->zone, config->zone) != 0;
+    local->reloaded = done;
+    local->reloaded_data = data;
+    passes_await(local->context.passes, on_all_put, local);
     return true;
-}
-
-void local_await_reload(LocalServices *local, Callback done, void *data)
-{
-    passes_await(local->context.passes, done, data);
 }
 
 void local_follow_rules(LocalServices *local, const char *name, WhyDisabled why, void *data)

@@ -14,11 +14,9 @@ typedef struct LocalServices LocalServices;
 /* Takes up the stored registrations, drains and session, starts the checks and connects in the
  * background. */
 LocalServices *local_new(Config *config, Ensemble *ensemble, Catalog *catalog);
-/* Starts to apply the differences; on failure nothing has changed. */
-bool local_reload(LocalServices *local, Config *config, GError **error);
-/* Calls `done` when they have been applied, at the latest in local_free(). Wait for that before the
- * next reload. */
-void local_await_reload(LocalServices *local, Callback done, void *data);
+/* Starts to apply the differences, and calls `done` when it has, at the latest in local_free(). One
+ * reload at a time. On failure nothing has changed, and `done` is not called. */
+bool local_reload(LocalServices *local, Config *config, Callback done, void *data, GError **error);
 
 /* Why a rule takes this instance out of traffic, or NULL. The caller frees it. An empty text says
  * that the rules are not known yet: a node that is there stays, but none is made. */

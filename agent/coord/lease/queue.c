@@ -219,7 +219,27 @@ static int newest_first(const void *left, const void *right)
     return *(const int32_t *)right - *(const int32_t *)left;
 }
 
-static void find_unclaimed(Queue *queue, const ZkReply *listing)
+/* Drops numbers that are not among the `needed` oldest, since sorting them all would be most of the
+ * cost of a long listing. The oldest are nearly always close together. */
+static void drop_newer(GArray *numbers, size_t needed)
+{
+    int32_t *all = (int32_t *)(void *)numbers->data, oldest = INT32_MAX;
+    for (unsigned i = 0; i < numbers->len; i++)
+        oldest = MIN(oldest, all[i]);
+    unsigned near = 0;
+    for (unsigned i = 0; i < numbers->len; i++) {
+        int32_t number = all[i];
+        if ((size_t)(number - oldest) < 2 * needed) {
+            all[i] = all[near];
+            all[near++] = number;
+        }
+    }
+    if (near >= needed)
+        g_array_set_size(numbers, near);
+}
+
+/* Returns how many there are, which may be more than it keeps. */
+static size_t find_unclaimed(Queue *queue, const ZkReply *listing)
 {
     g_autoptr(GHashTable) claimed = g_hash_table_new(NULL, NULL);
     int32_t number;
@@ -239,7 +259,11 @@ static void find_unclaimed(Queue *queue, const ZkReply *listing)
         if (parse_name(listing->children[i], ITEM_PREFIX, &number) &&
             !g_hash_table_contains(claimed, GINT_TO_POINTER(number)))
             g_array_append_val(queue->unclaimed, number);
+    size_t count = queue->unclaimed->len;
+    size_t leases = g_list_length((GList *)recipe_path_leases(queue->path));
+    drop_newer(queue->unclaimed, leases + count / CHILDREN_PER_USE);
     g_array_sort(queue->unclaimed, newest_first);
+    return count;
 }
 
 static bool claim_oldest(Queue *queue, Lease *lease)
@@ -316,7 +340,7 @@ static void on_listed(void *state, const ZkReply *listing, const GError *error)
     g_autoptr(GError) conflict = NULL;
     if (!check_format(queue, listing, &conflict))
         error = conflict;
-    find_unclaimed(queue, listing);
+    size_t unclaimed = find_unclaimed(queue, listing);
     queue->claims_left = 0;
 
     bool waiting = false;
@@ -329,7 +353,7 @@ static void on_listed(void *state, const ZkReply *listing, const GError *error)
             waiting = true;
     }
     if (!error)
-        queue->claims_left = count_uses(queue, queue->unclaimed->len);
+        queue->claims_left = count_uses(queue, unclaimed);
     if (waiting)
         await_items(queue, listing);
 }

@@ -245,3 +245,10 @@ def test_a_consumer_whose_watch_the_server_dropped_still_gets_an_item(zk, relay,
     zk.client.create("/queues/a/qn-", b"job", sequence=True)
     zk.client.set_acls("/queues/a", OPEN_ACL_UNSAFE)
     assert consumer.granted().json["data"] == "job"
+
+
+@pytest.mark.parametrize("step", [1, 50])
+def test_a_long_queue_is_claimed_oldest_first_whatever_the_gaps(zk, agent, step):
+    zk.create_many((f"/queues/a/qn-{n * step:010}", b"%d" % n) for n in range(300))
+    claimed = [agent.post("/v1/claims/queues/a").expect(200).json["data"] for _ in range(30)]
+    assert claimed == [str(n) for n in range(30)]
