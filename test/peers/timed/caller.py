@@ -4,7 +4,7 @@ import itertools
 import sys
 import time
 
-import requests  # type: ignore[import]
+import requests
 
 way, *urls = sys.argv[1:]
 session = requests.Session()

@@ -12,7 +12,7 @@ from typing import Sequence
 from .cache import REPOSITORY, built_once
 from .java import JARS, JAVA, java_release_file
 from .pipe import Pipe
-from .ports import free_port
+from .ports import free_port, is_listening
 from .process import Process
 from .security import Security
 from .tls import TlsPeer
@@ -219,6 +219,7 @@ class ZooKeeper(_TreeSource):
 
     def _warm_up(self, security: Security) -> None:
         """A JVM's first TLS handshake can take longer than a short session."""
+        wait_until(lambda: is_listening(self.secure_port), _START_TIMEOUT, "the TLS port opens")
         with socket.create_connection(("127.0.0.1", self.secure_port), _START_TIMEOUT) as peer:
             TlsPeer(peer, security.client_context)
 
