@@ -21,7 +21,7 @@ static void put_refusal(CatalogMirror *mirror, const char *path, const ZkReply *
 {
     if (service_table_set_refused(mirror->table, path, true))
         log_limited(&mirror->log_limit, LOG_LEVEL_WARNING,
-                    "cannot read %s/%s: %s; check its ACL and zookeeper.digest_file", mirror->root,
+                    "cannot read %s/%s: %s; check its ACL and " ZK_IDENTITY_KEYS, mirror->root,
                     path, zk_result_text(reply->result));
 }
 

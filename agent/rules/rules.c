@@ -176,7 +176,7 @@ static void on_put(const char *path, const ZkReply *reply, void *data)
         rules->root_exists = true;
     if (reply->result != ZK_OK)
         put_problem(rules, name, zk_result_text(reply->result),
-                    "check its ACL and zookeeper.digest_file");
+                    "check its ACL and " ZK_IDENTITY_KEYS);
     else if (name)
         put_data(rules, name, reply->data, reply->length);
 }

@@ -281,11 +281,12 @@ static void on_troubled(const Server *server, const char *cause, bool has_sessio
         zk->last_refused_at = loop_now();
         zk->first_refused_at = zk->first_refused_at ?: zk->last_refused_at;
     }
-    /* A handle that has been ready is not given up for a long time, so no probe would tell. */
+    /* A handle that has been ready is not given up for a long time, so no probe would tell. Nor
+     * would one if another server takes the handle. */
     g_autofree char *endpoint = address_endpoint(&server->address);
     if (zk->has_been_ready && !zk->status.connected)
         set_problem(zk, "%s: %s", endpoint, cause);
-    else if (zk->retries == 0)
+    else if (zk->retries == 0 && servers_addresses(zk->servers)->len > 1)
         log_limited(&zk->log_limit, LOG_LEVEL_WARNING, "ZooKeeper (%s): %s: %s", zk->purpose,
                     endpoint, cause);
 }

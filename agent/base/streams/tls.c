@@ -14,6 +14,7 @@
 struct TlsContext {
     char *name; /* in `by_name` */
     TlsFiles files;
+    bool is_urgent;
     GQueue requests;
     SSL_CTX *current; /* `parsed`, as of the last load that has finished */
     int64_t next_look;
@@ -36,10 +37,10 @@ static char *trusted_file(const TlsFiles *files)
     return (char *)(files->ca_file ?: g_getenv("SSL_CERT_FILE") ?: X509_get_default_cert_file());
 }
 
-TlsContext *tls_context_acquire(const TlsFiles *files)
+static TlsContext *acquire(const TlsFiles *files, bool is_urgent)
 {
-    g_autofree char *name =
-        g_strjoin("\n", files->ca_file ?: "", files->cert_file ?: "", files->key_file ?: "", NULL);
+    g_autofree char *name = g_strjoin("\n", is_urgent ? "urgent" : "", files->ca_file ?: "",
+                                      files->cert_file ?: "", files->key_file ?: "", NULL);
     if (!by_name)
         by_name = g_hash_table_new(g_str_hash, g_str_equal);
     TlsContext *context = g_hash_table_lookup(by_name, name);
@@ -48,6 +49,7 @@ TlsContext *tls_context_acquire(const TlsFiles *files)
 
     context = g_rc_box_new0(TlsContext);
     context->name = g_steal_pointer(&name);
+    context->is_urgent = is_urgent;
     context->files = (TlsFiles){
         .ca_file = g_strdup(trusted_file(files)),
         .cert_file = g_strdup(files->cert_file),
@@ -55,6 +57,16 @@ TlsContext *tls_context_acquire(const TlsFiles *files)
     };
     g_hash_table_insert(by_name, context->name, context);
     return context;
+}
+
+TlsContext *tls_context_acquire(const TlsFiles *files)
+{
+    return acquire(files, false);
+}
+
+TlsContext *tls_context_acquire_urgent(const TlsFiles *files)
+{
+    return acquire(files, true);
 }
 
 static void clear(void *data)
@@ -267,11 +279,14 @@ static void on_loaded(void *data)
 
 TlsRequest *tls_context_request(TlsContext *context, TlsLoaded loaded, void *data)
 {
+    if (context->is_urgent)
+        g_clear_pointer(&context->current, SSL_CTX_free);
     if (!context->loading && (!context->current || loop_now() >= context->next_look)) {
         context->loading = true;
         context->next_look = loop_now() + LOOK_INTERVAL_MS;
         /* This reference also serves the requests that wait for the load. */
-        loop_work(load, on_loaded, g_rc_box_acquire(context));
+        (context->is_urgent ? loop_work_at_once : loop_work)(load, on_loaded,
+                                                             g_rc_box_acquire(context));
     }
     if (context->current) {
         loaded(context->current, NULL, data);
@@ -287,11 +302,6 @@ void tls_request_cancel(TlsRequest *request)
 {
     g_queue_remove(&request->context->requests, request);
     g_free(request);
-}
-
-void tls_context_look_again(TlsContext *context)
-{
-    g_clear_pointer(&context->current, SSL_CTX_free);
 }
 
 static const char *explain_verdict(long verdict)
@@ -342,7 +352,9 @@ char *tls_explain_failure(const SSL *tls)
     const char *cause = ERR_reason_error_string(error);
     if (!cause)
         return NULL;
-    const char *meaning = explain_alert(tls, ERR_GET_REASON(error) - SSL_AD_REASON_OFFSET);
+    const char *meaning = ERR_GET_REASON(error) == SSL_R_WRONG_VERSION_NUMBER
+                              ? "the server does not speak TLS"
+                              : explain_alert(tls, ERR_GET_REASON(error) - SSL_AD_REASON_OFFSET);
     return meaning ? g_strdup_printf("TLS: %s (%s)", meaning, cause)
                    : g_strconcat("TLS: ", cause, NULL);
 }

@@ -54,8 +54,6 @@ struct Servers {
 
 Connector *server_connect(const Server *server, int64_t timeout, Connected connected, void *data)
 {
-    if (server->tls)
-        tls_context_look_again(server->tls);
     ConnectOptions options = {
         .host = server->name,
         .address = &server->address,
@@ -238,7 +236,7 @@ Servers *servers_new(const ZooKeeperConfig *config, Callback resolved, ServersPr
         .list = g_array_new(false, false, sizeof(Server)),
         .found = g_array_new(false, false, sizeof(Server)),
         .causes = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
-        .tls = config->tls ? tls_context_acquire(&files) : NULL,
+        .tls = config->tls ? tls_context_acquire_urgent(&files) : NULL,
         .first = g_random_int() / 2, /* spreads the hosts over the ensemble */
         .end_of_probe = timer_new(report, servers),
         .resolved = resolved,

@@ -15,6 +15,9 @@ typedef struct TlsRequest TlsRequest;
 
 /* Reads nothing yet. What is read later stays in memory until the last release. */
 TlsContext *tls_context_acquire(const TlsFiles *files);
+/* For rare connections. Each request waits for a look at the files, and so gets them as they are.
+ * The look has a thread of its own, so that it does not queue up behind the disk. */
+TlsContext *tls_context_acquire_urgent(const TlsFiles *files);
 void tls_context_release(TlsContext *context);
 
 /* Either `settings` or `failure` is NULL. Both are borrowed. */
@@ -25,8 +28,6 @@ typedef void (*TlsLoaded)(SSL_CTX *settings, const char *failure, void *data);
  * happens on a later turn, and frees the request. */
 TlsRequest *tls_context_request(TlsContext *context, TlsLoaded loaded, void *data);
 void tls_request_cancel(TlsRequest *request);
-/* Makes the next request wait for a look at the files, so that it gets them as they are now. */
-void tls_context_look_again(TlsContext *context);
 
 /* Why the files are unusable, or NULL. It blocks, and is for any thread. The caller frees it. */
 char *tls_check_files(const TlsFiles *files);

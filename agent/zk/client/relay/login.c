@@ -27,6 +27,7 @@ struct Login {
     char *user;
     sasl_secret_t *password;
     sasl_callback_t callbacks[3];
+    gss_cred_id_t tickets;
     sasl_conn_t *exchange;
     GString *received;
     LoginStep step; /* owns its failure */
@@ -35,6 +36,8 @@ struct Login {
 static void destroy(Login *login)
 {
     sasl_dispose(&login->exchange);
+    if (login->tickets)
+        gss_release_cred(&(OM_uint32){ 0 }, &login->tickets);
     g_string_free(login->received, true);
     g_free((char *)login->step.failure);
     g_free(login->host);
@@ -149,8 +152,8 @@ static bool note_result(Login *login, int result, unsigned length)
 static char *start(Login *login)
 {
     bool is_kerberos = login->principal != NULL;
-    char *failure =
-        is_kerberos ? tickets_prepare(login->principal, login->keytab) : read_credentials(login);
+    char *failure = is_kerberos ? tickets_acquire(login->principal, login->keytab, &login->tickets)
+                                : read_credentials(login);
     if (failure)
         return failure;
 
@@ -159,6 +162,9 @@ static char *start(Login *login)
                                  login->callbacks, 0, &login->exchange);
     if (result != SASL_OK)
         return g_strconcat("cannot start SASL: ", sasl_errstring(result, NULL, NULL), NULL);
+    /* Left to find them itself, the plug-in would leak its handle on them. */
+    if (is_kerberos)
+        sasl_setprop(login->exchange, SASL_GSS_CREDS, login->tickets);
     /* ZooKeeper uses none of SASL's own encryption, so `max_ssf` stays 0. */
     sasl_setprop(login->exchange, SASL_SEC_PROPS,
                  &(sasl_security_properties_t){ .security_flags = SASL_SEC_MUTUAL_AUTH });

@@ -66,13 +66,22 @@ static void renew(const char *principal, const char *keytab)
     next_request_at = loop_now() + SHORTEST_INTERVAL_MS;
 }
 
-char *tickets_prepare(const char *principal, const char *keytab)
+char *tickets_acquire(const char *principal, const char *keytab, gss_cred_id_t *tickets)
 {
     int64_t now = loop_now();
     if (now >= next_request_at && (atomic_exchange(&doubted, false) || now >= good_until))
         renew(principal, keytab);
-    gss_krb5_ccache_name(&(OM_uint32){ 0 }, CACHE_NAME, NULL);
-    return now < good_until ? NULL : g_strdup(failure);
+    if (failure && now >= good_until)
+        return g_strdup(failure);
+    gss_key_value_set_desc store = { 1, &(gss_key_value_element_desc){ "ccache", CACHE_NAME } };
+    OM_uint32 status =
+        gss_acquire_cred_from(&(OM_uint32){ 0 }, GSS_C_NO_NAME, GSS_C_INDEFINITE, gss_mech_set_krb5,
+                              GSS_C_INITIATE, &store, tickets, NULL, NULL);
+    if (!GSS_ERROR(status))
+        return NULL;
+    tickets_doubt();
+    return g_strdup_printf("no Kerberos ticket for %s that is still valid; check the clock",
+                           principal);
 }
 
 void tickets_doubt(void)
