@@ -12,6 +12,7 @@ from coord.test_locks import (  # noqa: F401
     test_expiry_loses_the_owner_and_has_the_waiter_join_again,
 )
 from local.test_restart import test_a_restart_applies_what_changed_meanwhile  # noqa: F401
+from outage.test_causes import test_reconnecting_does_not_wait_for_the_disk  # noqa: F401
 from outage.test_outages import (  # noqa: F401
     test_a_server_on_ipv6_is_reached,
     test_an_ensemble_of_three_loses_servers_one_by_one,
