@@ -42,10 +42,11 @@ Balancer *balancer_new(Catalog *catalog, const Rules *rules, const Config *confi
 
 void balancer_reload(Balancer *balancer, const Config *config)
 {
-    g_free(balancer->zone);
-    balancer->zone = g_strdup(config->zone);
+    if (g_strcmp0(balancer->zone, config->zone) != 0 ||
+        balancer->prefer_zone != config->prefer_zone)
+        view_pool_unload(&balancer->plain);
+    text_replace(&balancer->zone, g_strdup(config->zone));
     balancer->prefer_zone = config->prefer_zone;
-    view_pool_unload(&balancer->plain);
     notifier_publish(catalog_changes(balancer->catalog), NULL);
 }
 

@@ -1,23 +1,16 @@
-/* A name is looked up in an index of the catalog's names first, so that the made-up names which
- * search lists produce never start a watch. The index is built again when a new name shows up. */
+/* Only names that the catalog knows are looked up, so that the made-up names which search lists
+ * produce never start a watch. Most services are called as their host names are. The others are in
+ * an index, which follows each name as it comes and goes. */
 #include "directory.h"
 
 #include <zkside/base/error.h>
-#include <zkside/base/loop.h>
 #include <zkside/base/text.h>
-
-/* A name that has gone gives no notice of its own, and lingers in the index for this long. */
-#define SWEEP_INTERVAL_MS 1000
 
 struct Directory {
     Catalog *catalog;
     WatchMode watch;
-    Subscription *changes;
-    GHashTable *spellings; /* host name to a GPtrArray of the services that answer to it */
-    GHashTable *suffixes;  /* tails of those host names, borrowed from them */
-    bool outdated;
-    uint64_t version;
-    int64_t built_at;
+    GHashTable *spellings; /* host name to a GPtrArray of the other names that answer to it */
+    GHashTable *endings;   /* what follows a dot in a host name, to the number of such names */
 };
 
 static char *fold(const char *name)
@@ -25,45 +18,55 @@ static char *fold(const char *name)
     return g_strdelimit(g_ascii_strdown(name, -1), "/", '.');
 }
 
-static void add_name(Directory *directory, const char *name)
+static bool is_folded(const char *name)
 {
-    g_autofree char *folded = fold(name);
-    bool plain = g_str_equal(folded, name);
-    GPtrArray *spellings = g_hash_table_lookup(directory->spellings, folded);
-    if (!spellings) {
-        for (char *dot = strchr(folded, '.'); dot; dot = strchr(dot + 1, '.'))
-            g_hash_table_add(directory->suffixes, dot + 1);
-        spellings = g_ptr_array_new_with_free_func(g_free);
-        g_hash_table_insert(directory->spellings, g_steal_pointer(&folded), spellings);
+    return !strpbrk(name, "/ABCDEFGHIJKLMNOPQRSTUVWXYZ");
+}
+
+static void count_endings(Directory *directory, const char *folded, int step)
+{
+    for (const char *dot = strchr(folded, '.'); dot; dot = strchr(dot + 1, '.')) {
+        int count = GPOINTER_TO_INT(g_hash_table_lookup(directory->endings, dot + 1)) + step;
+        if (count > 0)
+            g_hash_table_insert(directory->endings, g_strdup(dot + 1), GINT_TO_POINTER(count));
+        else
+            g_hash_table_remove(directory->endings, dot + 1);
     }
-    g_ptr_array_insert(spellings, plain ? 0 : -1, g_strdup(name));
 }
 
-static bool rebuild(Directory *directory, GError **error)
-{
-    Catalog *catalog = directory->catalog;
-    g_autoptr(GPtrArray) services = catalog_list(catalog, error);
-    if (!services)
-        return false;
-    g_hash_table_remove_all(directory->suffixes);
-    g_hash_table_remove_all(directory->spellings);
-    for (size_t i = 0; i < services->len; i++)
-        add_name(directory, ((const Service *)services->pdata[i])->name);
-    directory->outdated = false;
-    directory->version = catalog_version(catalog);
-    directory->built_at = loop_now();
-    return true;
-}
-
-static void on_change(const char *name, void *data)
+static void follow_name(const Service *service, void *data)
 {
     Directory *directory = data;
-    if (directory->outdated)
+    g_autofree char *folded = fold(service->name);
+    count_endings(directory, folded, service->known ? 1 : -1);
+    if (is_folded(service->name))
         return;
-    g_autofree char *folded = name ? fold(name) : NULL;
-    GPtrArray *spellings = name ? g_hash_table_lookup(directory->spellings, folded) : NULL;
-    directory->outdated =
-        !spellings || !g_ptr_array_find_with_equal_func(spellings, name, g_str_equal, NULL);
+    GPtrArray *spellings = g_hash_table_lookup(directory->spellings, folded);
+    if (!spellings) {
+        spellings = g_ptr_array_new_with_free_func(g_free);
+        g_hash_table_insert(directory->spellings, g_strdup(folded), spellings);
+    }
+    unsigned position;
+    if (service->known)
+        g_ptr_array_add(spellings, g_strdup(service->name));
+    else if (g_ptr_array_find_with_equal_func(spellings, service->name, g_str_equal, &position))
+        g_ptr_array_remove_index(spellings, position);
+    if (spellings->len == 0)
+        g_hash_table_remove(directory->spellings, folded);
+}
+
+/* The known names that answer to a host name, best first. They are copies, since looking one up
+ * may change the index. The caller frees the array. */
+static GPtrArray *spellings_of(const Directory *directory, const char *folded)
+{
+    GPtrArray *names = g_ptr_array_new_with_free_func(g_free);
+    const GPtrArray *others = g_hash_table_lookup(directory->spellings, folded);
+    for (unsigned i = 0; others && i < others->len; i++)
+        g_ptr_array_add(names, g_strdup(others->pdata[i]));
+    g_ptr_array_sort(names, text_compare_elements);
+    if (catalog_knows(directory->catalog, folded))
+        g_ptr_array_insert(names, 0, g_strdup(folded));
+    return names;
 }
 
 static const Service *not_found(const char *host, GError **error)
@@ -89,16 +92,15 @@ static const Service *find_among(Directory *directory, const GPtrArray *spelling
 }
 
 /* In on-demand mode, nested names are not listed until their top node is watched. This loads each
- * node that the name may be nested in, and says whether there is one. */
-static bool load_parents(Directory *directory, const char *folded, bool *found, GError **error)
+ * node that the name may be nested in. */
+static bool load_parents(Directory *directory, const char *folded, GError **error)
 {
     for (const char *dot = strchr(folded, '.'); dot; dot = strchr(dot + 1, '.')) {
         g_autofree char *top = g_strndup(folded, (size_t)(dot - folded));
-        const GPtrArray *spellings = g_hash_table_lookup(directory->spellings, top);
-        for (size_t i = 0; spellings && i < spellings->len; i++) {
+        g_autoptr(GPtrArray) spellings = spellings_of(directory, top);
+        for (size_t i = 0; i < spellings->len; i++) {
             if (!catalog_find(directory->catalog, spellings->pdata[i], error))
                 return false;
-            *found = true;
         }
     }
     return true;
@@ -121,28 +123,24 @@ static const Service *find_early(Directory *directory, const char *host, GError 
 
 const Service *directory_find(Directory *directory, const char *host, GError **error)
 {
-    if (directory->outdated && directory->watch == WATCH_ALL &&
-        !catalog_is_ready(directory->catalog))
+    Catalog *catalog = directory->catalog;
+    if (directory->watch == WATCH_ALL && !catalog_is_ready(catalog))
         return find_early(directory, host, error);
-    if (directory->outdated && !rebuild(directory, error))
+    if (!catalog_check_listable(catalog, error))
         return NULL;
-    /* Most callers write the name as it is in the index, which saves folding it. */
-    const GPtrArray *spellings = g_hash_table_lookup(directory->spellings, host);
-    g_autofree char *folded = spellings ? NULL : fold(host);
-    if (spellings || (spellings = g_hash_table_lookup(directory->spellings, folded)))
+    /* Most callers write a service's very name, which saves folding it. */
+    if (is_folded(host) && catalog_knows(catalog, host)) {
+        const Service *service = catalog_find(catalog, host, error);
+        if (!service || service->count > 0)
+            return service;
+    }
+    g_autofree char *folded = fold(host);
+    g_autoptr(GPtrArray) spellings = spellings_of(directory, folded);
+    if (spellings->len > 0)
         return find_among(directory, spellings, error);
-
-    bool has_parent = false;
-    if (directory->watch == WATCH_ON_DEMAND && !load_parents(directory, folded, &has_parent, error))
+    if (directory->watch == WATCH_ON_DEMAND && !load_parents(directory, folded, error))
         return NULL;
-    /* The notice of a parent's load, or of a new service, may still be on its way. */
-    bool due = has_parent || catalog_knows(directory->catalog, host) ||
-               loop_now() - directory->built_at >= SWEEP_INTERVAL_MS;
-    if (due && directory->version != catalog_version(directory->catalog) &&
-        !rebuild(directory, error))
-        return NULL;
-    spellings = g_hash_table_lookup(directory->spellings, folded);
-    return spellings ? find_among(directory, spellings, error) : not_found(host, error);
+    return not_found(host, error);
 }
 
 bool directory_has_ending(const Directory *directory, const char *ending)
@@ -150,7 +148,7 @@ bool directory_has_ending(const Directory *directory, const char *ending)
     /* Until all names are known, any may turn out to be the ending of one. */
     g_autofree char *folded = fold(ending);
     return !catalog_is_ready(directory->catalog) ||
-           g_hash_table_contains(directory->suffixes, folded);
+           g_hash_table_contains(directory->endings, folded);
 }
 
 Directory *directory_new(Catalog *catalog, WatchMode watch)
@@ -160,16 +158,18 @@ Directory *directory_new(Catalog *catalog, WatchMode watch)
     directory->watch = watch;
     directory->spellings =
         g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)g_ptr_array_unref);
-    directory->suffixes = g_hash_table_new(g_str_hash, g_str_equal);
-    directory->outdated = true;
-    directory->changes = notifier_subscribe(catalog_changes(catalog), NULL, on_change, directory);
+    directory->endings = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    for (const Service *service = catalog_next(catalog, NULL); service;
+         service = catalog_next(catalog, service->name))
+        follow_name(service, directory);
+    catalog_observe_names(catalog, follow_name, directory);
     return directory;
 }
 
 void directory_free(Directory *directory)
 {
-    subscription_free(directory->changes);
-    g_hash_table_unref(directory->suffixes);
+    catalog_observe_names(directory->catalog, NULL, NULL);
+    g_hash_table_unref(directory->endings);
     g_hash_table_unref(directory->spellings);
     g_free(directory);
 }

@@ -264,15 +264,9 @@ const Service *catalog_next(const Catalog *catalog, const char *after)
     return service_table_next(catalog->table, after);
 }
 
-GPtrArray *catalog_list(Catalog *catalog, GError **error)
+void catalog_observe_names(Catalog *catalog, NameObserver observer, void *data)
 {
-    if (!catalog_check_listable(catalog, error))
-        return NULL;
-    GPtrArray *services = g_ptr_array_new();
-    for (const Service *service = catalog_next(catalog, NULL); service;
-         service = catalog_next(catalog, service->name))
-        g_ptr_array_add(services, (Service *)service);
-    return services;
+    service_table_observe_names(catalog->table, observer, data);
 }
 
 uint64_t catalog_version(const Catalog *catalog)

@@ -41,6 +41,8 @@ struct ServiceTable {
     Notifier *notifier;
     Callback changed;
     void *data;
+    NameObserver observer; /* or NULL */
+    void *observer_data;
     char *root;
     int64_t grace;
 
@@ -250,6 +252,8 @@ static void refresh(ServiceEntry *entry, bool changed)
     service->retained_count = view.retained_count;
     service->retained_since = view.retained_since;
     update_totals(&table->totals, &old, service);
+    if (service->known != old.known && table->observer)
+        table->observer(service, table->observer_data);
     schedule(entry);
 
     if ((changed && service->counted && !is_partial) || service->counted != old.counted ||
@@ -378,6 +382,12 @@ bool service_table_check_listable(const ServiceTable *table, GError **error)
     if (g_hash_table_contains(table->refused, ""))
         explain_refusal(table, "", error);
     return service_table_status(table).ready;
+}
+
+void service_table_observe_names(ServiceTable *table, NameObserver observer, void *data)
+{
+    table->observer = observer;
+    table->observer_data = data;
 }
 
 const Service *service_table_next(const ServiceTable *table, const char *after)

@@ -24,6 +24,8 @@ void service_table_set_mirror(ServiceTable *table, const Mirror *mirror, bool on
 const Service *service_table_find(const ServiceTable *table, const char *name);
 /* As catalog_find(), for any name. NULL with no error if it is not loaded. */
 const Service *service_table_look_up(ServiceTable *table, const char *name, GError **error);
+/* As catalog_observe_names(). */
+void service_table_observe_names(ServiceTable *table, NameObserver observer, void *data);
 /* As catalog_next(). */
 const Service *service_table_next(const ServiceTable *table, const char *after);
 /* As catalog_check_listable(). False with no error if the names are not loaded. */

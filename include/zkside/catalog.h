@@ -49,9 +49,10 @@ bool catalog_check_listable(const Catalog *catalog, GError **error);
  * and NULL after the last. A walk may span turns: it meets each service once at most, and misses
  * none that is there throughout. */
 const Service *catalog_next(const Catalog *catalog, const char *after);
-/* All known services (const Service), sorted by name; fails as catalog_find() does. The caller
- * frees the array. */
-GPtrArray *catalog_list(Catalog *catalog, GError **error);
+/* For an index that must never lag, as notices do: `observer` is called from within each change of
+ * a service's `known`, and must not call the catalog. There is one at most; NULL removes it. */
+typedef void (*NameObserver)(const Service *service, void *data);
+void catalog_observe_names(Catalog *catalog, NameObserver observer, void *data);
 /* Changes whenever any service does. */
 uint64_t catalog_version(const Catalog *catalog);
 

@@ -19,17 +19,20 @@ typedef struct {
     Walk *walk;
     char *name;
     bool readable;
-    GQueue unread; /* names of children */
+    /* The children that have yet to be chosen from. */
+    const char *const *children;
+    size_t left;
+    GBytes *storage; /* of their names, or NULL */
 } WalkFolder;
 
 /* Takes `name`. */
-static void add_folder(Walk *walk, char *name)
+static WalkFolder *folder_new(Walk *walk, char *name)
 {
     WalkFolder *folder = g_rc_box_new0(WalkFolder);
     folder->walk = walk;
     folder->name = name;
     folder->readable = true;
-    g_queue_push_tail(&walk->unlisted, folder);
+    return folder;
 }
 
 static void leave_folder(void *data)
@@ -38,7 +41,7 @@ static void leave_folder(void *data)
     const Walk *walk = folder->walk;
     if (walk->result == ZK_OK && walk->handlers->leave)
         walk->handlers->leave(folder->name, folder->readable, walk->data);
-    g_queue_clear_full(&folder->unread, g_free);
+    g_clear_pointer(&folder->storage, g_bytes_unref);
     g_free(folder->name);
 }
 
@@ -50,30 +53,40 @@ static void folder_unref(void *folder)
 static void on_listed(const ZkReply *reply, void *data);
 static void on_read(const ZkReply *reply, void *data);
 
-/* Reads go before lists, so that few lists are in memory at a time. */
-static bool send_next(Walk *walk)
+static void list_folder(Walk *walk, WalkFolder *folder)
 {
-    WalkFolder *folder = g_queue_peek_head(&walk->listed);
-    if (folder) {
-        g_autofree char *child = g_queue_pop_head(&folder->unread);
-        g_autofree char *path = g_build_path("/", "/", walk->root, folder->name, child, NULL);
-        bool last = g_queue_is_empty(&folder->unread);
-        zk_get(walk->zk, path, false, on_read,
-               last ? g_queue_pop_head(&walk->listed) : g_rc_box_acquire(folder));
-        return true;
-    }
-    folder = g_queue_pop_head(&walk->unlisted);
-    if (folder) {
-        g_autofree char *path = g_build_path("/", "/", walk->root, folder->name, NULL);
-        zk_children(walk->zk, path, false, on_listed, folder);
-    }
-    return folder != NULL;
+    g_autofree char *path = g_build_path("/", "/", walk->root, folder->name, NULL);
+    walk->calls++;
+    zk_children(walk->zk, path, false, on_listed, folder);
 }
 
+/* A child is chosen only when a call can be sent for it, so a long list is no long turn. */
+static void take_child(Walk *walk, WalkFolder *folder)
+{
+    const char *child = *folder->children++;
+    WalkStep step = walk->handlers->choose(folder->name, child, walk->data);
+    if (step == WALK_ENTER) {
+        list_folder(walk, folder_new(walk, g_build_path("/", folder->name, child, NULL)));
+    } else if (step == WALK_READ) {
+        g_autofree char *path = g_build_path("/", "/", walk->root, folder->name, child, NULL);
+        walk->calls++;
+        zk_get(walk->zk, path, false, on_read, g_rc_box_acquire(folder));
+    }
+    if (--folder->left == 0)
+        folder_unref(g_queue_pop_head(&walk->listed));
+}
+
+/* The latest list goes first, so that few lists are in memory at a time. */
 static void send_calls(Walk *walk)
 {
-    while (walk->result == ZK_OK && walk->calls < MAX_CALLS && send_next(walk))
-        walk->calls++;
+    while (walk->result == ZK_OK && walk->calls < MAX_CALLS) {
+        if (walk->listed.length > 0)
+            take_child(walk, g_queue_peek_head(&walk->listed));
+        else if (walk->unlisted.length > 0)
+            list_folder(walk, g_queue_pop_head(&walk->unlisted));
+        else
+            break;
+    }
 }
 
 static void end_call(Walk *walk)
@@ -102,19 +115,14 @@ static void on_listed(const ZkReply *reply, void *data)
     Walk *walk = folder->walk;
     note_failure(walk, reply->result);
     folder->readable = reply->result != ZK_NOT_AUTHORISED;
-    for (size_t i = 0; reply->result == ZK_OK && walk->result == ZK_OK && i < reply->child_count;
-         i++) {
-        const char *child = reply->children[i];
-        WalkStep step = walk->handlers->choose(folder->name, child, walk->data);
-        if (step == WALK_ENTER)
-            add_folder(walk, g_build_path("/", folder->name, child, NULL));
-        else if (step == WALK_READ)
-            g_queue_push_tail(&folder->unread, g_strdup(child));
-    }
-    if (g_queue_is_empty(&folder->unread))
+    if (reply->result == ZK_OK && reply->child_count > 0) {
+        folder->children = reply->children;
+        folder->left = reply->child_count;
+        folder->storage = g_bytes_ref(reply->storage);
+        g_queue_push_head(&walk->listed, folder);
+    } else {
         folder_unref(folder);
-    else
-        g_queue_push_tail(&walk->listed, folder);
+    }
     end_call(walk);
 }
 
@@ -126,7 +134,8 @@ static void on_read(const ZkReply *reply, void *data)
     const char *child = strrchr(reply->path, '/') + 1;
     if (walk->result == ZK_OK && reply->result != ZK_NO_NODE &&
         walk->handlers->visit(folder->name, child, reply, walk->data))
-        add_folder(walk, g_build_path("/", folder->name, child, NULL));
+        g_queue_push_tail(&walk->unlisted,
+                          folder_new(walk, g_build_path("/", folder->name, child, NULL)));
     folder_unref(folder);
     end_call(walk);
 }
@@ -141,7 +150,7 @@ void walk_start(Zk *zk, const char *root, const char *top, const WalkHandlers *h
 {
     Walk *walk = g_new(Walk, 1);
     *walk = (Walk){ .zk = zk, .root = g_strdup(root), .handlers = handlers, .data = data };
-    add_folder(walk, g_strdup(top));
+    g_queue_push_tail(&walk->unlisted, folder_new(walk, g_strdup(top)));
     if (handlers->sync_first) {
         walk->calls++;
         zk_sync(zk, on_synced, walk);

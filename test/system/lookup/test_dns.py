@@ -124,6 +124,20 @@ def test_of_names_that_differ_in_case_the_plain_one_with_instances_wins(zk, serv
     wait_for_value(lambda: client.records("orders"), ["127.0.0.2"])
 
 
+def test_a_name_and_its_ending_last_as_long_as_a_service_has_them(zk, serve, client):
+    def outcomes():
+        return [client.outcome(name, "TXT") for name in ("a.team", "b.team", "team")]
+
+    serve()
+    for name in ("A.team", "B.Team"):
+        zk.put(f"/services/{name}", b"")
+    wait_for_value(outcomes, [EMPTY, EMPTY, EMPTY])
+    zk.client.delete("/services/A.team")
+    wait_for_value(outcomes, [NXDOMAIN, EMPTY, EMPTY])
+    zk.client.delete("/services/B.Team")
+    wait_for_value(outcomes, [NXDOMAIN, NXDOMAIN, NXDOMAIN])
+
+
 def test_an_empty_answer_is_told_from_a_name_that_does_not_exist(zk, serve, client):
     zk.put_instance("a.b.c")
     zk.put_instance("down", status="OUT_OF_SERVICE")
