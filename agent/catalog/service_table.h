@@ -54,8 +54,8 @@ bool service_table_set_refused(ServiceTable *table, const char *path, bool refus
 
 /* Gaps. Each service's ends when the mirror is current for it, and the table's after the last. */
 
-/* The connection is lost, so the freshness calls everything stale. The services' own gaps begin over
- * the next turns, and at the latest when the connection is back. */
+/* The connection is lost, so the freshness calls everything stale. The services' own gaps begin
+ * over the next turns, and at the latest when the connection is back. */
 void service_table_begin_gap(ServiceTable *table);
 void service_table_note_connected(ServiceTable *table);
 /* Lets services end their gaps, until the next begins. Ends that of this name if it can; with NULL,

@@ -40,10 +40,13 @@ typedef struct {
     Join *join;        /* until it is finished */
     GBytes *instances; /* from then on */
     size_t offset;
+    GList turn_link; /* in `awaiting_turn` while its data is set */
 } EventStream;
 
 /* The one stream that holds an unfinished join, whose memory no budget counts. */
 static const EventStream *joining;
+/* EventStream: those that need to be that one. They sleep, and are woken one at a time. */
+static GQueue awaiting_turn;
 
 static GHashTable *name_table_new(void)
 {
@@ -119,6 +122,19 @@ static bool advance_join(Join *join, int64_t slice_end)
     return true;
 }
 
+static void stop_awaiting_turn(EventStream *events)
+{
+    if (g_steal_pointer(&events->turn_link.data))
+        g_queue_unlink(&awaiting_turn, &events->turn_link);
+}
+
+static void pass_turn_on(void)
+{
+    EventStream *next = joining ? NULL : g_queue_peek_head(&awaiting_turn);
+    if (next)
+        request_wake_stream(next->request);
+}
+
 static void drop_join(EventStream *events)
 {
     g_clear_pointer(&events->join, join_unref);
@@ -155,8 +171,13 @@ static bool find_news(EventStream *events, char *name, GString *out, int64_t sli
         g_autoptr(Join) join = selection_join(selection, instance_json);
         if (!advance_join(join, slice_end)) {
             /* With output to send, a stream may have to wait for its reader. */
-            if (joining || out->len > 0)
+            if (out->len > 0)
                 return false;
+            if (joining) {
+                events->turn_link.data = events;
+                g_queue_push_tail_link(&awaiting_turn, &events->turn_link);
+                return false;
+            }
             joining = events;
         }
         events->join = g_steal_pointer(&join);
@@ -207,8 +228,10 @@ static bool write_events(GString *out, void *data)
         continue_event(events, out);
         return true;
     }
+    if (!joining)
+        stop_awaiting_turn(events);
     int64_t slice_end = loop_slice_end();
-    while (out->len < PIECE_BYTES && !events->failed) {
+    while (out->len < PIECE_BYTES && !events->failed && !events->turn_link.data) {
         if (events->instances) {
             continue_event(events, out);
         } else if (events->name) {
@@ -233,6 +256,7 @@ static bool write_events(GString *out, void *data)
             break;
         }
     }
+    pass_turn_on();
     return !events->failed;
 }
 
@@ -258,6 +282,8 @@ static void event_stream_free(void *data)
     g_free(events->reviewed);
     g_clear_pointer(&events->name, g_ref_string_release);
     drop_join(events);
+    stop_awaiting_turn(events);
+    pass_turn_on();
     g_clear_pointer(&events->instances, g_bytes_unref);
     g_free(events);
 }

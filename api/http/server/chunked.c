@@ -13,7 +13,8 @@
 
 /* For HTTP/1.0 callers only; chunks are made in the connection's own memory. */
 #define BLOCK_SIZE 1024
-/* Small pieces of a reply that has an end are gathered up to this size, or for one slice. */
+/* Small pieces of a reply that has an end are gathered up to this size, over as many turns
+ * as that takes. */
 #define GATHERED_BYTES ((size_t)8 * 1024)
 /* So a short reply is in one piece, with its length, even if the agent was kept from its core. */
 #define LEAST_GATHERED 8
@@ -73,14 +74,19 @@ static bool is_between_events(const Chunked *chunked)
     return !shared;
 }
 
-static void write_document(Chunked *chunked)
+static bool is_gathering(const Chunked *chunked)
+{
+    return !chunked->pending && !chunked->finished && chunked->output &&
+           chunked->output->len < GATHERED_BYTES;
+}
+
+/* Writes at least `least` pieces, unless the reply ends or enough is gathered. */
+static void write_document(Chunked *chunked, unsigned least, int64_t slice_end)
 {
     chunked->broken = !request_check_access(chunked->request, NULL);
     chunked->finished = chunked->broken;
-    int64_t end = loop_slice_end();
-    for (unsigned pieces = 0; !chunked->finished && chunked->output->len < GATHERED_BYTES;
-         pieces++) {
-        if (pieces >= LEAST_GATHERED && loop_slice_is_over(end))
+    for (unsigned pieces = 0; is_gathering(chunked); pieces++) {
+        if (pieces >= least && loop_slice_is_over(slice_end))
             break;
         chunked->finished = !chunked->source->write(chunked->output, chunked->data);
     }
@@ -126,19 +132,20 @@ static void write_stream(Chunked *chunked)
 /* Asks the source for more, unless there is output left. */
 static void refill(Chunked *chunked)
 {
-    if (chunked->output || chunked->finished)
+    if ((chunked->output && !is_gathering(chunked)) || chunked->finished)
         return;
     turn_enter(chunked->source->write);
-    chunked->output = g_string_new(NULL);
+    if (!chunked->output)
+        chunked->output = g_string_new(NULL);
     if (chunked->pending)
         write_stream(chunked);
     else
-        write_document(chunked);
+        write_document(chunked, 1, loop_now_us() + LONG_REPLY_SLICE_US);
 
     Connection *connection = request_connection(chunked->request);
-    if (chunked->output->len == 0)
+    if (chunked->output->len == 0 && !is_gathering(chunked))
         drop_output(chunked);
-    if (!chunked->output && chunked->pending) {
+    if (!chunked->output) {
         connection_release_charge(connection);
     } else {
         GBytes *shared;
@@ -165,14 +172,14 @@ static ssize_t read_chunk(void *data, G_GNUC_UNUSED uint64_t position, char *buf
         return 0; /* it is asked again on the next turn */
     }
     refill(chunked);
+    if (is_gathering(chunked))
+        return 0; /* likewise */
     if (!chunked->output) {
         if (chunked->broken || connection_is_closing(connection))
             return MHD_CONTENT_READER_END_WITH_ERROR;
         if (chunked->finished)
             return MHD_CONTENT_READER_END_OF_STREAM;
-        /* A reply that has an end is asked again on the next turn. */
-        if (chunked->pending)
-            connection_suspend(connection);
+        connection_suspend(connection);
         return 0;
     }
 
@@ -211,7 +218,7 @@ void reply_chunked(Request *request, const char *media_type, const ChunkSource *
 {
     Chunked *chunked = chunked_new(request, source, data);
     chunked->output = g_string_new(NULL);
-    write_document(chunked);
+    write_document(chunked, LEAST_GATHERED, loop_slice_end());
     if (!chunked->finished) {
         answer(chunked, media_type);
         return;

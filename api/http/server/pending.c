@@ -200,9 +200,8 @@ Timer *pending_timer(const Pending *pending)
 }
 
 /* True if the work is finished. A request that cannot wait finishes it in this turn. */
-static bool work_for_a_slice(const LongWork *kind, void *work, bool can_wait)
+static bool work_until(int64_t end, const LongWork *kind, void *work, bool can_wait)
 {
-    int64_t end = loop_slice_end();
     while (kind->advance(work)) {
         if (can_wait && loop_slice_is_over(end))
             return false;
@@ -223,8 +222,8 @@ static void run_again(Request *request, G_GNUC_UNUSED void *work)
 {
     Pending *pending = pending_of(request);
     bool has_work = pending->long_work != NULL;
-    if (has_work &&
-        !work_for_a_slice(pending->long_kind, pending->long_work, !request_is_stopping(request))) {
+    if (has_work && !work_until(loop_now_us() + LONG_REPLY_SLICE_US, pending->long_kind,
+                                pending->long_work, !request_is_stopping(request))) {
         timer_start(pending->timer, 0);
         return;
     }
@@ -262,11 +261,11 @@ static Pending *join_work_queue(Request *request)
 
 void *request_do_work(Request *request, const LongWork *kind, void *work)
 {
-    if (work_for_a_slice(kind, work, !request_is_stopping(request)))
+    if (work_until(loop_slice_end(), kind, work, !request_is_stopping(request)))
         return work;
     Pending *pending = join_work_queue(request);
     if (!pending) {
-        work_for_a_slice(kind, work, false);
+        work_until(0, kind, work, false);
         return work;
     }
     drop_long_work(pending);

@@ -6,6 +6,10 @@
 
 #include <zkside/http/request.h>
 
+/* The slice of a long reply, once its first is over. Such a reply keeps the loop busy for many
+ * milliseconds, so this decides the slowest look-ups on a host that is being scraped. */
+#define LONG_REPLY_SLICE_US 25
+
 /* Takes `connection`. */
 Request *request_new(Connection *connection);
 void request_free(Request *request);
