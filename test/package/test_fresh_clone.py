@@ -18,6 +18,7 @@ def system(tmp_path_factory):
     machine = Machine(tmp_path_factory.mktemp("machine") / "fresh", "trixie")
     try:
         run("git", "clone", "--depth=1", REPOSITORY.as_uri(), machine.path(CLONE))
+        machine.write("/etc/hostname", "fresh\n")  # Java must be able to resolve it.
         machine.write("/etc/hosts", "127.0.0.1 localhost fresh\n")
         machine.sh("""
             apt-get install -y --no-install-recommends sudo
