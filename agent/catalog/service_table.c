@@ -26,6 +26,7 @@ typedef struct {
     GHashTable *unreadable; /* id to reason, or NULL */
     unsigned refused_count; /* the unreadable that an ACL refuses */
     bool has_node;          /* says the mirror */
+    bool below_refusal;     /* that node was found while an ancestor was refused, as it still is */
     bool read;              /* whole, from ZooKeeper, at some time */
     bool in_snapshot;       /* until ZooKeeper has been read */
     bool restored;          /* its instances came from the snapshot; likewise */
@@ -181,11 +182,11 @@ static const char *refused_path(const ServiceEntry *entry)
     if (entry->refused_count > 0 && instance_set_view(entry->instances).count == 0)
         return entry->service.name;
 
-    /* A name that we have no node for may lie behind an ancestor that we cannot list. */
+    /* A name that we have no node for may lie below an ancestor that we cannot list. */
     g_autofree char *path = g_strdup(entry->service.name);
     for (;;) {
         const char *found = g_hash_table_lookup(refused, path);
-        if (found || entry->has_node || !*path)
+        if (found || (entry->has_node && !entry->below_refusal) || !*path)
             return found;
         if (!path_go_up(path))
             *path = '\0';
@@ -238,6 +239,7 @@ static void refresh(ServiceEntry *entry, bool changed)
     const Service old = *service;
     InstanceSetView view = instance_set_view(entry->instances);
     service->known = entry->has_node || entry->named || entry->in_snapshot || view.count > 0;
+    entry->below_refusal = entry->below_refusal && refused_path(entry);
     service->counted = is_counted(entry);
     service->in_gap = view.in_gap;
     bool is_partial = service->counted && !entry->read && !entry->restored && !table->on_demand;
@@ -454,6 +456,8 @@ static ServiceEntry *put_service(ServiceTable *table, const char *name)
     ServiceEntry *entry = ensure(table, name);
     if (entry->has_node)
         return entry;
+    /* An ancestor that has opened counts as refused until all below it has been read. */
+    entry->below_refusal = !table->on_demand && refused_path(entry);
     entry->has_node = true;
     refresh(entry, false);
 

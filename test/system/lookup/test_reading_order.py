@@ -112,6 +112,20 @@ def test_a_list_is_never_partial(zk, relay, make_agent):
     wait_for_value(lambda: counts(agent), {"orders": 600, "new": 600})
 
 
+def test_a_list_is_not_partial_while_a_closed_root_opens(zk, relay, make_agent):
+    ids = zk.put_instances("orders", 600)
+    zk.client.set_acls("/services", [make_acl("world", "anyone", admin=True)])
+    agent = make_agent(relay, ready=False)
+    wait_for_value(lambda: agent.get("/v1/services/orders").status, 403)
+    stopped = relay.drop_reply(Op.GET_DATA, ids[0], then_cut=True)
+    zk.client.set_acls("/services", [make_acl("world", "anyone", all=True)])
+    assert stopped.wait(30)
+    agent.get("/v1/services/orders").expect(403)
+    relay.heal()
+    wait_in_sync(agent)
+    assert agent.ids("orders") == ids
+
+
 def test_services_in_use_are_fresh_first_and_the_others_stay_stale(zk, relay, make_agent):
     names = fill(zk)
     used, unused = names[:3], names[3]
