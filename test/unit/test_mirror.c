@@ -474,6 +474,43 @@ static void test_a_subtree_is_current_only_when_it_is_right(void)
     g_assert_cmpuint(early, >, 1000);
 }
 
+static void test_a_subtree_that_was_hurried_stays_current_during_the_load(void)
+{
+    set_up();
+    for (unsigned i = 0; i < 1000; i++) {
+        g_autofree char *path = g_strdup_printf(ROOT "/s%u", i);
+        write_node(path);
+    }
+    while (g_hash_table_size(client.nodes) < 10)
+        step();
+    /* A load begins at the end of the list. */
+    g_auto(GStrv) names = children_of(ROOT);
+    mirror_hurry(client.mirror, names[0]);
+    while (!mirror_is_current(client.mirror, names[0]))
+        step();
+    g_autofree char *child = g_strdup_printf(ROOT "/%s/new", names[0]);
+    write_node(child);
+    while (!g_hash_table_contains(client.nodes, child))
+        step();
+    g_assert_cmpuint(g_hash_table_size(client.nodes), <, 900);
+    tear_down();
+}
+
+static void test_a_subtree_is_read_again_though_its_ancestor_is_let_go_meanwhile(void)
+{
+    set_up();
+    write_node(ROOT "/a/b/old");
+    mirror_follow(client.mirror, "a/b");
+    step_until_synced();
+    report(HANDLE_EXPIRED);
+    write_node(ROOT "/a/b/new");
+    report(HANDLE_READY);
+    mirror_unfollow(client.mirror, "");
+    step_until_synced();
+    g_assert_true(mirror_equals_subtree(ROOT "/a/b"));
+    tear_down();
+}
+
 static void count_reply(G_GNUC_UNUSED const ZkReply *reply, void *count)
 {
     ++*(unsigned *)count;
@@ -504,6 +541,8 @@ int main(int argc, char **argv)
     ADD(a_list_removes_a_child_whose_watch_was_lost);
     ADD(any_history_ends_with_the_tree);
     ADD(a_subtree_is_current_only_when_it_is_right);
+    ADD(a_subtree_that_was_hurried_stays_current_during_the_load);
+    ADD(a_subtree_is_read_again_though_its_ancestor_is_let_go_meanwhile);
     ADD(more_calls_than_the_wake_up_pipe_holds_wait_their_turn);
     int status = g_test_run();
     loop_close();

@@ -605,10 +605,13 @@ static void drop_subtree(Mirror *mirror, Node *node)
 
 static void drop_descendant(Node *node, void *data)
 {
-    if (node_has(node, NODE_FOLLOWED))
-        return;
-    drop_subtree(data, node);
-    node_release(node);
+    if (!node_has(node, NODE_FOLLOWED)) {
+        drop_subtree(data, node);
+        node_release(node);
+    } else if (node_lags(node->parent)) {
+        /* It may be waiting for a list of its parent's, which will not come. */
+        doubt(data, node, NODE_WANTS_READ);
+    }
 }
 
 void mirror_unfollow(Mirror *mirror, const char *path)

@@ -26,8 +26,8 @@ typedef enum {
     NODE_DOUBTS = 1 << 13, /* its children have no watches, and are to be read again after it */
 
     /* How far that work has got. */
-    NODE_QUEUED = 1 << 14,
-    NODE_QUEUED_URGENT = 1 << 15,
+    NODE_QUEUED_PRESSING = 1 << 14,
+    NODE_QUEUED_LATER = 1 << 15,
     NODE_BUSY = 1 << 16,    /* a call is out, or a list is being compared */
     NODE_READING = 1 << 17, /* that call is a read */
     NODE_COOLING = 1 << 18, /* listed a moment ago */

@@ -6,9 +6,10 @@ typedef struct {
     unsigned next;
 } NodeQueue;
 
-/* A node that turns urgent is not looked for in `behind`: it waits in both. */
+/* A node whose work turns pressing is not looked for in `later`: it waits in both. It may lie there
+ * until the load ends, which must not hold up its live changes. */
 struct WorkQueue {
-    NodeQueue live, urgent, behind;
+    NodeQueue live, urgent, later;
     NodeVisitor caught_up;
     void *data;
 };
@@ -46,7 +47,7 @@ void work_queue_free(WorkQueue *queue)
 {
     g_clear_pointer(&queue->live.nodes, g_ptr_array_unref);
     g_clear_pointer(&queue->urgent.nodes, g_ptr_array_unref);
-    g_clear_pointer(&queue->behind.nodes, g_ptr_array_unref);
+    g_clear_pointer(&queue->later.nodes, g_ptr_array_unref);
     g_free(queue);
 }
 
@@ -96,15 +97,13 @@ static void enqueue(Node *node, void *data)
     WorkQueue *queue = data;
     if (!node_can_start(node))
         return;
-    bool urgent = node_is_urgent(node);
-    unsigned flag = urgent ? NODE_QUEUED_URGENT : NODE_QUEUED;
-    if (node_has(node, flag))
-        return;
+    NodeQueue *waiting = !node_has(node, NODE_BEHIND) ? &queue->live
+                         : node_is_urgent(node)       ? &queue->urgent
+                                                      : &queue->later;
+    unsigned flag = waiting == &queue->later ? NODE_QUEUED_LATER : NODE_QUEUED_PRESSING;
+    if (!node_has(node, flag))
+        push(waiting, node);
     node_set(node, flag);
-    if (urgent)
-        push(&queue->urgent, node);
-    else
-        push(node_has(node, NODE_BEHIND) ? &queue->behind : &queue->live, node);
 }
 
 void work_queue_add(WorkQueue *queue, Node *node, unsigned work, bool behind)
@@ -127,11 +126,11 @@ Node *work_queue_next(WorkQueue *queue, bool only_pressing)
 {
     NodeQueue *waiting = queue->live.nodes     ? &queue->live
                          : queue->urgent.nodes ? &queue->urgent
-                                               : &queue->behind;
-    if (!waiting->nodes || (waiting == &queue->behind && only_pressing))
+                                               : &queue->later;
+    if (!waiting->nodes || (waiting == &queue->later && only_pressing))
         return NULL;
-    Node *node = waiting == &queue->behind ? pop_newest(waiting) : pop_oldest(waiting);
-    node_clear(node, waiting == &queue->urgent ? NODE_QUEUED_URGENT : NODE_QUEUED);
+    Node *node = waiting == &queue->later ? pop_newest(waiting) : pop_oldest(waiting);
+    node_clear(node, waiting == &queue->later ? NODE_QUEUED_LATER : NODE_QUEUED_PRESSING);
     if (waiting->nodes->len == 0)
         g_clear_pointer(&waiting->nodes, g_ptr_array_unref);
     return node;

@@ -9,7 +9,9 @@
  * 1. Live changes, so that they never wait for a long load.
  * 2. *Urgent* work: what is behind in a subtree that a caller has asked for, or on the way to one.
  * 3. The rest of what is behind, the newest first. That finishes one subtree before it starts the
- *    next, and keeps the queue short. */
+ *    next, and keeps the queue short.
+ *
+ * The first two are *pressing*. */
 #pragma once
 
 #include "tree.h"
@@ -24,7 +26,7 @@ void work_queue_free(WorkQueue *queue);
 void work_queue_add(WorkQueue *queue, Node *node, unsigned work, bool behind);
 /* Sets NODE_ASKED or NODE_LEADS, and moves forward the work that this makes urgent. */
 void work_queue_hurry(WorkQueue *queue, Node *node, unsigned flag);
-/* The next node, or NULL; with `only_pressing`, one whose work is live or urgent. Its work may have
+/* The next node, or NULL; with `only_pressing`, one whose work is pressing. Its work may have
  * been done or called off since it was queued. */
 Node *work_queue_next(WorkQueue *queue, bool only_pressing);
 /* From here on, the work that the node still wants is live. */
