@@ -25,8 +25,8 @@ from harness.faults import Host
 from harness.java import java_command
 from harness.kdc import Kdc
 from harness.listener import Listener
+from harness.network import Network
 from harness.process import Process
-from harness.relay import Relay
 from harness.resolver import Resolver
 from harness.security import Security
 from harness.spring import SpringApp
@@ -126,7 +126,7 @@ def security(shared, monkeypatch):
 
 @pytest.fixture
 def shared_zookeeper(shared, security):
-    """This worker's server. Never stop or pause it: use a relay or `make_zookeeper`."""
+    """This worker's server. Never stop or pause it: use a network or `make_zookeeper`."""
     return shared.zookeeper(security, None)
 
 
@@ -155,20 +155,20 @@ def ensemble(owner, security):
 
 
 @pytest.fixture
-def make_relay(owner):
-    """`make_relay(target, host=, port=)`: a `Relay` to a `Tree` or a `ZooKeeper`."""
+def make_network(owner):
+    """`make_network(target, host=, port=)`: a `Network` to a `Tree` or a `ZooKeeper`."""
 
     def make(target, **options):
         options.setdefault("security", getattr(target, "security", None))
-        return owner.own(Relay(target.port, getattr(target, "chroot", ""), **options))
+        return owner.own(Network(target.port, getattr(target, "chroot", ""), **options))
 
     return make
 
 
 @pytest.fixture
-def relay(zk, make_relay):
-    """A `Relay` to `zk`. Use it with `make_agent(relay)`."""
-    return make_relay(zk)
+def network(zk, make_network):
+    """A `Network` to `zk`. Use it with `make_agent(network)`."""
+    return make_network(zk)
 
 
 @pytest.fixture
@@ -181,7 +181,7 @@ def resolver(owner):
 def make_agent(request, owner, resolver, security):
     """`make_agent(via, **config)`: an `Agent`, started and ready.
 
-    `via` is a connect string or anything with one (tree, relay, server, ensemble); `zk` if left
+    `via` is a connect string or anything with one (tree, network, server, ensemble); `zk` if left
     out. Other keywords are configuration, such as `zookeeper={"session_timeout": "2s"}`, except:
     `start=False`; `ready=False` to wait only until it listens; `args`, `env` and `wrapper`.
     At the end it must stop cleanly, with no sanitizer report.
@@ -202,14 +202,14 @@ def make_agent(request, owner, resolver, security):
 
 
 @pytest.fixture
-def make_host(ensemble, make_relay, make_agent):
-    """`make_host(**config)`: a `Host`, whose agent has a relay to each server of `ensemble`."""
+def make_host(ensemble, make_network, make_agent):
+    """`make_host(**config)`: a `Host`, whose agent has a network to each server of `ensemble`."""
     numbers = itertools.count(1)
 
     def make(**config):
-        relays = [make_relay(server) for server in ensemble.servers]
-        agent = make_agent(",".join(relay.address for relay in relays), **config)
-        return Host(f"host {next(numbers)}", agent, relays)
+        networks = [make_network(server) for server in ensemble.servers]
+        agent = make_agent(",".join(network.address for network in networks), **config)
+        return Host(f"host {next(numbers)}", agent, networks)
 
     return make
 

@@ -12,8 +12,8 @@ from harness.wire import CREATES
 
 
 @pytest.fixture
-def relayed(relay, zk, owner):
-    return owner.own(Tree([relay.port], zk.chroot)).client
+def networked(network, zk, owner):
+    return owner.own(Tree([network.port], zk.chroot)).client
 
 
 def test_the_watcher_sees_every_write_under_its_chroot(zk):
@@ -27,31 +27,31 @@ def test_the_watcher_sees_every_write_under_its_chroot(zk):
         zk.put("/b", b"")
 
 
-def test_a_dropped_reply_leaves_the_write_done(zk, relay, relayed):
-    dropped = relay.drop_reply(CREATES, "/lost")
-    relayed.create("/kept")
+def test_a_dropped_reply_leaves_the_write_done(zk, network, networked):
+    dropped = network.drop_reply(CREATES, "/lost")
+    networked.create("/kept")
     with pytest.raises(ConnectionLoss):
-        relayed.create("/lost")
+        networked.create("/lost")
     assert dropped.is_set() and zk.children("/") == ["kept", "lost"]
-    assert [request.path for request in relay.seen(Op.CREATE)] == ["/kept", "/lost"]
+    assert [request.path for request in network.seen(Op.CREATE)] == ["/kept", "/lost"]
 
 
-def test_a_black_hole_delays_requests_until_it_heals(zk, relay, relayed):
-    relay.black_hole()
-    relayed.create_async("/late")
+def test_a_black_hole_delays_requests_until_it_heals(zk, network, networked):
+    network.black_hole()
+    networked.create_async("/late")
     assert_stays(lambda: not zk.children("/"), 0.2)
-    relay.heal()
+    network.heal()
     wait_for_value(lambda: zk.children("/"), ["late"])
 
 
-def test_a_session_survives_a_cut_but_not_expiry(zk, relay, relayed):
-    relayed.create("/mine", ephemeral=True)
-    relay.cut()
-    wait_until(lambda: not relayed.connected)
-    assert not is_listening(relay.port)
-    relay.heal()
-    wait_until(lambda: relayed.connected)
-    relay.expire(zk.client.exists("/mine").ephemeralOwner)
+def test_a_session_survives_a_cut_but_not_expiry(zk, network, networked):
+    networked.create("/mine", ephemeral=True)
+    network.cut()
+    wait_until(lambda: not networked.connected)
+    assert not is_listening(network.port)
+    network.heal()
+    wait_until(lambda: networked.connected)
+    network.expire(zk.client.exists("/mine").ephemeralOwner)
     wait_for_value(lambda: zk.children("/"), [])
 
 

@@ -117,14 +117,14 @@ def test_a_name_with_several_instances_needs_all(zk, listed, make_backend):
 
 
 @pytest.mark.parametrize("command", ["drain", "deregister"])
-def test_leaving_fails_visibly_if_zookeeper_cannot_confirm(zk, relay, make_agent, command):
-    agent = make_agent(relay)
+def test_leaving_fails_visibly_if_zookeeper_cannot_confirm(zk, network, make_agent, command):
+    agent = make_agent(network)
     agent.cli("register", "--name", "orders", "--port", 1, "--check", "none", "--wait", "10s")
-    relay.cut()
+    network.cut()
     result = agent.cli(command, "orders", "--timeout", "300ms")
     assert result.returncode == 1 and "ZooKeeper has not confirmed" in result.stderr
     assert zk.ids("orders")
-    relay.heal()
+    network.heal()
     wait_for_value(lambda: zk.ids("orders"), [])
 
 

@@ -120,10 +120,10 @@ def test_status_shows_the_connection_and_this_hosts_services(zk, make_agent, mak
     assert [entry["name"] for entry in document["local_services"]] == ["billing", "orders"]
 
 
-def test_an_outage_is_visible_and_look_ups_go_on(zk, relay, make_agent):
+def test_an_outage_is_visible_and_look_ups_go_on(zk, network, make_agent):
     zk.put_instance("orders", "a", port=1)
-    agent = make_agent(relay)
-    relay.cut()
+    agent = make_agent(network)
+    network.cut()
     wait_until(lambda: agent.get("/v1/services/orders").json["stale"])
 
     result = agent.cli("pick", "orders")

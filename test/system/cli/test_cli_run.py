@@ -154,9 +154,9 @@ def test_sigterm_during_a_restart_of_the_agent_still_withdraws_first(zk, agent):
 
 
 @pytest.mark.large
-def test_an_unconfirmed_withdrawal_warns_and_still_holds(relay, make_agent):
-    wrapper, _ = start(make_agent(relay), "--hold", "200ms")
-    relay.cut()
+def test_an_unconfirmed_withdrawal_warns_and_still_holds(network, make_agent):
+    wrapper, _ = start(make_agent(network), "--hold", "200ms")
+    network.cut()
     assert wrapper.stop() == 7
     assert "has not confirmed" in wrapper.stderr and "holding" in wrapper.stderr
 

@@ -139,24 +139,24 @@ def test_a_flood_of_findings_is_counted_in_full(zk, make_agent):
     assert (len(report["findings"]), report["omitted"]) == (500, 200)
 
 
-def test_a_registry_that_cannot_be_read_is_never_called_sound(zk, make_agent, relay):
+def test_a_registry_that_cannot_be_read_is_never_called_sound(zk, make_agent, network):
     zk.put_instance("orders")
-    agent = make_agent(relay, catalog={"watch": "on-demand"})
-    relay.drop_reply(Op.GET_DATA, "/orders/")
+    agent = make_agent(network, catalog={"watch": "on-demand"})
+    network.drop_reply(Op.GET_DATA, "/orders/")
     assert agent.get("/v1/doctor").expect(503).json["code"] == "unavailable"
 
     zk.client.set_acls("/services", PRIVATE)
     wait_until(lambda: agent.get("/v1/doctor").json["code"] == "not_authorised")
 
-    relay.cut()
+    network.cut()
     result = agent.cli("doctor")
     assert (result.returncode, result.stdout) == (1, "")
 
 
-def test_only_a_few_readings_run_at_once(zk, make_agent, relay):
+def test_only_a_few_readings_run_at_once(zk, make_agent, network):
     zk.put_instance("orders")
-    agent = make_agent(relay)
-    relay.black_hole()
+    agent = make_agent(network)
+    network.black_hole()
     calls = [agent.send("GET", "/v1/doctor", unix=False) for _ in range(5)]
     refused = wait_until(lambda: next((call for call in calls if call.answered), None))
     assert refused.reply().json["code"] == "limit_reached"
@@ -164,7 +164,7 @@ def test_only_a_few_readings_run_at_once(zk, make_agent, relay):
     calls.pop().close()
     calls.append(agent.send("GET", "/v1/doctor", unix=True))
     agent.get("/v1/status", unix=True)  # The agent has taken that call by now.
-    relay.heal()
+    network.heal()
     assert [call.reply().json["nodes"] for call in calls] == [1, 1, 1, 1]
 
 

@@ -122,13 +122,13 @@ def test_settings_that_prevent_registration_are_named(agent, settings, step):
     assert problem(agent, "orders")["step"] == step
 
 
-def test_an_unreachable_ensemble_is_named(make_agent, relay):
-    relay.cut()
-    agent = make_agent(relay, ready=False, services=[checked("orders", 8080)])
+def test_an_unreachable_ensemble_is_named(make_agent, network):
+    network.cut()
+    agent = make_agent(network, ready=False, services=[checked("orders", 8080)])
     wait_for_state(agent, "orders", "disconnected")
     for name in "orders", "billing":
         found = problem(agent, name)
-        assert found["step"] == "connection" and relay.connect.split("/")[0] in found["detail"]
+        assert found["step"] == "connection" and network.connect.split("/")[0] in found["detail"]
 
 
 def test_an_acl_that_refuses_the_node_is_named(zk, make_agent):
@@ -179,11 +179,11 @@ def test_a_chroot_that_is_deleted_later_is_named(zk, make_agent):
     assert found["step"] == "node" and "Create the chroot" in found["fix"]
 
 
-def test_a_caller_is_shown_what_is_held_since_an_outage(zk, make_agent, relay, backend):
+def test_a_caller_is_shown_what_is_held_since_an_outage(zk, make_agent, network, backend):
     zk.put_instance("orders", "a", port=backend.port)
-    agent = make_agent(relay)
+    agent = make_agent(network)
     assert "held" not in lookup_steps(agent, "orders")
-    with unseen(agent, relay):
+    with unseen(agent, network):
         zk.delete_instance("orders", "a")
     held = lookup_steps(agent, "orders")["held"]
     assert held["detail"].endswith(f"still listed: 127.0.0.1:{backend.port}")
@@ -227,13 +227,13 @@ def test_a_caller_is_shown_the_instances_that_it_does_not_get(zk, make_agent, ba
     assert agent.cli("explain", "orders").stdout.endswith("but see the warnings above.\n")
 
 
-def test_it_answers_while_zookeeper_hangs(zk, make_agent, relay):
+def test_it_answers_while_zookeeper_hangs(zk, make_agent, network):
     zk.put_instance("orders")
-    agent = make_agent(relay)
-    relay.black_hole()
+    agent = make_agent(network)
+    network.black_hole()
     agent.send("GET", "/v1/explain/orders").close()
     steps = lookup_steps(agent, "orders")
-    relay.heal()
+    network.heal()
     assert (steps["instances"]["status"], steps["java"]["status"]) == ("ok", "skipped")
 
 

@@ -155,10 +155,10 @@ def test_a_file_that_cannot_be_written_holds_up_no_other(agent, out):
     assert watch.stop() == 0
 
 
-def test_files_stay_while_the_agent_is_away_or_not_ready(zk, relay, make_agent, out, command):
+def test_files_stay_while_the_agent_is_away_or_not_ready(zk, network, make_agent, out, command):
     zk.put_instance("orders", "a", port=8001)
     zk.put_instance("billing", "b", port=8002)
-    agent = make_agent(relay, start=False)
+    agent = make_agent(network, start=False)
     assert agent.cli(*keep(out), "--once").returncode == 1
     watch = agent.spawn_cli(*keep(out), *command.words)
     watch.wait_for_output("trying again")
@@ -166,12 +166,12 @@ def test_files_stay_while_the_agent_is_away_or_not_ready(zk, relay, make_agent, 
     wait_for_value(command.runs, 1)
 
     agent.stop()
-    relay.cut()
+    network.cut()
     agent.configure(state_dir=str(agent.folder / "without-snapshot"))
     zk.client.delete("/services/billing", recursive=True)
     agent.start(ready=False)
     assert_stays(lambda: command.runs() == 1 and "8002" in servers(out / "billing.conf")[0], 1)
-    relay.heal()
+    network.heal()
     wait_for_value(command.runs, 2)
     assert servers(out / "billing.conf") == PLACEHOLDER
     assert servers(out / "orders.conf") == ["127.0.0.1:8001 weight=1"]

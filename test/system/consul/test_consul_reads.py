@@ -204,12 +204,12 @@ def test_a_large_registry_is_followed_at_a_bounded_cost(zk, make_api):
     assert "127.0.0.9" in call.reply().text
 
 
-def test_an_outage_shows_in_the_headers(zk, relay, make_api):
+def test_an_outage_shows_in_the_headers(zk, network, make_api):
     fill(zk)
-    api = make_api(relay)
+    api = make_api(network)
     headers = api.get("catalog/services").headers
     assert (headers["X-Consul-KnownLeader"], headers["X-Consul-LastContact"]) == ("true", "0")
-    relay.cut()
+    network.cut()
     wait_for_value(lambda: api.read("status/leader"), "")
     for path in ("catalog/services", "health/service/orders"):
         reply = api.get(path).expect()
@@ -217,13 +217,13 @@ def test_an_outage_shows_in_the_headers(zk, relay, make_api):
         assert int(reply.headers["X-Consul-LastContact"]) > 0
 
 
-def test_what_is_not_loaded_is_an_error(zk, relay, make_api):
+def test_what_is_not_loaded_is_an_error(zk, network, make_api):
     fill(zk)
-    relay.cut()
-    api = make_api(relay, ready=False)
+    network.cut()
+    api = make_api(network, ready=False)
     for path in ("catalog/services", "catalog/nodes", "health/state/any", "health/service/orders"):
         api.get(path).expect(503)
-    relay.heal()
+    network.heal()
     wait_until(lambda: api.get("catalog/services").status == 200)
 
     on_demand = make_api(catalog={"watch": "on-demand"})
@@ -231,17 +231,17 @@ def test_what_is_not_loaded_is_an_error(zk, relay, make_api):
     assert "on demand" in on_demand.get("catalog/services").expect(400).text
 
 
-def test_the_registry_is_not_empty_while_the_rules_load(zk, relay, make_api):
+def test_the_registry_is_not_empty_while_the_rules_load(zk, network, make_api):
     zk.put_instance("orders")
     # So many that the registry has loaded by the time that the last one is read.
     for number in range(900):
         zk.put(f"/zkside/services/rule-{number:03}", b"")
-    held = relay.hold_replies(Op.GET_DATA, zk.client.get_children("/zkside/services")[-1])
-    api = make_api(relay, ready=False)
+    held = network.hold_replies(Op.GET_DATA, zk.client.get_children("/zkside/services")[-1])
+    api = make_api(network, ready=False)
     assert held.wait(20)
     reply = api.get("catalog/services")
     assert reply.status == 503 or list(reply.json) == ["orders"]
-    relay.heal()
+    network.heal()
     wait_until(lambda: "orders" in api.get("catalog/services").text)
 
 

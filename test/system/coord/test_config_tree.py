@@ -46,20 +46,20 @@ def test_a_long_poll_wakes_only_for_a_change_that_shows(zk, agent):
     assert poll.reply().json["properties"] == {"key": "new"}
 
 
-def test_an_outage_is_served_from_memory_and_secrets_stay_there(zk, relay, make_agent):
-    agent = make_agent(relay, log={"level": "debug"})
+def test_an_outage_is_served_from_memory_and_secrets_stay_there(zk, network, make_agent):
+    agent = make_agent(network, log={"level": "debug"})
     zk.put("/config/app/gone", b"x")
     agent.put(f"{VALUES}/app/password", body="hunter2").expect(201)
     assert read(agent).json["stale"] is False
     for expired in (False, True):
-        relay.cut()
+        network.cut()
         wait_until(lambda: read(agent).json["stale"])
         assert "Zkside-Stale" in read(agent).headers
         assert properties(agent) == {"password": "hunter2", "gone": "x"}
         if expired:
-            relay.expire()
+            network.expire()
             zk.client.delete("/config/app/gone")
-        relay.heal()
+        network.heal()
         wait_until(lambda: not read(agent).json["stale"])
     assert properties(agent) == {"password": "hunter2"}
     assert agent.get("/v1/config/app", unix=False).status in (401, 403)
@@ -69,9 +69,9 @@ def test_an_outage_is_served_from_memory_and_secrets_stay_there(zk, relay, make_
     assert not any(b"hunter2" in file.read_bytes() for file in agent.state_dir.iterdir())
 
 
-def test_what_was_never_read_is_not_ready_rather_than_empty(relay, make_agent):
-    agent = make_agent(relay)
-    relay.cut()
+def test_what_was_never_read_is_not_ready_rather_than_empty(network, make_agent):
+    agent = make_agent(network)
+    network.cut()
     calls = [agent.send("GET", f"/v1/{path}", unix=True) for path in ("config/a", "elections/a")]
     assert [problem(call.reply()) for call in calls] == [(503, "not_ready")] * 2
 
@@ -139,10 +139,10 @@ def test_a_parents_own_value_outlives_its_children(zk, agent):
     assert_stays(lambda: properties(agent) == {"db": "own"}, 0.8)
 
 
-def test_a_write_whose_reply_was_lost_says_so(zk, relay, make_agent):
+def test_a_write_whose_reply_was_lost_says_so(zk, network, make_agent):
     zk.put("/config/app/key", b"old")
-    agent = make_agent(relay)
-    relay.drop_reply(Op.SET_DATA)
+    agent = make_agent(network)
+    network.drop_reply(Op.SET_DATA)
     assert problem(agent.put(f"{VALUES}/app/key", body="new")) == (504, "outcome_unknown")
 
 

@@ -195,11 +195,11 @@ def test_readers_overlap_and_writers_never_do(zk, make_agent, java, arena):
 
 
 @pytest.mark.large
-def test_there_are_never_two_leaders(zk, make_relay, make_agent, java, arena):
+def test_there_are_never_two_leaders(zk, make_network, make_agent, java, arena):
     """Each leader signs the ledger while it leads, so no term may come back once another began."""
     sign = f"trap '' TERM; while echo $0-$ZKSIDE_FENCE >> {arena.ledger}; do sleep 0.02; done"
-    relays = [make_relay(zk), make_relay(zk)]
-    agents = [make_agent(relay, zookeeper=SHORT_SESSION) for relay in relays]
+    networks = [make_network(zk), make_network(zk)]
+    agents = [make_agent(network, zookeeper=SHORT_SESSION) for network in networks]
     wrappers = [
         agent.spawn_cli("elect", "/leaders/a", "--ttl", TTL, "--", "sh", "-c", sign, f"agent{n}")
         for n, agent in enumerate(agents)
@@ -211,7 +211,7 @@ def test_there_are_never_two_leaders(zk, make_relay, make_agent, java, arena):
         (lambda n: agents[n].kill(), lambda n: agents[n].start()),
         (lambda n: agents[n].stop(), lambda n: agents[n].start()),
         (lambda n: agents[n].signal(SIGSTOP), lambda n: agents[n].signal(SIGCONT)),
-        (lambda n: relays[n].black_hole(), lambda n: relays[n].heal()),
+        (lambda n: networks[n].black_hole(), lambda n: networks[n].heal()),
         (lambda n: wrappers[n].signal(SIGSTOP), lambda n: wrappers[n].signal(SIGCONT)),
     ]
     random.Random(SEED).shuffle(faults)
@@ -227,7 +227,7 @@ def test_there_are_never_two_leaders(zk, make_relay, make_agent, java, arena):
     assert any(term.startswith("java") for term in terms)
 
 
-def disturb(agents, relays, arena):
+def disturb(agents, networks, arena):
     """Kill the agents and break their connections, each time after some more work is done."""
     choose = random.Random(SEED)
     for number in range(8):
@@ -236,20 +236,20 @@ def disturb(agents, relays, arena):
         if number % 2:
             choose.choice(agents).restart(SIGKILL)
         else:
-            choose.choice(relays).disconnect()
+            choose.choice(networks).disconnect()
 
 
-def test_no_id_repeats_across_kills(zk, make_relay, make_agent, arena):
+def test_no_id_repeats_across_kills(zk, make_network, make_agent, arena):
     def take_ids(agent, count):
         reply = agent.post(f"/v1/ids/ids/a?count={count}")
         if reply.status != 503:
             arena.record(f"{count} {reply.expect(200).json['first']}")
 
-    relays = [make_relay(zk), make_relay(zk)]
-    agents = [make_agent(relay) for relay in relays]
+    networks = [make_network(zk), make_network(zk)]
+    agents = [make_agent(network) for network in networks]
     for count in range(1, 7):
         arena.repeat(take_ids, agents[count % 2], count)
-    disturb(agents, relays, arena)
+    disturb(agents, networks, arena)
     arena.close()
 
     blocks = [tuple(map(int, line.split())) for line in arena.lines()]
@@ -260,7 +260,7 @@ def test_no_id_repeats_across_kills(zk, make_relay, make_agent, arena):
         assert firsts and firsts == sorted(firsts)
 
 
-def test_no_item_is_lost_across_kills(zk, make_relay, make_agent, arena):
+def test_no_item_is_lost_across_kills(zk, make_network, make_agent, arena):
     numbers, added, adding = itertools.count(), set(), threading.Event()
     adding.set()
 
@@ -276,12 +276,12 @@ def test_no_item_is_lost_across_kills(zk, make_relay, make_agent, arena):
             arena.record(claim.json["data"])
             agent.post(f"{claim.path}/ack")
 
-    relays = [make_relay(zk), make_relay(zk)]
-    agents = [make_agent(relay, zookeeper=SHORT_SESSION) for relay in relays]
+    networks = [make_network(zk), make_network(zk)]
+    agents = [make_agent(network, zookeeper=SHORT_SESSION) for network in networks]
     for agent in agents:
         for step in (produce, consume, consume):
             arena.repeat(step, agent)
-    disturb(agents, relays, arena)
+    disturb(agents, networks, arena)
     adding.clear()
     arena.wait_for(lambda: not zk.children("/queues/a") and added <= set(arena.lines()))
     assert len(added) > 100

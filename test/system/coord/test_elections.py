@@ -31,17 +31,17 @@ def test_anyone_may_look_but_standing_needs_trust(agent):
     assert agent.get(ELECTION, unix=False).json["leader"] == "127.0.0.1"
 
 
-def test_the_leader_is_marked_stale_during_an_outage_and_read_again_after(zk, relay, make_agent):
-    agent = make_agent(relay)
+def test_the_leader_is_marked_stale_during_an_outage_and_read_again_after(zk, network, make_agent):
+    agent = make_agent(network)
     zk.put("/leaders/a/latch-0000000000", b"old")
     assert agent.get(ELECTION).json["stale"] is False
-    relay.cut()
+    network.cut()
     wait_until(lambda: "Zkside-Stale" in agent.get(ELECTION).headers)
     assert agent.get(ELECTION).json["leader"] == "old"
-    relay.expire()
+    network.expire()
     zk.client.delete("/leaders/a/latch-0000000000")
     zk.put("/leaders/a/latch-0000000001", b"new \xff")
-    relay.heal()
+    network.heal()
     wait_for_value(lambda: agent.get(ELECTION).json["candidates"], ["new \ufffd"])
     assert agent.get(ELECTION).json["stale"] is False
 

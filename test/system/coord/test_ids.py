@@ -30,19 +30,19 @@ def test_a_node_that_is_no_counter_is_left_alone(zk, agent):
     assert agent.post("/v1/ids/ids/empty").json["first"] == "1"
 
 
-def test_a_block_whose_write_was_not_confirmed_is_discarded(relay, make_agent):
-    agent = make_agent(relay)
+def test_a_block_whose_write_was_not_confirmed_is_discarded(network, make_agent):
+    agent = make_agent(network)
     agent.post(IDS).expect(200)
-    relay.drop_reply(Op.SET_DATA, "/ids/a")
+    network.drop_reply(Op.SET_DATA, "/ids/a")
     assert agent.post(f"{IDS}?count=5").json["first"] == "7"
 
 
-def test_concurrent_requests_share_a_write(relay, make_agent):
-    agent = make_agent(relay)
+def test_concurrent_requests_share_a_write(network, make_agent):
+    agent = make_agent(network)
     agent.post(IDS).expect(200)
-    relay.black_hole()
+    network.black_hole()
     calls = [agent.send("POST", f"{IDS}?count=2") for _ in range(30)]
     wait_until(lambda: "zkside_http_waiting_callers 30" in agent.get("/metrics").text)
-    relay.heal()
+    network.heal()
     assert sorted(int(call.reply().json["first"]) for call in calls) == list(range(2, 62, 2))
-    assert len(relay.seen(Op.SET_DATA, "/ids/a")) == 1
+    assert len(network.seen(Op.SET_DATA, "/ids/a")) == 1

@@ -38,11 +38,11 @@ def test_the_program_gets_the_fence_and_gives_its_exit_code(zk, agent):
     assert agent.cli("lock", "/services/a", "--", "true").returncode == 2
 
 
-def test_the_lease_is_renewed_for_a_long_job_and_across_a_reconnect(relay, make_agent):
-    agent = make_agent(relay)
+def test_the_lease_is_renewed_for_a_long_job_and_across_a_reconnect(network, make_agent):
+    agent = make_agent(network)
     job = agent.spawn_cli("lock", "/locks/a", "--ttl", "2s", "--", "sh", "-c", "echo in; read x")
     job.wait_for_output("^in")
-    relay.disconnect()
+    network.disconnect()
     assert_stays(lambda: agent.post("/v1/locks/locks/a").status == 409, 2.5, interval=0.3)
     job.send("go\n")
     assert job.wait() == 0
@@ -81,18 +81,20 @@ def test_a_nested_command_can_re_enter(agent):
     "victim, number",
     [("wrapper", SIGKILL), ("wrapper", SIGSTOP), ("agent", SIGSTOP), ("network", None)],
 )
-def test_the_program_is_dead_before_anyone_else_has_the_lock(zk, relay, make_agent, victim, number):
-    agent, rival = make_agent(relay, zookeeper=SHORT_SESSION), make_agent(zk)
+def test_the_program_is_dead_before_anyone_else_has_the_lock(
+    zk, network, make_agent, victim, number
+):
+    agent, rival = make_agent(network, zookeeper=SHORT_SESSION), make_agent(zk)
     job = agent.spawn_cli("lock", "/locks/a", "--ttl", "2s", "--", *STUBBORN)
     worker = job.wait_for_output(r"started (\d+)")[1]
     waiter = Asking(rival, "/v1/locks/locks/a?wait=20s")
     if victim == "network":
-        relay.black_hole()
+        network.black_hole()
     else:
         (job if victim == "wrapper" else agent).signal(number)
     waiter.granted()
     assert not is_alive(worker)
-    relay.heal()
+    network.heal()
     if number == SIGSTOP:
         (job if victim == "wrapper" else agent).signal(SIGCONT)
     assert job.wait() in (-SIGKILL, 128 + SIGKILL)
@@ -132,15 +134,15 @@ def test_a_wrapper_that_slept_through_its_grant_does_not_start_the_program(zk, a
 
 
 @pytest.mark.large
-def test_a_grant_that_came_too_late_is_given_back(zk, relay, make_agent):
-    agent = make_agent(relay, zookeeper={"session_timeout": "3s"})
+def test_a_grant_that_came_too_late_is_given_back(zk, network, make_agent):
+    agent = make_agent(network, zookeeper={"session_timeout": "3s"})
     zk.put("/locks/a/lock-", b"", sequence=True)
     job = agent.spawn_cli("lock", "/locks/a", "--wait", "1m", "--ttl", "1h", "--", "echo", "ran")
     wait_for_value(lambda: len(zk.children("/locks/a")), 2)
     job.signal(SIGSTOP)
     zk.client.delete("/locks/a/lock-0000000000")
     time.sleep(2)  # Longer than the lease is valid.
-    relay.refuse_next(Op.EXISTS, "lock-")
+    network.refuse_next(Op.EXISTS, "lock-")
     job.signal(SIGCONT)
     assert (job.wait(), job.stdout) == (0, "ran\n")
 
@@ -166,14 +168,14 @@ def test_elect_runs_only_while_leading_and_stands_again(zk, make_agent):
     assert problem(rival.post("/v1/elections/leaders/a")) == (409, "busy")
 
 
-def test_elect_leads_again_soon_after_an_outage_that_its_session_survived(relay, make_agent):
-    agent = make_agent(relay, zookeeper={"session_timeout": "6s"})
+def test_elect_leads_again_soon_after_an_outage_that_its_session_survived(network, make_agent):
+    agent = make_agent(network, zookeeper={"session_timeout": "6s"})
     program = ["sh", "-c", "echo started; exec sleep 100"]
     job = agent.spawn_cli("elect", "/leaders/a", "--ttl", "10m", "--", *program)
     job.wait_for_output("started")
-    relay.cut()
+    network.cut()
     job.wait_for_output("stopping the command")
-    relay.heal()
+    network.heal()
     wait_until(lambda: job.stdout.count("started") == 2)
 
 

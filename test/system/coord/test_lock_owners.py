@@ -75,22 +75,22 @@ def test_a_busy_lock_names_its_owner_as_plain_text(zk, agent):
     assert "batch-7" in shown.stdout and "\x1b" not in busy.stderr + shown.stdout
 
 
-def test_a_lock_is_busy_even_if_its_owner_cannot_be_read(zk, relay, make_agent):
-    agent = make_agent(relay)
+def test_a_lock_is_busy_even_if_its_owner_cannot_be_read(zk, network, make_agent):
+    agent = make_agent(network)
     zk.client.ensure_path("/locks/a")
     node = zk.client.create("/locks/a/lock-", b"hunter2", sequence=True, acl=CLOSED)
     reply = agent.post(LOCK)
     assert problem(reply) == (409, "busy") and "hunter2" not in reply.text
     zk.client.delete(node)
     take(agent, LOCK)
-    relay.drop_reply(Op.GET_DATA)
+    network.drop_reply(Op.GET_DATA)
     assert problem(agent.post(LOCK)) == (409, "busy")
 
 
-def test_an_outage_is_not_shown_as_a_free_lock(relay, make_agent):
-    agent = make_agent(relay)
+def test_an_outage_is_not_shown_as_a_free_lock(network, make_agent):
+    agent = make_agent(network)
     agent.get(LOCK).expect(200)
-    relay.cut()
+    network.cut()
     assert problem(agent.get(LOCK)) == (503, "unavailable")
 
 

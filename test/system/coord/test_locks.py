@@ -49,30 +49,30 @@ def test_a_lock_is_a_node_whose_creation_is_the_fence(zk, agent):
     assert take(agent, LOCK).fence > lease.fence
 
 
-def test_waiters_are_served_in_order_and_each_watches_one_node(zk, relay, make_agent):
-    agents = [make_agent(relay), make_agent(relay)]
+def test_waiters_are_served_in_order_and_each_watches_one_node(zk, network, make_agent):
+    agents = [make_agent(network), make_agent(network)]
     lease = take(agents[0], LOCK)
     waiters = [contend(zk, agents[n % 2]) for n in range(1, 6)]
-    wait_for_value(lambda: len({r.path for r in relay.seen(Op.GET_DATA, "/locks/a/")}), 5)
+    wait_for_value(lambda: len({r.path for r in network.seen(Op.GET_DATA, "/locks/a/")}), 5)
     for position, waiter in enumerate(waiters):
         assert not any(later.call.answered for later in waiters[position:])
-        relay.requests.clear()
+        network.requests.clear()
         lease.release()
         lease = waiter.granted()
-        assert len({request.session for request in relay.seen(LISTS, "/locks/a")}) == 1
+        assert len({request.session for request in network.seen(LISTS, "/locks/a")}) == 1
 
 
 @pytest.mark.parametrize("next_agent", [0, 1], ids=["same agent", "another agent"])
-def test_a_hand_off_takes_one_write_and_one_read(zk, relay, make_agent, next_agent):
-    agents = [make_agent(relay, zookeeper={"session_timeout": "5m"}) for _ in range(2)]
+def test_a_hand_off_takes_one_write_and_one_read(zk, network, make_agent, next_agent):
+    agents = [make_agent(network, zookeeper={"session_timeout": "5m"}) for _ in range(2)]
     lease = take(agents[0], LOCK)
     waiter = contend(zk, agents[next_agent])
-    wait_until(lambda: relay.seen(Op.GET_DATA, "/locks/a/"))
-    relay.requests.clear()
+    wait_until(lambda: network.seen(Op.GET_DATA, "/locks/a/"))
+    network.requests.clear()
     lease.release()
     waiter.granted()
-    assert [r.op for r in relay.seen(WRITES)] == [Op.DELETE]
-    assert len(relay.seen((*LISTS, Op.EXISTS, Op.GET_DATA), "/locks")) == 1
+    assert [r.op for r in network.seen(WRITES)] == [Op.DELETE]
+    assert len(network.seen((*LISTS, Op.EXISTS, Op.GET_DATA), "/locks")) == 1
 
 
 def test_a_waiter_whose_node_was_deleted_joins_again(zk, agent):
@@ -143,80 +143,82 @@ def test_callers_that_hang_up_at_once_are_left_holding_nothing(zk, agent):
     wait_for_contenders(zk, 0)
 
 
-def test_a_lost_reply_to_the_create_leaves_no_ghost(zk, relay, make_agent):
+def test_a_lost_reply_to_the_create_leaves_no_ghost(zk, network, make_agent):
     zk.client.ensure_path("/locks/a")
-    agent = make_agent(relay)
-    lost = relay.drop_reply(CREATES, "lock-")
+    agent = make_agent(network)
+    lost = network.drop_reply(CREATES, "lock-")
     lease = take(agent, f"{LOCK}?wait=10s")
     (name,) = zk.children("/locks/a")
     assert lost.is_set() and name.endswith("lock-0000000000")
     assert lease.fence == zk.client.exists(f"/locks/a/{name}").czxid
 
 
-def test_a_node_made_for_a_caller_that_has_left_is_removed_after_the_outage(zk, relay, make_agent):
+def test_a_node_made_for_a_caller_that_has_left_is_removed_after_the_outage(
+    zk, network, make_agent
+):
     zk.client.ensure_path("/locks/a")
-    agent = make_agent(relay)
-    lost = relay.drop_reply(CREATES, "lock-", then_cut=True)
+    agent = make_agent(network)
+    lost = network.drop_reply(CREATES, "lock-", then_cut=True)
     asking = Asking(agent, f"{LOCK}?wait=10s")
     wait_until(lost.is_set)
     asking.call.close()
     session = owner_of_first(zk)
-    relay.heal()
+    network.heal()
     wait_for_contenders(zk, 0)
     take(agent, LOCK)
     assert owner_of_first(zk) == session
 
 
-def test_a_release_is_carried_out_across_a_lost_connection(zk, relay, make_agent):
-    agent = make_agent(relay)
+def test_a_release_is_carried_out_across_a_lost_connection(zk, network, make_agent):
+    agent = make_agent(network)
     lease = take(agent, LOCK)
-    relay.drop_reply(Op.DELETE, "lock-")
+    network.drop_reply(Op.DELETE, "lock-")
     lease.release()
     lease = take(agent, LOCK)
-    relay.cut()
+    network.cut()
     release = agent.send("DELETE", lease.path)
     assert_stays(lambda: not release.answered, 0.2)
-    relay.heal()
+    network.heal()
     release.reply().expect(204)
     assert zk.children("/locks/a") == []
 
 
-def test_a_grant_after_a_long_wait_rests_on_a_new_write(zk, relay, make_agent):
-    agent = make_agent(relay, zookeeper=SHORT_SESSION)
+def test_a_grant_after_a_long_wait_rests_on_a_new_write(zk, network, make_agent):
+    agent = make_agent(network, zookeeper=SHORT_SESSION)
     zk.put("/locks/a/lock-", b"", sequence=True)
     asking = contend(zk, agent, "wait=20s&ttl=5s")
     assert_stays(lambda: not asking.call.answered, 1.2)
-    relay.requests.clear()
+    network.requests.clear()
     freed_at = time.monotonic()
     zk.client.delete("/locks/a/lock-0000000000")
     lease = asking.granted()
-    assert relay.seen(Op.MULTI)
+    assert network.seen(Op.MULTI)
     assert 500 <= lease.json["valid_for_ms"] <= 1000
     assert freed_at < lease.valid_until <= time.monotonic() + 1
 
 
-def test_nothing_is_written_for_an_idle_lease_and_renewals_share_a_write(zk, relay, make_agent):
-    agent = make_agent(relay, zookeeper={"session_timeout": "4s"})
+def test_nothing_is_written_for_an_idle_lease_and_renewals_share_a_write(zk, network, make_agent):
+    agent = make_agent(network, zookeeper={"session_timeout": "4s"})
     leases = [take(agent, f"{LOCK}{n}") for n in range(20)]
-    relay.requests.clear()
-    assert_stays(lambda: not relay.seen(WRITES), 0.6)
+    network.requests.clear()
+    assert_stays(lambda: not network.seen(WRITES), 0.6)
     started = time.monotonic()
     for lease in leases:
         lease.renew().expect(200)
-    assert 1 <= len(relay.seen(Op.MULTI)) <= 1 + (time.monotonic() - started) / 0.5
+    assert 1 <= len(network.seen(Op.MULTI)) <= 1 + (time.monotonic() - started) / 0.5
 
 
 @pytest.mark.large
-def test_a_write_after_a_silence_is_valid_no_longer_than_the_session_has_left(relay, make_agent):
+def test_a_write_after_a_silence_is_valid_no_longer_than_the_session_has_left(network, make_agent):
     """A follower could commit it and lose its leader before reporting that the session is back."""
     timeout = 4
-    agent = make_agent(relay, zookeeper={"session_timeout": f"{timeout}s"})
+    agent = make_agent(network, zookeeper={"session_timeout": f"{timeout}s"})
     lease = take(agent, f"{LOCK}?ttl=1m")
-    relay.black_hole()
+    network.black_hole()
     silent_from = time.monotonic()
     time.sleep(timeout * 0.6)
     healed_at = time.monotonic()
-    relay.heal()
+    network.heal()
     renewed = Lease(agent, lease.renew(), healed_at)
     reported = time.monotonic() >= healed_at + timeout / 4
     assert reported or renewed.valid_until <= silent_from + timeout + 0.01
@@ -226,12 +228,12 @@ def test_a_write_after_a_silence_is_valid_no_longer_than_the_session_has_left(re
 @pytest.mark.parametrize(
     "fault", [SIGTERM, *large(SIGINT, SIGUSR2, SIGKILL, SIGSTOP, "black hole")]
 )
-def test_a_lease_stays_valid_whatever_happens_to_the_agent(zk, relay, make_agent, fault):
-    owner, rival = make_agent(relay, zookeeper=SHORT_SESSION), make_agent(zk)
+def test_a_lease_stays_valid_whatever_happens_to_the_agent(zk, network, make_agent, fault):
+    owner, rival = make_agent(network, zookeeper=SHORT_SESSION), make_agent(zk)
     lease = take(owner, f"{LOCK}?ttl=1m")
     waiter = Asking(rival, f"{LOCK}?wait=20s")
     if fault == "black hole":
-        relay.black_hole()
+        network.black_hole()
     elif fault == SIGSTOP:
         owner.signal(fault)
     else:
@@ -240,7 +242,7 @@ def test_a_lease_stays_valid_whatever_happens_to_the_agent(zk, relay, make_agent
     assert waiter.granted().fence > lease.fence
     assert time.monotonic() >= lease.valid_until
     owner.signal(SIGCONT)
-    relay.heal()
+    network.heal()
     assert problem(lease.renew()) == (410, "lease_lost")
 
 
@@ -254,23 +256,23 @@ def test_an_agent_with_no_valid_lease_frees_its_place_when_it_stops(zk, make_age
 
 
 @pytest.mark.large
-def test_nothing_is_renewed_while_zookeeper_is_away_and_the_lease_survives(zk, relay, make_agent):
-    agent = make_agent(relay, zookeeper={"session_timeout": "1m"})
+def test_nothing_is_renewed_while_zookeeper_is_away_and_the_lease_survives(zk, network, make_agent):
+    agent = make_agent(network, zookeeper={"session_timeout": "1m"})
     lease = take(agent, f"{LOCK}?ttl=1m")
-    relay.cut()
+    network.cut()
     calls = [agent.send("PUT", lease.path), agent.send("POST", f"{LOCK}b")]
     assert [problem(call.reply()) for call in calls] == [(503, "unavailable")] * 2
     assert problem(agent.post("/v1/ids/ids/a")) == (503, "unavailable")
-    relay.heal()
+    network.heal()
     wait_until(lambda: lease.renew().status == 200)
     assert zk.children("/locks/ab") == []
 
 
-def test_expiry_loses_the_owner_and_has_the_waiter_join_again(zk, relay, make_agent):
-    agent = make_agent(relay)
+def test_expiry_loses_the_owner_and_has_the_waiter_join_again(zk, network, make_agent):
+    agent = make_agent(network)
     lease = take(agent, LOCK)
     waiter = contend(zk, agent)
-    relay.expire(owner_of_first(zk))
+    network.expire(owner_of_first(zk))
     assert waiter.granted().fence > lease.fence
     assert problem(lease.renew()) == (410, "lease_lost")
     assert len(zk.children("/locks/a")) == 1
@@ -282,9 +284,9 @@ def test_a_renewal_notices_that_the_node_was_deleted(zk, agent):
     assert problem(lease.renew()) == (410, "lease_lost")
 
 
-def test_a_renewal_that_zookeeper_refuses_does_not_lose_the_lease(zk, relay, make_agent):
-    lease = take(make_agent(relay), LOCK)
-    relay.refuse_next(Op.EXISTS, "lock-")
+def test_a_renewal_that_zookeeper_refuses_does_not_lose_the_lease(zk, network, make_agent):
+    lease = take(make_agent(network), LOCK)
+    network.refuse_next(Op.EXISTS, "lock-")
     assert problem(lease.renew()) == (503, "unavailable")
     lease.renew().expect(200)
     lease.release()
@@ -292,16 +294,16 @@ def test_a_renewal_that_zookeeper_refuses_does_not_lose_the_lease(zk, relay, mak
 
 
 @pytest.mark.parametrize("refused", [Op.DELETE, Op.EXISTS, LISTS], ids=["delete", "exists", "list"])
-def test_a_server_that_sheds_load_causes_no_ghost(zk, relay, make_agent, refused):
+def test_a_server_that_sheds_load_causes_no_ghost(zk, network, make_agent, refused):
     """The node's number is lost, so the agent has to list the path, and then look at the node."""
     zk.client.ensure_path("/locks/a")
-    agent = make_agent(relay)
-    lost = relay.drop_reply(CREATES, "lock-", then_cut=True)
+    agent = make_agent(network)
+    lost = network.drop_reply(CREATES, "lock-", then_cut=True)
     asking = Asking(agent, f"{LOCK}?wait=10s")
     wait_until(lost.is_set)
     names = zk.children("/locks/a")
-    refusal = relay.refuse_next(refused, "/locks/a")
-    relay.heal()
+    refusal = network.refuse_next(refused, "/locks/a")
+    network.heal()
     lease = asking.granted()
     assert zk.children("/locks/a") == names
     lease.release()
@@ -309,10 +311,10 @@ def test_a_server_that_sheds_load_causes_no_ghost(zk, relay, make_agent, refused
 
 
 @pytest.mark.large
-def test_renewals_go_on_when_the_top_of_the_tree_may_not_be_read(relay, make_agent):
-    agent = make_agent(relay, zookeeper=SHORT_SESSION)
+def test_renewals_go_on_when_the_top_of_the_tree_may_not_be_read(network, make_agent):
+    agent = make_agent(network, zookeeper=SHORT_SESSION)
     lease = take(agent, f"{LOCK}?ttl=1m")
-    relay.hidden.add("/")
+    network.hidden.add("/")
     assert_stays(lambda: lease.renew().status == 200, 2)
 
 
@@ -351,37 +353,37 @@ def test_paths_in_other_use_are_refused_without_a_write(zk, make_agent):
     take(agent, "/v1/locks/prod/services-lock")
 
 
-def test_a_read_only_agent_writes_nothing(zk, relay, make_agent):
+def test_a_read_only_agent_writes_nothing(zk, network, make_agent):
     zk.put("/config/app/key", b"value")
-    agent = make_agent(relay, read_only=True)
+    agent = make_agent(network, read_only=True)
     for route in ("locks", "elections", "ids", "queues", "claims"):
         assert problem(agent.post(f"/v1/{route}/a")) == (403, "read_only")
     assert problem(agent.put("/v1/config-values/app/key", body="x")) == (403, "read_only")
     assert problem(agent.delete("/v1/config-values/app/key")) == (403, "read_only")
     assert agent.get("/v1/config/app", unix=True).json["properties"] == {"key": "value"}
     assert agent.get("/v1/elections/a").json["leader"] is None
-    assert not relay.seen((*CREATES, Op.CREATE_CONTAINER, Op.DELETE, Op.SET_DATA, Op.MULTI))
+    assert not network.seen((*CREATES, Op.CREATE_CONTAINER, Op.DELETE, Op.SET_DATA, Op.MULTI))
 
 
-def test_no_session_is_opened_until_one_is_needed(relay, make_agent):
-    agent = make_agent(relay, services=[{"name": "orders", "port": 80, "checks": []}])
+def test_no_session_is_opened_until_one_is_needed(network, make_agent):
+    agent = make_agent(network, services=[{"name": "orders", "port": 80, "checks": []}])
     wait_until(lambda: agent.ids("orders"))
-    assert len(relay.sessions) == 2
+    assert len(network.sessions) == 2
     take(agent, LOCK)
-    assert len(relay.sessions) == 3
+    assert len(network.sessions) == 3
 
 
 @pytest.mark.large
-def test_waiters_past_the_limit_on_watches_are_still_served(zk, relay, make_agent):
+def test_waiters_past_the_limit_on_watches_are_still_served(zk, network, make_agent):
     paths = [f"/locks/{'x' * 240}{n}" for n in range(600)]
     zk.create_many((f"{path}/lock-0000000000", b"") for path in paths)
-    agent = make_agent(relay)
+    agent = make_agent(network)
     with contextlib.ExitStack() as calls:
         waiters = [Asking(agent, f"/v1/locks{path}?wait=2m&ttl=5m") for path in paths]
         for waiter in waiters:
             calls.enter_context(waiter.call)
         wait_until(lambda: len(zk.children(paths[-1])) == 2)
-        assert sum(len(r.path) for r in relay.seen(Op.GET_DATA, "/locks/")) <= 128 * 1024
+        assert sum(len(r.path) for r in network.seen(Op.GET_DATA, "/locks/")) <= 128 * 1024
         for path in reversed(paths):
             zk.client.delete(f"{path}/lock-0000000000")
         assert all(waiter.granted() for waiter in waiters)
@@ -396,13 +398,13 @@ def test_leases_are_limited(agent):
 
 
 @pytest.mark.parametrize("fault", ["black_hole", "cut"])
-def test_stopping_answers_every_kind_of_open_call(relay, make_agent, fault):
-    agent = make_agent(relay)
+def test_stopping_answers_every_kind_of_open_call(network, make_agent, fault):
+    agent = make_agent(network)
     agent.post("/v1/queues/queues/a", body="job").expect(201)
     agent.put("/v1/config-values/app/key", body="x").expect(201)
     kept, released = take(agent, LOCK), take(agent, f"{LOCK}b")
     claim = take(agent, "/v1/claims/queues/a")
-    getattr(relay, fault)()
+    getattr(network, fault)()
     requests = [
         ("POST", f"{LOCK}?wait=1m"),
         ("PUT", kept.path),
@@ -421,17 +423,17 @@ def test_stopping_answers_every_kind_of_open_call(relay, make_agent, fault):
     assert {call.reply().status for call in calls} <= {503, 504}
 
 
-def test_a_released_node_that_is_back_after_a_short_outage_is_removed(zk, relay, make_agent):
+def test_a_released_node_that_is_back_after_a_short_outage_is_removed(zk, network, make_agent):
     """As from a backup that was restored so quickly that the session never noticed."""
     zk.client.ensure_path("/locks/a")
-    agent = make_agent(relay)
+    agent = make_agent(network)
     lease = take(agent, f"{LOCK}?mode=read")
     (released,) = zk.children("/locks/a")
     take(agent, f"{LOCK}?mode=read&ttl=1m"), take(make_agent(zk), f"{LOCK}?mode=read&ttl=1m")
     lease.release()
     held = set(zk.children("/locks/a"))
     zk.put(f"/locks/a/{released}", b"")
-    relay.disconnect()
+    network.disconnect()
     wait_for_value(lambda: set(zk.children("/locks/a")), held)
 
 
@@ -497,11 +499,11 @@ def test_the_command_prints_that_warning(zk, agent):
         wait_until(lambda: "extra_lock_patterns" in job.stderr)
 
 
-def test_a_waiter_whose_watch_the_server_dropped_is_still_served(zk, relay, make_agent):
+def test_a_waiter_whose_watch_the_server_dropped_is_still_served(zk, network, make_agent):
     zk.client.ensure_path("/locks/a")
     blocker = zk.client.create("/locks/a/lock-", sequence=True)
-    waiter = contend(zk, make_agent(relay), "wait=30s")
-    wait_until(lambda: relay.seen(Op.GET_DATA, blocker))
+    waiter = contend(zk, make_agent(network), "wait=30s")
+    wait_until(lambda: network.seen(Op.GET_DATA, blocker))
     zk.client.set_acls(blocker, [make_digest_acl("java", "secret", all=True)])
     zk.client.delete(blocker)
     waiter.granted()
@@ -518,8 +520,8 @@ def crowd(zk, agents, modes):
 
 
 @pytest.mark.parametrize("count", [1, 2], ids=["one agent", "two agents"])
-def test_a_crowd_is_served_in_order_without_a_listing_for_each(zk, relay, make_agent, count):
-    agents = [make_agent(relay) for _ in range(count)]
+def test_a_crowd_is_served_in_order_without_a_listing_for_each(zk, network, make_agent, count):
+    agents = [make_agent(network) for _ in range(count)]
     lease = take(agents[0], f"{LOCK}?ttl=5m")
     waiters = crowd(zk, agents, ["exclusive"] * 200)
     assert problem(agents[0].post(LOCK)) == (409, "busy")
@@ -527,10 +529,10 @@ def test_a_crowd_is_served_in_order_without_a_listing_for_each(zk, relay, make_a
     for waiter in waiters[:40]:
         waiter.call.close()
     wait_for_contenders(zk, 161)
-    relay.requests.clear()
+    network.requests.clear()
     for number, waiter in enumerate(waiters[40:]):
         if number == 60:
-            assert len(relay.seen(LISTS, "/locks/a")) < 20
+            assert len(network.seen(LISTS, "/locks/a")) < 20
         assert not waiter.call.answered
         lease.release()
         lease = waiter.granted()

@@ -33,14 +33,14 @@ def test_an_item_is_deleted_only_when_its_claim_is_acknowledged(zk, make_agent):
     assert problem(one.post(f"{first.path}/ack")) == (410, "lease_lost")
 
 
-def test_blocking_claims_are_served_in_order_even_before_the_queue_exists(zk, relay, make_agent):
-    agent = make_agent(relay)
+def test_blocking_claims_are_served_in_order_even_before_the_queue_exists(zk, network, make_agent):
+    agent = make_agent(network)
     first = Asking(agent, f"{CLAIM}?wait=20s")
-    wait_until(lambda: relay.seen(Op.EXISTS, "/queues/a"))
+    wait_until(lambda: network.seen(Op.EXISTS, "/queues/a"))
     second = Asking(agent, f"{CLAIM}?wait=20s")
     agent.post(f"{CLAIM}?wait=100ms").expect(204)
-    relay.requests.clear()
-    assert_stays(lambda: not relay.seen(list(Op), "/queues"), 0.6)
+    network.requests.clear()
+    assert_stays(lambda: not network.seen(list(Op), "/queues"), 0.6)
     add(agent, "a")
     assert first.granted().json["data"] == "a"
     assert not second.call.answered
@@ -57,18 +57,18 @@ def test_an_item_comes_back_when_its_lease_runs_out_or_its_agent_dies(make_agent
     assert take(other, f"{CLAIM}?wait=20s").json["data"] == "job"
 
 
-def test_an_add_whose_reply_was_lost_says_so(zk, relay, make_agent):
-    agent = make_agent(relay)
+def test_an_add_whose_reply_was_lost_says_so(zk, network, make_agent):
+    agent = make_agent(network)
     add(agent, "a")
-    relay.drop_reply(CREATES, "qn-")
+    network.drop_reply(CREATES, "qn-")
     assert problem(agent.post(ADD, body="b")) == (504, "outcome_unknown")
     assert len(zk.children("/queues/a")) == 2
 
 
-def test_claims_and_acknowledgements_survive_lost_replies(zk, relay, make_agent):
-    agent = make_agent(relay)
+def test_claims_and_acknowledgements_survive_lost_replies(zk, network, make_agent):
+    agent = make_agent(network)
     add(agent, "a", "b")
-    losses = [relay.drop_reply(CREATES, "taken-"), relay.drop_reply(Op.MULTI, "qn-")]
+    losses = [network.drop_reply(CREATES, "taken-"), network.drop_reply(Op.MULTI, "qn-")]
     claim = take(agent, f"{CLAIM}?wait=10s")
     assert claim.json["data"] == "a"
     claim.acknowledge()
@@ -76,34 +76,34 @@ def test_claims_and_acknowledgements_survive_lost_replies(zk, relay, make_agent)
     assert all(loss.is_set() for loss in losses)
 
 
-def test_a_claim_is_found_again_on_a_server_that_sheds_load(relay, make_agent):
-    agent = make_agent(relay)
+def test_a_claim_is_found_again_on_a_server_that_sheds_load(network, make_agent):
+    agent = make_agent(network)
     add(agent, "job")
-    faults = [relay.drop_reply(CREATES, "taken-"), relay.refuse_next(Op.EXISTS, "taken-")]
+    faults = [network.drop_reply(CREATES, "taken-"), network.refuse_next(Op.EXISTS, "taken-")]
     assert take(agent, f"{CLAIM}?wait=3s").json["data"] == "job"
     assert all(fault.is_set() for fault in faults)
 
 
-def test_a_release_whose_reply_was_lost_spares_the_next_consumers_claim(zk, relay, make_agent):
-    agent, other = make_agent(relay), make_agent(zk)
+def test_a_release_whose_reply_was_lost_spares_the_next_consumers_claim(zk, network, make_agent):
+    agent, other = make_agent(network), make_agent(zk)
     add(agent, "job")
     claim = take(agent, CLAIM)
-    relay.drop_reply(Op.DELETE, "taken-", then_cut=True)
+    network.drop_reply(Op.DELETE, "taken-", then_cut=True)
     release = agent.send("DELETE", claim.path)
     next_claim = take(other, f"{CLAIM}?wait=20s")
-    relay.heal()
+    network.heal()
     release.reply().expect(204)
     next_claim.renew().expect(200)
 
 
-def test_a_long_queue_is_not_listed_for_every_claim(zk, relay, make_agent):
+def test_a_long_queue_is_not_listed_for_every_claim(zk, network, make_agent):
     zk.create_many((f"/queues/a/qn-{n:010}", str(n).encode()) for n in range(2000))
-    agent = make_agent(relay)
+    agent = make_agent(network)
     for number in range(60):
         claim = take(agent, CLAIM)
         assert claim.json["data"] == str(number)
         claim.acknowledge()
-    assert len(relay.seen(LISTS, "/queues/a")) < 30
+    assert len(network.seen(LISTS, "/queues/a")) < 30
 
 
 def test_locks_and_queues_do_not_mix(agent):
@@ -157,16 +157,16 @@ def test_an_old_claim_spares_a_new_item_of_the_same_name(zk, make_agent, ending,
 
 
 @pytest.mark.parametrize("op", [Op.EXISTS, Op.SET_DATA], ids=["read", "write"])
-def test_an_ack_spares_an_item_that_takes_the_name_while_it_runs(zk, relay, make_agent, op):
-    agent, other = make_agent(relay), make_agent(zk)
+def test_an_ack_spares_an_item_that_takes_the_name_while_it_runs(zk, network, make_agent, op):
+    agent, other = make_agent(network), make_agent(zk)
     add(agent, "old")
     old = take(agent, CLAIM)
-    held = relay.hold_replies(op, "taken-")
+    held = network.hold_replies(op, "taken-")
     ack = agent.send("POST", f"{old.path}/ack")
     wait_until(held.is_set)
     make_anew(zk, other)
     new = take(other, CLAIM)
-    relay.heal()
+    network.heal()
     assert problem(ack.reply()) == (410, "lease_lost")
     assert zk.client.get("/queues/a/qn-0000000000")[0] == b"new"
     new.acknowledge()
@@ -187,14 +187,14 @@ def test_an_ack_deletes_only_what_was_read_under_a_claim_that_stands(zk, agent, 
     assert take(agent, f"{CLAIM}?wait=10s").json["item"] == "qn-0000000000"
 
 
-def test_a_claim_that_no_lease_accounts_for_is_swept_after_a_reconnect(zk, relay, make_agent):
-    agent, other = make_agent(relay), make_agent(zk)
+def test_a_claim_that_no_lease_accounts_for_is_swept_after_a_reconnect(zk, network, make_agent):
+    agent, other = make_agent(network), make_agent(zk)
     add(agent, "a", "b", "c")
     stray, ours, theirs = (take(each, f"{CLAIM}?ttl=1m") for each in (agent, agent, other))
     zk.client.set_acls("/queues/a", [make_acl("world", "anyone", read=True, admin=True)])
     assert problem(agent.delete(stray.path)) == (403, "not_authorised")
     zk.client.set_acls("/queues/a", OPEN_ACL_UNSAFE)
-    relay.disconnect()
+    network.disconnect()
     assert take(other, f"{CLAIM}?wait=10s").json["data"] == "a"
     ours.acknowledge()
     theirs.acknowledge()
@@ -237,10 +237,10 @@ def test_a_path_in_another_format_is_refused_by_name(zk, agent, child, count, na
             assert problem(reply) == (409, "conflict") and name in reply.json["detail"]
 
 
-def test_a_consumer_whose_watch_the_server_dropped_still_gets_an_item(zk, relay, make_agent):
+def test_a_consumer_whose_watch_the_server_dropped_still_gets_an_item(zk, network, make_agent):
     zk.client.create("/queues/a", makepath=True)
-    consumer = Asking(make_agent(relay), f"{CLAIM}?wait=30s")
-    wait_until(lambda: len(relay.seen(LISTS, "/queues/a")) == 2)
+    consumer = Asking(make_agent(network), f"{CLAIM}?wait=30s")
+    wait_until(lambda: len(network.seen(LISTS, "/queues/a")) == 2)
     zk.client.set_acls("/queues/a", [make_acl("world", "anyone", create=True, admin=True)])
     zk.client.create("/queues/a/qn-", b"job", sequence=True)
     zk.client.set_acls("/queues/a", OPEN_ACL_UNSAFE)

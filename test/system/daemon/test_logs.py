@@ -77,18 +77,18 @@ def test_look_ups_probes_and_other_hosts_changes_are_not_logged(zk, make_agent, 
     assert agent.log == before
 
 
-def test_an_outage_is_a_few_lines_however_many_services_it_hits(make_agent, relay):
-    agent = make_agent(relay, services=[unchecked(port=port) for port in range(1, 31)])
+def test_an_outage_is_a_few_lines_however_many_services_it_hits(make_agent, network):
+    agent = make_agent(network, services=[unchecked(port=port) for port in range(1, 31)])
     wait_until(lambda: agent.log.count(": registered as") == 30)
     seen = len(events(agent))
 
-    relay.cut()
+    network.cut()
     reach(agent, "disconnected", "orders-30")
     assert_stays(lambda: len(events(agent)) <= seen + 4, 1)
     assert {level for level, _ in events(agent)[seen:]} == {"warning"}
     seen = len(events(agent))
 
-    relay.heal()
+    network.heal()
     wait_until(lambda: agent.log.count("same session") == 2)
     reach(agent, "registered", "orders-30")
     assert [level for level, _ in events(agent)[seen:]].count("info") == 2, events(agent)[seen:]

@@ -4,7 +4,7 @@ import contextlib
 from typing import Any, Iterator
 
 from .agent import Agent
-from .relay import Relay
+from .network import Network
 from .waiting import TIMEOUT, wait_until
 
 
@@ -35,12 +35,12 @@ def wait_stale(agent: Agent) -> None:
 
 
 @contextlib.contextmanager
-def unseen(agent: Agent, relay: Relay, expire: bool = False) -> Iterator[None]:
+def unseen(agent: Agent, network: Network, expire: bool = False) -> Iterator[None]:
     """Cut the agent off while the block runs, then wait until it has caught up."""
-    relay.cut()
+    network.cut()
     wait_stale(agent)
     if expire:
-        relay.expire()
+        network.expire()
     yield
-    relay.heal()
+    network.heal()
     wait_in_sync(agent)

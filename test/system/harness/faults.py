@@ -9,7 +9,7 @@ from typing import Callable, Collection, Iterable, NamedTuple, Sequence
 
 from . import wire
 from .agent import Agent
-from .relay import Relay
+from .network import Network
 from .waiting import wait_until
 from .zookeeper import Ensemble, ZooKeeper
 
@@ -125,14 +125,14 @@ class Servers:
 
 
 class Host:
-    """The faults of an agent that has a relay of its own to each server.
+    """The faults of an agent that has a network of its own to each server.
 
     `era` is even while the agent should answer, and grows whenever that changes.
     """
 
-    def __init__(self, name: str, agent: Agent, relays: Sequence[Relay]) -> None:
-        self.name, self.agent, self.relays = name, agent, relays
-        self.network = f"{name}'s network"
+    def __init__(self, name: str, agent: Agent, networks: Sequence[Network]) -> None:
+        self.name, self.agent, self.networks = name, agent, networks
+        self.network_name = f"{name}'s network"
         self.era = 0
         self._expiries: list[threading.Thread] = []
 
@@ -150,15 +150,15 @@ class Host:
         return self._absence("pause", lambda: signal(SIGSTOP), lambda: signal(SIGCONT))
 
     def cut(self, servers: Collection[int] = (0, 1, 2)) -> Fault:
-        return self._outage(Relay.cut, servers)
+        return self._outage(Network.cut, servers)
 
     def black_hole(self, servers: Collection[int] = (0, 1, 2)) -> Fault:
-        return self._outage(Relay.black_hole, servers)
+        return self._outage(Network.black_hole, servers)
 
     def lose_reply(self, ops: Sequence[wire.Op]) -> Fault:
         """On each route, the next such request is carried out but never answered."""
         name = f"lose a reply to {ops[0].name}"
-        return Fault(self.network, name, lambda: [r.drop_reply(ops) for r in self.relays])
+        return Fault(self.network_name, name, lambda: [n.drop_reply(ops) for n in self.networks])
 
     def expire(self, servers: Servers) -> Fault:
         """Ends its sessions in the background, since that takes a majority."""
@@ -169,7 +169,7 @@ class Host:
                     wire.expire(port, session)
 
         def begin() -> None:
-            sessions = {r.sessions.pop(id) for r in self.relays for id in list(r.sessions)}
+            sessions = {n.sessions.pop(id) for n in self.networks for id in list(n.sessions)}
             port = (servers.awake() or servers.all)[0].port
             thread = threading.Thread(target=end_sessions, args=(port, sessions), daemon=True)
             self._expiries.append(thread)
@@ -192,15 +192,15 @@ class Host:
 
         return Fault(self.name, name, begin, end)
 
-    def _outage(self, how: Callable[[Relay], None], servers: Collection[int]) -> Fault:
-        relays = [self.relays[number] for number in servers]
+    def _outage(self, how: Callable[[Network], None], servers: Collection[int]) -> Fault:
+        networks = [self.networks[number] for number in servers]
 
-        def apply(action: Callable[[Relay], None]) -> None:
-            for relay in relays:
-                action(relay)
+        def apply(action: Callable[[Network], None]) -> None:
+            for network in networks:
+                action(network)
 
         name = f"{how.__name__} to servers {sorted(number + 1 for number in servers)}"
-        return Fault(self.network, name, lambda: apply(how), lambda: apply(Relay.heal))
+        return Fault(self.network_name, name, lambda: apply(how), lambda: apply(Network.heal))
 
 
 class Step(NamedTuple):

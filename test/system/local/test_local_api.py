@@ -31,9 +31,9 @@ def test_a_host_sees_its_own_writes(zk, agent):
     assert agent.get("/v1/local/k").expect(404).json["code"] == "unknown_service"
 
 
-def test_what_was_acknowledged_survives_a_kill(zk, relay, make_agent):
-    relay.cut()
-    agent = make_agent(relay, ready=False)
+def test_what_was_acknowledged_survives_a_kill(zk, network, make_agent):
+    network.cut()
+    agent = make_agent(network, ready=False)
     for name in ("kept", "removed", "drained", "undrained"):
         agent.put(f"/v1/local/{name}", json=unchecked(name)).expect(202)
     agent.delete("/v1/local/removed").expect(200)
@@ -41,7 +41,7 @@ def test_what_was_acknowledged_survives_a_kill(zk, relay, make_agent):
     agent.put("/v1/local/undrained/drain").expect(202)
     agent.delete("/v1/local/undrained/drain").expect(202)
     agent.kill()
-    relay.heal()
+    network.heal()
     agent.start()
     expected = {"kept": "registered", "drained": "drained", "undrained": "registered"}
     wait_for_value(lambda: states(agent), expected)
@@ -67,14 +67,14 @@ def test_a_repeated_put_writes_nothing_and_resets_no_check(zk, agent, backend):
 
 
 def test_a_service_that_returns_while_its_node_is_being_deleted_is_not_yet_registered(
-    zk, relay, make_agent
+    zk, network, make_agent
 ):
-    agent = make_agent(relay)
+    agent = make_agent(network)
     agent.put("/v1/local/k?wait=20s", json=unchecked()).expect(200)
-    relay.black_hole()
+    network.black_hole()
     agent.delete("/v1/local/k?wait=50ms").expect(202)
     agent.put("/v1/local/k?wait=50ms", json=unchecked()).expect(202)
-    relay.heal()
+    network.heal()
     assert zk.client.exists(registered_path(agent, zk, "k"))
 
 
@@ -262,14 +262,14 @@ def test_undrain_needs_a_fresh_pass(zk, make_agent, backend):
     assert zk.ids("orders") == [service["id"]]
 
 
-def test_a_withdrawn_node_stays_withdrawn_while_it_is_being_read(relay, make_agent):
-    agent = make_agent(relay)
+def test_a_withdrawn_node_stays_withdrawn_while_it_is_being_read(network, make_agent):
+    agent = make_agent(network)
     agent.put("/v1/local/k?wait=20s", json=unchecked()).expect(200)
-    watching = relay.hold_replies(Op.EXISTS, f"/services/orders/{entry(agent, 'k')['id']}")
+    watching = network.hold_replies(Op.EXISTS, f"/services/orders/{entry(agent, 'k')['id']}")
     agent.put("/v1/local/k/drain?wait=20s").expect(200)
     wait_until(watching.is_set)
     agent.delete("/v1/local/k").expect(200)
-    relay.heal()
+    network.heal()
 
 
 def test_a_drain_outlives_its_service(zk, agent):
@@ -329,15 +329,15 @@ def test_an_attached_service_goes_if_its_caller_died_while_the_agent_was_down(zk
 
 
 @pytest.mark.large
-def test_a_host_holds_2000_services_and_refuses_the_next(zk, relay, make_agent):
+def test_a_host_holds_2000_services_and_refuses_the_next(zk, network, make_agent):
     services = [unchecked(f"team/s{n % 1000}", 1000 + n) for n in range(1999)]
-    agent = make_agent(relay, services=services)
+    agent = make_agent(network, services=services)
     agent.put("/v1/local/last?wait=60s", json=unchecked(), timeout=70).expect(200)
     problem = agent.put("/v1/local/more", json=unchecked(port=1)).expect(429).json
     assert problem["code"] == "limit_reached" and "2000" in problem["detail"]
     agent.put("/v1/local/last", json=unchecked(metadata={"still": "allowed"}))
     wait_until(lambda: set(states(agent).values()) == {"registered"}, 60, interval=0.5)
-    assert len(relay.requests) < 2000 * 12
+    assert len(network.requests) < 2000 * 12
 
     agent.configure(services=[*services, unchecked(port=1)])
     assert "2000" in agent.post("/v1/reload").expect(422).json["detail"]

@@ -240,10 +240,10 @@ def test_only_an_unforced_disable_needs_the_drains_lock(zk, agent):
     succeed(agent, "split", "orders", "version=2", "5%")
 
 
-def test_min_healthy_refuses_while_zookeeper_is_away(zk, host, relay):
+def test_min_healthy_refuses_while_zookeeper_is_away(zk, host, network):
     zk.put_instance("orders", "other", port=1)
-    agent = host(unchecked(), via=relay)
-    relay.cut()
+    agent = host(unchecked(), via=network)
+    network.cut()
     wait_until(lambda: agent.get("/v1/services/orders").headers["Zkside-Stale"])
     result = agent.cli("drain", "orders", "--min-healthy", "1")
     assert result.returncode == 1 and "nothing was drained" in result.stderr
@@ -278,10 +278,10 @@ def test_a_drain_fails_if_another_agent_takes_the_endpoint_over(zk, host, words)
 
 
 @pytest.mark.parametrize("fault", ["disconnect", "expire"])
-def test_a_takeover_is_noticed_also_after_a_reconnect(zk, host, relay, fault):
-    agent = host(unchecked(), via=relay)
+def test_a_takeover_is_noticed_also_after_a_reconnect(zk, host, network, fault):
+    agent = host(unchecked(), via=network)
     agent.put("/v1/local/orders-8080/drain?wait=20s").expect(200)
-    getattr(relay, fault)()
+    getattr(network, fault)()
     host(unchecked())
     wait_until(lambda: entry(agent)["still_listed"] and agent.ids("orders"))
 

@@ -13,7 +13,7 @@ from harness import Op, assert_stays, spring_instance, wait_for_value, wait_unti
 from harness.cache import REPOSITORY
 from harness.healing import HEALING_SECONDS, written_at
 from harness.local import checked, entry, owner_of, reach, registered_path, states, unchecked
-from harness.relay import NO_NODE
+from harness.network import NO_NODE
 from harness.wire import CREATES, WRITES
 
 
@@ -43,9 +43,9 @@ def test_parents_are_containers_under_a_custom_root(zk, make_agent):
     wait_for_value(lambda: zk.children("/"), [])
 
 
-def test_a_parent_that_is_reaped_under_a_create_is_no_refusal(relay, make_agent):
-    reaped = [relay.refuse_next(CREATES, "/services/orders/", NO_NODE) for _ in range(3)]
-    history = reach(make_agent(relay, services=[unchecked()]), "registered")["history"]
+def test_a_parent_that_is_reaped_under_a_create_is_no_refusal(network, make_agent):
+    reaped = [network.refuse_next(CREATES, "/services/orders/", NO_NODE) for _ in range(3)]
+    history = reach(make_agent(network, services=[unchecked()]), "registered")["history"]
     assert all(each.is_set() for each in reaped)
     assert "refused" not in [change["state"] for change in history]
 
@@ -67,12 +67,12 @@ def test_the_node_follows_the_checks(zk, make_agent, backend):
     assert [state for state in history if state in wanted] == wanted
 
 
-def test_nothing_is_sent_or_saved_at_rest(zk, relay, make_agent, backend):
-    agent = make_agent(relay, services=[checked(backend.port)])
+def test_nothing_is_sent_or_saved_at_rest(zk, network, make_agent, backend):
+    agent = make_agent(network, services=[checked(backend.port)])
     registered_path(agent, zk, "orders")
     probes = len(backend.requests)
     wait_until(lambda: len(backend.requests) > probes + 5)
-    relay.requests.clear()
+    network.requests.clear()
 
     def saved():
         return {file: file.stat().st_mtime_ns for file in agent.state_dir.glob("session*")}
@@ -80,19 +80,19 @@ def test_nothing_is_sent_or_saved_at_rest(zk, relay, make_agent, backend):
     before = saved()
     wait_until(lambda: len(backend.requests) > probes + 15)
     # The catalog reads a node again now and then, with no watch, to find lost watches.
-    assert [r for r in relay.requests if r.op != Op.GET_DATA or r.watch] == []
+    assert [r for r in network.requests if r.op != Op.GET_DATA or r.watch] == []
     assert saved() == before
 
 
-def test_with_no_services_only_the_catalog_connects(relay, make_agent):
-    agent = make_agent(relay)
-    assert_stays(lambda: len(relay.sessions) == 1, 0.3)
+def test_with_no_services_only_the_catalog_connects(network, make_agent):
+    agent = make_agent(network)
+    assert_stays(lambda: len(network.sessions) == 1, 0.3)
     agent.put("/v1/local/k?wait=20s", json=unchecked()).expect(200)
-    assert len(relay.sessions) == 2
+    assert len(network.sessions) == 2
 
 
-def test_read_only_writes_nothing_and_says_so(relay, make_agent):
-    agent = make_agent(relay, args=["--read-only"], services=[unchecked()])
+def test_read_only_writes_nothing_and_says_so(network, make_agent):
+    agent = make_agent(network, args=["--read-only"], services=[unchecked()])
     assert "read_only" in reach(agent, "read_only")["reason"]
     for reply in (
         agent.put("/v1/local/k", json=unchecked(port=1)),
@@ -101,8 +101,8 @@ def test_read_only_writes_nothing_and_says_so(relay, make_agent):
     ):
         assert reply.expect(403).json["code"] == "read_only"
     agent.stop()
-    assert len(relay.sessions) == 1
-    assert relay.seen(WRITES) == []
+    assert len(network.sessions) == 1
+    assert network.seen(WRITES) == []
 
 
 def test_with_zookeeper_on_loopback_it_asks_for_an_address(zk, make_agent):
@@ -116,8 +116,8 @@ def test_with_zookeeper_on_loopback_it_asks_for_an_address(zk, make_agent):
 
 
 @pytest.mark.parametrize("fault", ["deleted", "overwritten", "parent deleted", "expired"])
-def test_the_node_heals(zk, relay, make_agent, fault):
-    agent = make_agent(relay, services=[unchecked()])
+def test_the_node_heals(zk, network, make_agent, fault):
+    agent = make_agent(network, services=[unchecked()])
     path = registered_path(agent, zk)
     before, stat = zk.client.get(path)
     if fault == "deleted":
@@ -130,12 +130,12 @@ def test_the_node_heals(zk, relay, make_agent, fault):
             removal.delete(each)
         assert removal.commit() == [True] * 3
     else:
-        relay.expire(stat.ephemeralOwner)
+        network.expire(stat.ephemeralOwner)
 
     broken_at = time.time()
     wait_until(lambda: (now := zk.client.exists(path)) and now.mzxid > stat.mzxid)
     wait_until(lambda: zk.client.get(path)[0] != b"rubbish")
-    assert written_at(zk, path) < max(broken_at, relay.connected_at) + HEALING_SECONDS
+    assert written_at(zk, path) < max(broken_at, network.connected_at) + HEALING_SECONDS
     after = json.loads(zk.client.get(path)[0])
     assert after | {"registrationTimeUTC": 0} == json.loads(before) | {"registrationTimeUTC": 0}
     assert (owner_of(zk, path) == stat.ephemeralOwner) == (fault != "expired")
@@ -151,46 +151,46 @@ def test_a_node_heals_however_often_it_is_deleted(zk, make_agent):
         assert written_at(zk, path) < deleted_at + HEALING_SECONDS
 
 
-def test_a_lost_reply_to_a_create_leaves_one_node_that_is_ours(zk, relay, make_agent):
+def test_a_lost_reply_to_a_create_leaves_one_node_that_is_ours(zk, network, make_agent):
     zk.client.ensure_path("/services/orders")
-    lost = relay.drop_reply(CREATES, "/services/orders/")
+    lost = network.drop_reply(CREATES, "/services/orders/")
     watcher = zk.watch()
-    agent = make_agent(relay, services=[unchecked()])
+    agent = make_agent(network, services=[unchecked()])
     path = registered_path(agent, zk)
     assert lost.is_set()
-    assert entry(agent)["history"][-1]["at"] / 1000 < relay.connected_at + HEALING_SECONDS
+    assert entry(agent)["history"][-1]["at"] / 1000 < network.connected_at + HEALING_SECONDS
     assert watcher.events == [("created", path)]
 
 
-def test_a_create_whose_reply_was_lost_is_undone_if_the_service_has_gone(zk, relay, make_agent):
+def test_a_create_whose_reply_was_lost_is_undone_if_the_service_has_gone(zk, network, make_agent):
     zk.client.ensure_path("/services/orders")
-    agent = make_agent(relay)
-    lost = relay.drop_reply(CREATES, "/services/orders/", then_cut=True)
+    agent = make_agent(network)
+    lost = network.drop_reply(CREATES, "/services/orders/", then_cut=True)
     agent.put("/v1/local/k", json=unchecked()).expect(202)
     wait_until(lost.is_set)
     assert agent.delete("/v1/local/k").expect(202).json["withdrawn"] is False
     assert len(zk.ids("orders")) == 1
-    relay.heal()
+    network.heal()
     wait_for_value(lambda: zk.ids("orders"), [])
 
 
-def test_a_short_cut_causes_no_write(zk, relay, make_agent):
-    agent = make_agent(relay, services=[unchecked()])
+def test_a_short_cut_causes_no_write(zk, network, make_agent):
+    agent = make_agent(network, services=[unchecked()])
     registered_path(agent, zk)
-    relay.cut()
+    network.cut()
     assert reach(agent, "disconnected")["withdrawn"] is False
-    relay.requests.clear()
-    relay.heal()
+    network.requests.clear()
+    network.heal()
     reach(agent, "registered")
-    assert relay.seen(WRITES) == []
+    assert network.seen(WRITES) == []
 
 
 @pytest.mark.parametrize("expire", [False, True])
-def test_what_changed_during_a_cut_is_what_zookeeper_gets(zk, relay, make_agent, expire):
-    agent = make_agent(relay)
+def test_what_changed_during_a_cut_is_what_zookeeper_gets(zk, network, make_agent, expire):
+    agent = make_agent(network)
     for name in ("updated", "removed", "drained"):
         agent.put(f"/v1/local/{name}?wait=20s", json=unchecked(name)).expect(200)
-    relay.cut()
+    network.cut()
     reach(agent, "disconnected", "updated")
     for version in "12":
         changed = unchecked("updated", metadata={"version": version})
@@ -201,10 +201,10 @@ def test_what_changed_during_a_cut_is_what_zookeeper_gets(zk, relay, make_agent,
     agent.delete("/v1/local/brief").expect(200)
     assert agent.ids("removed") == agent.ids("drained") == []
     if expire:
-        relay.expire()
+        network.expire()
 
     watcher = zk.watch()
-    relay.heal()
+    network.heal()
     path = registered_path(agent, zk, "updated")
     wait_for_value(lambda: zk.ids("removed") + zk.ids("drained"), [])
     assert json.loads(zk.client.get(path)[0])["payload"]["metadata"]["version"] == "2"
@@ -238,38 +238,38 @@ def test_a_persistent_node_in_the_way_is_never_touched(zk, make_agent):
     assert zk.client.get(path)[0] == b"127.0.0.1:8080"
 
 
-def test_a_removal_that_waited_out_a_cut_spares_a_node_that_replaced_ours(zk, relay, make_agent):
+def test_a_removal_that_waited_out_a_cut_spares_a_node_that_replaced_ours(zk, network, make_agent):
     """Both have version 0, so only the owner tells them apart."""
-    agent = make_agent(relay, services=[unchecked()])
+    agent = make_agent(network, services=[unchecked()])
     path = registered_path(agent, zk)
-    relay.cut()
+    network.cut()
     reach(agent, "disconnected")
     agent.put("/v1/local/orders-8080/drain").expect(202)
     zk.client.delete(path)
     zk.client.create(path, b"127.0.0.1:8080", ephemeral=True)
     with zk.assert_no_writes():
-        relay.heal()
+        network.heal()
         agent.put("/v1/local/orders-8080/drain?wait=20s").expect(409)
 
 
-def test_a_name_is_not_taken_for_clear_when_the_server_sheds_the_question(zk, relay, make_agent):
+def test_a_name_is_not_taken_for_clear_when_the_server_sheds_the_question(zk, network, make_agent):
     zk.put_instance("a")
-    agent = make_agent(relay)
-    refusals = [relay.refuse_next(Op.GET_CHILDREN2, "/services/a") for _ in ("a/b", "a")]
+    agent = make_agent(network)
+    refusals = [network.refuse_next(Op.GET_CHILDREN2, "/services/a") for _ in ("a/b", "a")]
     with zk.assert_no_writes():
         agent.put("/v1/local/k", json=unchecked("a/b")).expect(202)
         reach(agent, "name_clash", "k")
     assert all(refusal.is_set() for refusal in refusals)
 
 
-def test_the_search_for_a_revived_node_is_repeated_if_the_server_sheds_it(zk, relay, make_agent):
-    agent = make_agent(relay)
+def test_the_search_for_a_revived_node_is_repeated_if_the_server_sheds_it(zk, network, make_agent):
+    agent = make_agent(network)
     agent.put("/v1/local/k?wait=20s", json=unchecked()).expect(200)
     path = registered_path(agent, zk, "k")
     agent.delete("/v1/local/k?wait=20s").expect(200)
-    relay.refuse_next(Op.EXISTS, path)
-    relay.disconnect()
-    wait_for_value(lambda: len(relay.seen(Op.EXISTS, path)), 2)
+    network.refuse_next(Op.EXISTS, path)
+    network.disconnect()
+    wait_for_value(lambda: len(network.seen(Op.EXISTS, path)), 2)
 
 
 @pytest.mark.parametrize("id", [None, "127.0.0.1:20880"])
@@ -283,11 +283,11 @@ def test_a_name_that_nests_with_another_waits_for_it_to_go(zk, make_agent, their
     registered_path(agent, zk, "k")
 
 
-def test_of_two_local_names_that_nest_only_one_is_registered(zk, relay, make_agent):
-    relay.cut()
-    agent = make_agent(relay, ready=False, services=[unchecked("a", key="outer")])
+def test_of_two_local_names_that_nest_only_one_is_registered(zk, network, make_agent):
+    network.cut()
+    agent = make_agent(network, ready=False, services=[unchecked("a", key="outer")])
     agent.put("/v1/local/inner", json=unchecked("a/b")).expect(202)
-    relay.heal()
+    network.heal()
     wait_for_value(lambda: sorted(states(agent).values()), ["name_clash", "registered"])
     assert len(zk.ids("a")) == 1
 
@@ -421,9 +421,9 @@ def test_a_state_folder_that_cannot_be_written_does_not_stop_registration(zk, ma
     agent.wait_for_log("cannot save")
 
 
-def test_the_session_is_on_disk_before_a_node_is_made_with_it(zk, relay, make_agent):
+def test_the_session_is_on_disk_before_a_node_is_made_with_it(zk, network, make_agent):
     zk.client.ensure_path("/services/orders")
-    agent = make_agent(relay, start=False, services=[unchecked()])
+    agent = make_agent(network, start=False, services=[unchecked()])
     saved = []
     zk.client.get_children(
         "/services/orders", lambda _: saved.append((agent.state_dir / "session").read_text())
@@ -434,19 +434,19 @@ def test_the_session_is_on_disk_before_a_node_is_made_with_it(zk, relay, make_ag
     assert (agent.state_dir / "session").stat().st_mode & 0o777 == 0o600
 
 
-def test_a_new_node_takes_one_round_trip_before_its_create(zk, relay, make_agent):
-    agent = make_agent(relay, services=[unchecked("first")])
+def test_a_new_node_takes_one_round_trip_before_its_create(zk, network, make_agent):
+    agent = make_agent(network, services=[unchecked("first")])
     session = owner_of(zk, registered_path(agent, zk, "first-8080"))
     zk.client.ensure_path("/services/orders")
 
     def asked():
-        return [r.op for r in relay.seen(set(Op), "/services/orders") if r.session == session]
+        return [r.op for r in network.seen(set(Op), "/services/orders") if r.session == session]
 
-    wait_until(lambda: relay.seen(Op.GET_CHILDREN2, "/services/orders"))
-    relay.hold_replies(Op.GET_DATA, "/services/orders/")
+    wait_until(lambda: network.seen(Op.GET_CHILDREN2, "/services/orders"))
+    network.hold_replies(Op.GET_DATA, "/services/orders/")
     agent.put("/v1/local/k", json=unchecked()).expect(202)
     wait_for_value(asked, [Op.GET_DATA, Op.GET_CHILDREN2])
-    relay.heal()
+    network.heal()
     reach(agent, "registered", "k")
     assert asked()[2] in CREATES
 

@@ -108,8 +108,8 @@ def test_changes_to_an_older_session_file_are_ignored(make_agent):
 
 
 @pytest.mark.parametrize("damage", ["cut short", "zeros in the middle"])
-def test_a_session_with_torn_changes_is_not_resumed(zk, relay, make_agent, damage):
-    agent = make_agent(relay)
+def test_a_session_with_torn_changes_is_not_resumed(zk, network, make_agent, damage):
+    agent = make_agent(network)
     session = install_with_live_session(agent)
     changes = agent.state_dir / "session-changes"
     whole = changes.read_bytes()
@@ -117,6 +117,6 @@ def test_a_session_with_torn_changes_is_not_resumed(zk, relay, make_agent, damag
     agent.start()
     path = zk.path("orders", reach(agent, "registered", "orders")["id"])
     assert owner_of(zk, path) != session
-    relay.expire(session)
+    network.expire(session)
     wait_for_value(lambda: zk.ids("job"), [])
     assert zk.ids("filed") and zk.ids("orders")

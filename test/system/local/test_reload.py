@@ -123,9 +123,9 @@ def test_a_long_reload_is_whole_when_it_is_answered_and_new_keys_keep_their_node
         wait_for_value(lambda: set(states(agent).values()), {"registered"})
 
 
-def test_a_reload_counts_a_key_that_it_takes_over_once_against_the_limit(relay, make_agent):
-    relay.cut()
-    agent = make_agent(relay, ready=False)
+def test_a_reload_counts_a_key_that_it_takes_over_once_against_the_limit(network, make_agent):
+    network.cut()
+    agent = make_agent(network, ready=False)
     agent.put("/v1/local/k", json=unchecked()).expect(202)
     services = [unchecked(port=10000 + n) for n in range(2000)]
     agent.configure(services=services)

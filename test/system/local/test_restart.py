@@ -77,15 +77,15 @@ def test_a_restart_applies_what_changed_meanwhile(zk, make_agent):
     wait_for_value(lambda: zk.ids("orders"), [])
 
 
-def test_after_a_clean_stop_there_is_nothing_to_connect_for(zk, relay, make_agent):
-    agent = make_agent(relay, services=[unchecked()])
+def test_after_a_clean_stop_there_is_nothing_to_connect_for(zk, network, make_agent):
+    agent = make_agent(network, services=[unchecked()])
     registered_path(agent, zk)
     agent.stop()
     agent.configure(services=None)
-    relay.sessions.clear()
+    network.sessions.clear()
     agent.start()
-    wait_until(lambda: relay.sessions)
-    assert_stays(lambda: len(relay.sessions) == 1, 0.3)
+    wait_until(lambda: network.sessions)
+    assert_stays(lambda: len(network.sessions) == 1, 0.3)
 
 
 def test_checks_carry_on_from_where_they_were(zk, make_agent, backend):
@@ -102,12 +102,12 @@ def test_checks_carry_on_from_where_they_were(zk, make_agent, backend):
 
 
 @pytest.mark.parametrize("number", [SIGTERM, SIGKILL])
-def test_an_old_pass_does_not_make_a_node(zk, relay, make_agent, backend, number):
-    agent = make_agent(relay, services=[checked(backend.port)])
+def test_an_old_pass_does_not_make_a_node(zk, network, make_agent, backend, number):
+    agent = make_agent(network, services=[checked(backend.port)])
     registered_path(agent, zk, "orders")
     if number == SIGKILL:
         agent.kill()
-        relay.expire()
+        network.expire()
     else:
         agent.stop()
     backend.hang()
@@ -120,27 +120,27 @@ def test_an_old_pass_does_not_make_a_node(zk, relay, make_agent, backend, number
     registered_path(agent, zk, "orders")
 
 
-def test_the_node_of_a_session_that_could_not_be_closed_is_replaced(zk, relay, make_agent):
-    agent = make_agent(relay, zookeeper=LONG_SESSION, services=[unchecked(), unchecked("gone")])
+def test_the_node_of_a_session_that_could_not_be_closed_is_replaced(zk, network, make_agent):
+    agent = make_agent(network, zookeeper=LONG_SESSION, services=[unchecked(), unchecked("gone")])
     path = registered_path(agent, zk)
     registered_path(agent, zk, "gone-8080")
     earlier = owner_of(zk, path)
-    relay.cut()
+    network.cut()
     reach(agent, "disconnected")
     agent.stop()
     assert "has not confirmed" in agent.log and owner_of(zk, path) == earlier
-    relay.heal()
+    network.heal()
     agent.configure(services=[unchecked()])
     registered_path(agent.start(), zk)
     assert owner_of(zk, path) != earlier
-    assert written_at(zk, path) < relay.connected_at + HEALING_SECONDS
+    assert written_at(zk, path) < network.connected_at + HEALING_SECONDS
     wait_for_value(lambda: zk.ids("gone"), [])
 
 
 def test_after_a_reboot_the_session_is_waited_out_and_attached_services_are_gone(
-    zk, relay, make_agent
+    zk, network, make_agent
 ):
-    agent = make_agent(relay, zookeeper=LONG_SESSION, services=[unchecked()])
+    agent = make_agent(network, zookeeper=LONG_SESSION, services=[unchecked()])
     path = registered_path(agent, zk)
     earlier = owner_of(zk, path)
     with agent.send("PUT", "/v1/local/k?attach=true", json=unchecked("job")):
@@ -150,18 +150,18 @@ def test_after_a_reboot_the_session_is_waited_out_and_attached_services_are_gone
     agent.start()
     assert "k" not in states(agent)
     reach(agent, "conflict")
-    relay.expire(earlier)
+    network.expire(earlier)
     registered_path(agent, zk)
     assert owner_of(zk, path) != earlier
 
 
 @pytest.mark.parametrize("change", ["ensemble", "root", "digest"])
-def test_the_session_is_resumed_only_with_the_same_settings(zk, relay, make_agent, change):
+def test_the_session_is_resumed_only_with_the_same_settings(zk, network, make_agent, change):
     agent = make_agent(zk, zookeeper=LONG_SESSION, services=[unchecked()])
     earlier = owner_of(zk, registered_path(agent, zk))
     (agent.folder / "digest").write_text("user:password")
     changes = {
-        "ensemble": {"connect": relay.connect},
+        "ensemble": {"connect": network.connect},
         "root": {"root": "/other"},
         "digest": {"digest_file": "digest"},
     }
@@ -250,9 +250,9 @@ def test_the_changes_are_folded_into_the_session_file(zk, make_agent):
     assert entry(agent.start(), "k")["metadata"]["long"] == "p" * 50_000
 
 
-def test_a_snapshot_from_before_a_deregistration_does_not_bring_it_back(zk, relay, make_agent):
+def test_a_snapshot_from_before_a_deregistration_does_not_bring_it_back(zk, network, make_agent):
     other = zk.put_instance("orders")
-    agent = make_agent(relay)
+    agent = make_agent(network)
     id = agent.put("/v1/local/k?wait=20s", json=unchecked()).expect(200).json["id"]
     snapshot = agent.state_dir / "catalog"
     wait_until(lambda: snapshot.exists() and id.encode() in snapshot.read_bytes())
@@ -260,7 +260,7 @@ def test_a_snapshot_from_before_a_deregistration_does_not_bring_it_back(zk, rela
     agent.delete("/v1/local/k?wait=20s").expect(200)
     agent.stop(SIGUSR2)
     snapshot.write_bytes(older)  # As after a kill, which leaves no time to save it.
-    relay.cut()
+    network.cut()
     agent.start()
     wait_for_value(lambda: agent.ids("orders"), [other])
 
@@ -275,13 +275,13 @@ def test_what_a_kill_left_of_a_write_is_deleted(agent):
     assert [name for name in names if (agent.state_dir / name).exists()] == ["catalog.backup"]
 
 
-def test_a_damaged_session_file_costs_only_a_wait_for_the_old_session(zk, relay, make_agent):
-    agent = make_agent(relay, zookeeper=LONG_SESSION, services=[unchecked()])
+def test_a_damaged_session_file_costs_only_a_wait_for_the_old_session(zk, network, make_agent):
+    agent = make_agent(network, zookeeper=LONG_SESSION, services=[unchecked()])
     earlier = owner_of(zk, registered_path(agent, zk))
     agent.kill()
     file = agent.state_dir / "session"
     file.write_bytes(file.read_bytes()[:-10])
     agent.start().wait_for_log("session: it is damaged")
     reach(agent, "conflict")
-    relay.expire(earlier)
+    network.expire(earlier)
     reach(agent, "registered")

@@ -73,13 +73,13 @@ def test_set_names_the_file_of_a_service_that_comes_from_one(make_agent):
     assert result.returncode == 1 and f"comes from {agent.config_file}:" in result.stderr
 
 
-def test_set_fails_while_zookeeper_is_away_and_is_carried_out_later(zk, relay, make_agent):
-    agent = make_agent(relay)
+def test_set_fails_while_zookeeper_is_away_and_is_carried_out_later(zk, network, make_agent):
+    agent = make_agent(network)
     agent.put("/v1/local/k?wait=20s", json=unchecked()).expect(200)
-    relay.cut()
+    network.cut()
     result = agent.cli("set", "k", "--meta", "a=1", "--timeout", "200ms")
     assert result.returncode == 1 and "does not show the new metadata" in result.stderr
-    relay.heal()
+    network.heal()
     wait_for_value(lambda: published(zk), [{"a": "1"}])
 
 

@@ -24,14 +24,14 @@ def assert_out(agent, zk, state):
 
 
 @pytest.fixture
-def on_disk(relay, make_agent, make_disk):
-    agent = make_agent(relay, start=False, zookeeper=LONG_SESSION)
+def on_disk(network, make_agent, make_disk):
+    agent = make_agent(network, start=False, zookeeper=LONG_SESSION)
     return agent, make_disk(agent.state_dir)
 
 
 @pytest.mark.parametrize("healed", [False, True])
 def test_a_node_that_cannot_be_recorded_is_not_made_in_a_recorded_session(
-    zk, relay, on_disk, healed
+    zk, network, on_disk, healed
 ):
     agent, disk = on_disk
     agent.configure(services=[unchecked()])
@@ -46,20 +46,20 @@ def test_a_node_that_cannot_be_recorded_is_not_made_in_a_recorded_session(
     if healed:
         disk.heal()
     reach(agent.start(), "conflict")
-    relay.expire(unrecorded)
+    network.expire(unrecorded)
     registered_path(agent, zk)
     assert zk.ids("job") == []
 
 
-def test_a_drain_waits_for_the_node_of_a_session_that_was_not_recorded(zk, relay, make_agent):
-    agent = make_agent(relay, zookeeper=LONG_SESSION, services=[unchecked(key="k")])
+def test_a_drain_waits_for_the_node_of_a_session_that_was_not_recorded(zk, network, make_agent):
+    agent = make_agent(network, zookeeper=LONG_SESSION, services=[unchecked(key="k")])
     unrecorded = owner_of(zk, registered_path(agent, zk, "k"))
     agent.kill()
     (agent.state_dir / "session").write_bytes(bytes(100))
     reach(agent.start(), "conflict", "k")
     agent.put("/v1/local/k/drain?wait=200ms").expect(202)
     assert zk.ids("orders") and agent.ids("orders") == []
-    relay.expire(unrecorded)
+    network.expire(unrecorded)
     agent.put("/v1/local/k/drain?wait=20s").expect(200)
 
 
@@ -145,16 +145,16 @@ def test_attaching_again_does_not_undo_a_failed_heartbeat(zk, agent):
 
 
 @pytest.mark.parametrize("how", ["register", "heartbeat"])
-def test_a_pass_that_was_acknowledged_survives_a_kill(zk, relay, make_agent, how):
-    relay.cut()
-    agent = make_agent(relay, ready=False)
+def test_a_pass_that_was_acknowledged_survives_a_kill(zk, network, make_agent, how):
+    network.cut()
+    agent = make_agent(network, ready=False)
     agent.put("/v1/local/other", json=unchecked("other")).expect(202)
     agent.put("/v1/local/k", json=BEATING).expect(202)
     if how == "heartbeat":
         agent.put("/v1/local/k/heartbeat?status=fail").expect(200)
         agent.put("/v1/local/k/heartbeat").expect(200)
     agent.kill()
-    relay.heal()
+    network.heal()
     registered_path(agent.start(), zk, "k")
 
 

@@ -124,35 +124,37 @@ def test_a_bad_node_costs_its_neighbours_nothing(zk, agent):
 
 
 @pytest.mark.parametrize("ephemeral", [True, False])
-def test_one_new_instance_among_1000_costs_one_list_and_one_read(zk, relay, make_agent, ephemeral):
+def test_one_new_instance_among_1000_costs_one_list_and_one_read(
+    zk, network, make_agent, ephemeral
+):
     zk.put_instances("orders", 1000)
-    agent = make_agent(relay)
-    assert len(relay.seen(LISTS)) == 2
-    relay.requests.clear()
+    agent = make_agent(network)
+    assert len(network.seen(LISTS)) == 2
+    network.requests.clear()
     id = zk.put_instance("orders", ephemeral=ephemeral)
     wait_for_value(lambda: counts(agent), {"orders": 1001})
     expected = [(Op.GET_CHILDREN2, "/services/orders"), (Op.GET_DATA, zk.path("orders", id))]
-    assert_stays(lambda: [(r.op, r.path) for r in relay.requests if r.watch] == expected, 0.2)
+    assert_stays(lambda: [(r.op, r.path) for r in network.requests if r.watch] == expected, 0.2)
 
 
-def test_a_burst_of_changes_shares_its_lists(zk, relay, make_agent):
+def test_a_burst_of_changes_shares_its_lists(zk, network, make_agent):
     zk.put_instances("orders", 2000)
-    agent = make_agent(relay)
-    relay.requests.clear()
+    agent = make_agent(network)
+    network.requests.clear()
     for call in [
         zk.client.create_async(zk.path("orders", f"n{n}"), b"127.0.0.1:1") for n in range(300)
     ]:
         call.get()
     wait_for_value(lambda: counts(agent), {"orders": 2300})
-    assert len(relay.seen(LISTS)) < 100
+    assert len(network.seen(LISTS)) < 100
 
 
 @pytest.mark.parametrize("expire", [False, True])
-def test_changes_during_a_cut_are_caught_up_with(zk, relay, make_agent, expire):
+def test_changes_during_a_cut_are_caught_up_with(zk, network, make_agent, expire):
     for id in "abcd":
         zk.put_instance("orders", id)
-    agent = make_agent(relay)
-    with unseen(agent, relay, expire):
+    agent = make_agent(network)
+    with unseen(agent, network, expire):
         zk.delete_instance("orders", "a")
         zk.put_instance("orders", "b", status="OUT_OF_SERVICE")
         zk.delete_instance("orders", "c")
@@ -169,10 +171,10 @@ def test_changes_during_a_cut_are_caught_up_with(zk, relay, make_agent, expire):
 
 
 @pytest.mark.parametrize("lost", [Op.GET_DATA, Op.GET_CHILDREN2])
-def test_a_read_whose_reply_is_lost_is_made_again(zk, relay, make_agent, lost):
+def test_a_read_whose_reply_is_lost_is_made_again(zk, network, make_agent, lost):
     zk.put_instance("orders", "a")
-    agent = make_agent(relay)
-    happened = relay.drop_reply(lost, "/orders")
+    agent = make_agent(network)
+    happened = network.drop_reply(lost, "/orders")
     zk.put_instance("orders", "b")
     wait_until(happened.is_set)
     wait_for_value(lambda: agent.ids("orders"), ["a", "b"])
@@ -202,7 +204,7 @@ def test_what_an_acl_hides_is_not_authorised_rather_than_empty(zk, admin, make_a
         assert agent.ids("closed") == ["a"]
 
 
-def test_a_closed_root_needs_a_digest_that_stays_secret(zk, admin, relay, make_agent, tmp_path):
+def test_a_closed_root_needs_a_digest_that_stays_secret(zk, admin, network, make_agent, tmp_path):
     zk.put_instance("orders", "a")
     admin.set_acls("/services", ONLY_ADMIN)
     stranger = make_agent(ready=False)
@@ -212,10 +214,10 @@ def test_a_closed_root_needs_a_digest_that_stays_secret(zk, admin, relay, make_a
 
     (tmp_path / "digest").write_text("admin:s3cret-word\n")
     settings = {"digest_file": str(tmp_path / "digest")}
-    member = make_agent(relay, zookeeper=settings, log={"level": "debug"})
+    member = make_agent(network, zookeeper=settings, log={"level": "debug"})
     assert member.ids("orders") == ["a"]
     for name, expire in (("reconnected", False), ("expired", True)):
-        with unseen(member, relay, expire):
+        with unseen(member, network, expire):
             admin.create(zk.path(name, "a"), b"127.0.0.1:1", ONLY_ADMIN, makepath=True)
         assert member.ids(name) == ["a"]
 

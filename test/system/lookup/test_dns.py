@@ -195,19 +195,19 @@ def test_responses_and_scraps_get_no_reply(serve, client):
             assert dns.message.from_wire(peer.recv(512)).rcode() == dns.rcode.FORMERR
 
 
-def test_it_fails_until_the_catalog_is_loaded(zk, relay, serve, client):
+def test_it_fails_until_the_catalog_is_loaded(zk, network, serve, client):
     zk.put_instance("orders")
-    relay.cut()
-    serve(relay, ready=False)
+    network.cut()
+    serve(network, ready=False)
     assert client.outcome("orders") == client.outcome("unknown") == SERVFAIL
-    relay.heal()
+    network.heal()
     wait_for_value(lambda: client.records("orders"), ["127.0.0.1"])
 
 
-def test_it_answers_from_the_snapshot_while_zookeeper_is_away(zk, relay, serve, client):
+def test_it_answers_from_the_snapshot_while_zookeeper_is_away(zk, network, serve, client):
     zk.put_instance("Orders")
-    agent = serve(relay)
-    relay.cut()
+    agent = serve(network)
+    network.cut()
     agent.restart()
     assert client.records("orders") == ["127.0.0.1"]
 

@@ -134,15 +134,15 @@ def test_events_for_all_services_follow_names_that_come_and_go(zk, make_agent):
         assert (gone["name"], gone["instances"]) == ("new", [])
 
 
-def test_events_say_when_the_answer_turns_stale_and_fresh(zk, relay, make_agent):
+def test_events_say_when_the_answer_turns_stale_and_fresh(zk, network, make_agent):
     zk.put_instance("orders", "a")
-    agent = make_agent(relay)
+    agent = make_agent(network)
     with agent.send("GET", "/v1/events?service=orders") as stream:
         assert stream.next_event().data["stale"] is False
         assert stream.next_event().name == "synced"
-        relay.cut()
+        network.cut()
         assert stream.next_event().data["stale"] is True
-        relay.heal()
+        network.heal()
         assert stream.next_event().data["stale"] is False
 
 
@@ -186,9 +186,9 @@ def test_a_stream_follows_a_new_zone_and_ends_without_one(zk, make_agent, which)
         assert_ends_with_problem(stream, "invalid_request")
 
 
-def test_streams_say_when_a_service_may_no_longer_be_read(zk, relay, make_agent):
+def test_streams_say_when_a_service_may_no_longer_be_read(zk, network, make_agent):
     zk.put_instance("orders")
-    agent = make_agent(relay)
+    agent = make_agent(network)
 
     def next_other_than_lists(stream):
         return wait_until(lambda: (event := stream.next_event()).name != "service" and event)
@@ -196,7 +196,7 @@ def test_streams_say_when_a_service_may_no_longer_be_read(zk, relay, make_agent)
     with agent.send("GET", "/v1/events?service=orders", timeout=10) as named:
         with agent.send("GET", "/v1/events", timeout=10) as whole:
             assert [next_other_than_lists(s).name for s in (named, whole)] == ["synced"] * 2
-            with unseen(agent, relay, expire=True):
+            with unseen(agent, network, expire=True):
                 zk.client.set_acls("/services/orders", [make_acl("world", "anyone", admin=True)])
             for stream in (named, whole):
                 problem = next_other_than_lists(stream).data

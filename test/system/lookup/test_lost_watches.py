@@ -96,11 +96,11 @@ def test_a_long_poll_hears_of_a_leader_that_came_behind_an_acl(zk, admin, agent)
     assert repairs(agent) == 1
 
 
-def test_what_is_in_use_goes_first_at_under_two_reads_a_second(zk, admin, relay, make_agent):
+def test_what_is_in_use_goes_first_at_under_two_reads_a_second(zk, admin, network, make_agent):
     zk.create_many((zk.path(f"other-{n}", "a"), b"127.0.0.1:1") for n in range(300))
     zk.put_instance("used", "a")
     zk.put("/config/used/size", b"1")
-    agent = make_agent(relay)
+    agent = make_agent(network)
     assert ids(agent, "used") == ["a"]
     agent.get("/v1/config/used", unix=True).expect(200)
     with closed(admin, "/services/used"):
@@ -108,21 +108,21 @@ def test_what_is_in_use_goes_first_at_under_two_reads_a_second(zk, admin, relay,
     wait_until(lambda: ids(agent, "used") == ["a", "b"], HEALING)
 
     start = time.monotonic()
-    relay.requests.clear()
-    wait_until(lambda: len(relay.seen((Op.GET_DATA, Op.EXISTS, *LISTS))) >= 8, HEALING)
+    network.requests.clear()
+    wait_until(lambda: len(network.seen((Op.GET_DATA, Op.EXISTS, *LISTS))) >= 8, HEALING)
     assert time.monotonic() - start >= 7 / 2
     assert repairs(agent) == 1
 
 
-def test_a_busy_registry_needs_no_repair(zk, relay, make_agent):
+def test_a_busy_registry_needs_no_repair(zk, network, make_agent):
     zk.put_instance("orders", "stays")
-    agent = make_agent(relay)
+    agent = make_agent(network)
     assert ids(agent, "orders") == ["stays"]
 
     def change():
         zk.put_instance("orders", "stays")
         zk.delete_instance("orders", zk.put_instance("orders"))
-        return len([r for r in relay.seen(Op.GET_DATA) if not r.watch]) >= 4
+        return len([r for r in network.seen(Op.GET_DATA) if not r.watch]) >= 4
 
     wait_until(change, HEALING)
     assert_stays(lambda: repairs(agent) == 0, 0.2)

@@ -17,8 +17,8 @@ def make_lazy(zk, make_agent):
     return make
 
 
-def test_only_what_is_asked_for_is_read(zk, relay, make_lazy):
-    agent = make_lazy(relay)
+def test_only_what_is_asked_for_is_read(zk, network, make_lazy):
+    agent = make_lazy(network)
     assert counts(agent) == {"billing": None, "orders": None}
     assert agent.ids("orders") == ["a"]
     assert agent.ids("later") == []
@@ -26,7 +26,7 @@ def test_only_what_is_asked_for_is_read(zk, relay, make_lazy):
         zk.put_instance(name, "b")
     expected = {"billing": None, "later": 1, "orders": 2, "unasked": None}
     wait_for_value(lambda: counts(agent), expected)
-    assert not relay.seen(list(Op), "billing")
+    assert not network.seen(list(Op), "billing")
 
 
 def test_nested_names_may_be_asked_for_in_any_order(zk, make_lazy):
@@ -60,26 +60,26 @@ def test_an_idle_service_is_let_go_with_its_watches(zk, shared_zookeeper, make_l
     wait_for_value(lambda: agent.ids("orders"), ["b"])
 
 
-def test_nothing_is_let_go_or_made_up_while_disconnected(zk, relay, make_lazy):
-    agent = make_lazy(relay, idle="1s")
+def test_nothing_is_let_go_or_made_up_while_disconnected(zk, network, make_lazy):
+    agent = make_lazy(network, idle="1s")
     assert agent.ids("orders") == ["a"]
-    with unseen(agent, relay, expire=True):
+    with unseen(agent, network, expire=True):
         assert agent.get("/v1/pick/billing").expect(503).json["code"] == "not_ready"
         assert_stays(lambda: counts(agent)["orders"] == 1, 1.5)
         zk.put_instance("orders", "b")
     assert (agent.ids("orders"), agent.ids("billing")) == (["a", "b"], ["a"])
 
 
-def test_the_snapshot_holds_what_was_watched(zk, relay, make_lazy):
-    agent = make_lazy(relay)
+def test_the_snapshot_holds_what_was_watched(zk, network, make_lazy):
+    agent = make_lazy(network)
     assert agent.ids("orders") == ["a"]
-    relay.cut()
+    network.cut()
     wait_stale(agent)
     agent.restart()
     assert counts(agent) == {"billing": None, "orders": 1}
     agent.get("/v1/services/billing").expect(503)
     zk.put_instance("orders", "b")
-    relay.heal()
+    network.heal()
     wait_for_value(lambda: counts(agent), {"billing": 1, "orders": 2})
 
 

@@ -23,9 +23,9 @@ def fill(zk, services=SERVICES, size=SIZE):
     return zk.client.get_children("/services")
 
 
-def instances_read(relay, ops=Op.GET_DATA):
+def instances_read(network, ops=Op.GET_DATA):
     """Those read with a watch, which leaves out the background comparison."""
-    seen = relay.seen(ops, "/services/")
+    seen = network.seen(ops, "/services/")
     return [request.path for request in seen if request.watch and request.path.count("/") == 3]
 
 
@@ -35,7 +35,7 @@ def listed(agent, name):
 
 
 @pytest.mark.parametrize("interface", ["rest", "nested", "dns", "proxy", "consul"])
-def test_a_cold_agent_reads_what_is_asked_for_first(zk, relay, make_agent, backend, interface):
+def test_a_cold_agent_reads_what_is_asked_for_first(zk, network, make_agent, backend, interface):
     names = fill(zk)
     asked = names[0] + "/Inner" * (interface in ("nested", "dns"))
     for port, id in enumerate("abc", 1):
@@ -60,15 +60,15 @@ def test_a_cold_agent_reads_what_is_asked_for_first(zk, relay, make_agent, backe
         reply = agent.get(f"/v1/services/{asked}")
         return reply.status == 200 and [len(reply.json["instances"])]
 
-    held = relay.hold_replies(Op.GET_CHILDREN2, "/services")
+    held = network.hold_replies(Op.GET_CHILDREN2, "/services")
     # The load never gets further than this.
-    stopped = relay.drop_reply(Op.GET_DATA, f"/services/{names[20]}/", then_cut=True)
-    agent = make_agent(relay, ready=False, dns=dns.settings, **listener)
+    stopped = network.drop_reply(Op.GET_DATA, f"/services/{names[20]}/", then_cut=True)
+    agent = make_agent(network, ready=False, dns=dns.settings, **listener)
     assert held.wait(30)
     with ThreadPoolExecutor() as caller:
         answer = caller.submit(wait_until, ask)
         agent.get("/readyz").expect(503)
-        relay.heal()
+        network.heal()
     expected = {"dns": ("NOERROR", 2), "proxy": True, "consul": 2}
     assert answer.result() == expected.get(interface, [2])
     assert stopped.wait(30)
@@ -76,13 +76,13 @@ def test_a_cold_agent_reads_what_is_asked_for_first(zk, relay, make_agent, backe
     agent.get("/v1/services").expect(503)
 
 
-def test_a_name_that_does_not_exist_is_told_before_the_load_ends(zk, relay, make_agent):
+def test_a_name_that_does_not_exist_is_told_before_the_load_ends(zk, network, make_agent):
     zk.put_instance("orders", "a")
     zk.put_instance("team/mail", "slow")
     for _ in range(1000):
-        relay.refuse_next(Op.GET_DATA, "/slow")
+        network.refuse_next(Op.GET_DATA, "/slow")
     dns = DnsClient()
-    agent = make_agent(relay, ready=False, dns=dns.settings)
+    agent = make_agent(network, ready=False, dns=dns.settings)
     for name in ("nobody", "orders/nobody", "team/nobody"):
         wait_for_value(lambda: agent.get(f"/v1/pick/{name}").json.get("reason"), "unknown_name")
     # Not NXDOMAIN, since it may yet turn out to be the last label of a nested name.
@@ -90,88 +90,88 @@ def test_a_name_that_does_not_exist_is_told_before_the_load_ends(zk, relay, make
     assert agent.get("/v1/pick/team/mail").expect(503).json["code"] == "not_ready"
 
 
-def test_a_list_is_never_partial(zk, relay, make_agent):
+def test_a_list_is_never_partial(zk, network, make_agent):
     ids = zk.put_instances("orders", 600)
-    stopped = relay.drop_reply(Op.GET_DATA, ids[0], then_cut=True)
-    agent = make_agent(relay, ready=False)
+    stopped = network.drop_reply(Op.GET_DATA, ids[0], then_cut=True)
+    agent = make_agent(network, ready=False)
     assert stopped.wait(30)
     agent.get("/v1/services/orders").expect(503)
-    relay.heal()
+    network.heal()
     wait_in_sync(agent)
 
-    relay.cut()
+    network.cut()
     wait_stale(agent)
-    relay.expire()
+    network.expire()
     ids = zk.put_instances("new", 600)
-    stopped = relay.drop_reply(Op.GET_DATA, ids[0], then_cut=True)
-    relay.heal()
+    stopped = network.drop_reply(Op.GET_DATA, ids[0], then_cut=True)
+    network.heal()
     assert stopped.wait(30)
     assert counts(agent) == {"orders": 600}
     assert listed(agent, "new") == (True, {})
-    relay.heal()
+    network.heal()
     wait_for_value(lambda: counts(agent), {"orders": 600, "new": 600})
 
 
-def test_a_list_is_not_partial_while_a_closed_root_opens(zk, relay, make_agent):
+def test_a_list_is_not_partial_while_a_closed_root_opens(zk, network, make_agent):
     ids = zk.put_instances("orders", 600)
     zk.client.set_acls("/services", [make_acl("world", "anyone", admin=True)])
-    agent = make_agent(relay, ready=False)
+    agent = make_agent(network, ready=False)
     wait_for_value(lambda: agent.get("/v1/services/orders").status, 403)
-    stopped = relay.drop_reply(Op.GET_DATA, ids[0], then_cut=True)
+    stopped = network.drop_reply(Op.GET_DATA, ids[0], then_cut=True)
     zk.client.set_acls("/services", [make_acl("world", "anyone", all=True)])
     assert stopped.wait(30)
     agent.get("/v1/services/orders").expect(403)
-    relay.heal()
+    network.heal()
     wait_in_sync(agent)
     assert agent.ids("orders") == ids
 
 
-def test_services_in_use_are_fresh_first_and_the_others_stay_stale(zk, relay, make_agent):
+def test_services_in_use_are_fresh_first_and_the_others_stay_stale(zk, network, make_agent):
     names = fill(zk)
     used, unused = names[:3], names[3]
-    agent = make_agent(relay)
+    agent = make_agent(network)
     for name in used:
         agent.get(f"/v1/pick/{name}").expect(200)
-    relay.cut()
+    network.cut()
     wait_stale(agent)
-    relay.expire()
+    network.expire()
     for name in (*used, unused):
         zk.put_instance(name, zk.ids(name)[0], port=9)
-    relay.requests.clear()
-    relay.heal()
+    network.requests.clear()
+    network.heal()
     wait_in_sync(agent)
-    order = [path.split("/")[2] for path in instances_read(relay, READS)]
+    order = [path.split("/")[2] for path in instances_read(network, READS)]
     assert not set(used) & set(order[len(order) // 4:])
     assert unused in order[len(order) // 4:]
 
 
-def test_a_service_is_not_fresh_before_its_rules(zk, relay, make_agent):
+def test_a_service_is_not_fresh_before_its_rules(zk, network, make_agent):
     [name] = fill(zk, 1)
-    agent = make_agent(relay)
-    relay.cut()
+    agent = make_agent(network)
+    network.cut()
     wait_stale(agent)
-    relay.expire()
+    network.expire()
     rules = {"version": 1, "disabled": [{"id": zk.ids(name)[1]}]}
     zk.put(f"/zkside/services/{name}", json.dumps(rules).encode())
     for _ in range(6):
-        relay.refuse_next(Op.GET_DATA, f"/zkside/services/{name}")
-    relay.heal()
+        network.refuse_next(Op.GET_DATA, f"/zkside/services/{name}")
+    network.heal()
     ports = wait_until(lambda: not (answer := listed(agent, name))[0] and answer[1])
     assert len(ports) == SIZE - 1
 
 
-def test_one_service_is_fresh_while_the_rest_is_not(zk, relay, make_agent):
+def test_one_service_is_fresh_while_the_rest_is_not(zk, network, make_agent):
     names = fill(zk, 3)
-    agent = make_agent(relay)
+    agent = make_agent(network)
     agent.get(f"/v1/pick/{names[0]}").expect(200)
-    relay.cut()
+    network.cut()
     wait_stale(agent)
-    relay.expire()
+    network.expire()
     zk.put_instance(names[0], "new")
     # Each refusal holds the re-read up, while heartbeats still come through.
     for _ in range(1000):
-        relay.refuse_next(READS, zk.path(names[1], zk.ids(names[1])[0]))
-    relay.heal()
+        network.refuse_next(READS, zk.path(names[1], zk.ids(names[1])[0]))
+    network.heal()
     ports = wait_until(lambda: not (answer := listed(agent, names[0]))[0] and answer[1])
     assert "new" in ports
     assert status(agent)["stale"] and is_stale(agent, names[1])
@@ -179,12 +179,12 @@ def test_one_service_is_fresh_while_the_rest_is_not(zk, relay, make_agent):
 
 @pytest.mark.parametrize("watch", ["all", "on-demand"])
 @pytest.mark.parametrize("restart", [False, True], ids=["new session", "restart"])
-def test_only_changed_data_is_read_again(zk, relay, make_agent, restart, watch):
+def test_only_changed_data_is_read_again(zk, network, make_agent, restart, watch):
     ids = zk.put_instances("orders", 40)
     odd = [ids[0].upper(), ids[0][:-1], ids[0] + "0", str(uuid.UUID(int=0)), "f" * 36]
     for id in odd:
         zk.put_instance("orders", id)
-    agent = make_agent(relay, catalog={"watch": watch})
+    agent = make_agent(network, catalog={"watch": watch})
     expected = listed(agent, "orders")[1]
     assert set(expected) == {*ids, *odd}
 
@@ -195,7 +195,7 @@ def test_only_changed_data_is_read_again(zk, relay, make_agent, restart, watch):
         zk.delete_instance("orders", ids[2])
         zk.client.set_acls(zk.path("orders", ids[3]), [make_acl("world", "anyone", admin=True)])
         zk.put_instance("orders", "new", port=3)
-        relay.requests.clear()
+        network.requests.clear()
 
     if restart:
         agent.stop()
@@ -203,14 +203,14 @@ def test_only_changed_data_is_read_again(zk, relay, make_agent, restart, watch):
         agent.start()
         wait_in_sync(agent)
     else:
-        with unseen(agent, relay, expire=True):
+        with unseen(agent, network, expire=True):
             change()
     expected |= {ids[0]: 1, ids[1]: 2, "new": 3}
     del expected[ids[2]], expected[ids[3]]
     assert listed(agent, "orders") == (False, expected)
-    read = {path.rpartition("/")[2] for path in instances_read(relay)}
+    read = {path.rpartition("/")[2] for path in instances_read(network)}
     assert read - {ids[3]} == {*ids[:3], "new"}
-    assert not relay.seen(Op.EXISTS, ids[2])
+    assert not network.seen(Op.EXISTS, ids[2])
 
     # What was only checked is watched all the same.
     zk.put_instance("orders", ids[4], port=4)
@@ -220,30 +220,30 @@ def test_only_changed_data_is_read_again(zk, relay, make_agent, restart, watch):
     assert "zkside_mirror_repairs_total 0" in agent.get("/metrics").text
 
 
-def test_checks_stop_when_most_has_changed(zk, relay, make_agent):
+def test_checks_stop_when_most_has_changed(zk, network, make_agent):
     ids = zk.put_instances("orders", 1500)
-    agent = make_agent(relay)
-    with unseen(agent, relay, expire=True):
+    agent = make_agent(network)
+    with unseen(agent, network, expire=True):
         changes = zk.client.transaction()
         for id in ids:
             changes.set_data(zk.path("orders", id), b"127.0.0.1:9")
         changes.commit()
-        relay.requests.clear()
+        network.requests.clear()
     assert listed(agent, "orders")[1] == dict.fromkeys(ids, 9)
-    assert len(instances_read(relay, Op.EXISTS)) < 600
+    assert len(instances_read(network, Op.EXISTS)) < 600
 
 
-def test_no_watch_is_left_on_a_node_that_went_just_before_its_check(zk, relay, make_agent):
+def test_no_watch_is_left_on_a_node_that_went_just_before_its_check(zk, network, make_agent):
     ids = zk.put_instances("orders", 3)
-    agent = make_agent(relay)
+    agent = make_agent(network)
     agent.stop()
-    held = relay.hold_replies(Op.GET_CHILDREN2, "/services/orders")
+    held = network.hold_replies(Op.GET_CHILDREN2, "/services/orders")
     agent.start()
     assert held.wait(30)
     zk.delete_instance("orders", ids[0])
-    relay.heal()
+    network.heal()
     wait_for_value(lambda: agent.ids("orders"), ids[1:])
-    wait_until(lambda: relay.seen(Op.REMOVE_WATCHES, ids[0]))
+    wait_until(lambda: network.seen(Op.REMOVE_WATCHES, ids[0]))
 
 
 def test_another_identity_reads_everything_again(zk, make_agent, tmp_path):

@@ -22,11 +22,11 @@ def remove(zk, ids):
 
 @pytest.mark.parametrize("expire", [False, True])
 def test_the_missing_are_retained_until_half_are_back(
-    zk, relay, make_agent, orders, backend, expire
+    zk, network, make_agent, orders, backend, expire
 ):
     zk.put_instance("billing", "x")
-    agent = make_agent(relay)
-    with unseen(agent, relay, expire):
+    agent = make_agent(network)
+    with unseen(agent, network, expire):
         zk.client.delete("/services/orders", recursive=True)
     assert agent.ids("orders") == IDS
     assert "Zkside-Stale" in agent.get("/v1/pick/orders").expect(200).headers
@@ -40,19 +40,19 @@ def test_the_missing_are_retained_until_half_are_back(
     assert not is_stale(agent, "orders")
 
 
-def test_nothing_is_retained_when_half_are_found(zk, relay, make_agent, orders):
-    agent = make_agent(relay)
-    with unseen(agent, relay):
+def test_nothing_is_retained_when_half_are_found(zk, network, make_agent, orders):
+    agent = make_agent(network)
+    with unseen(agent, network):
         remove(zk, "ab")
     assert agent.ids("orders") == ["c", "d"]
     assert not is_stale(agent, "orders")
 
 
-def test_the_grace_ends_retention_but_not_during_an_outage(zk, relay, make_agent, orders):
-    agent = make_agent(relay, catalog={"grace": "2s"})
-    with unseen(agent, relay):
+def test_the_grace_ends_retention_but_not_during_an_outage(zk, network, make_agent, orders):
+    agent = make_agent(network, catalog={"grace": "2s"})
+    with unseen(agent, network):
         zk.client.delete("/services", recursive=True)
-    with unseen(agent, relay):
+    with unseen(agent, network):
         assert_stays(lambda: agent.ids("orders") == IDS, 2.2)
     assert agent.ids("orders") == IDS
     wait_for_value(lambda: counts(agent), {})
@@ -81,22 +81,22 @@ def test_a_last_instance_that_registers_again_is_never_missed(zk, make_agent):
     assert [instance["port"] for instance in poll.reply().json["instances"]] == [2]
 
 
-def test_what_this_host_withdrew_is_hidden_and_not_retained(relay, make_agent):
-    agent = make_agent(relay, services=[{"name": "orders", "port": 1, "checks": []}])
+def test_what_this_host_withdrew_is_hidden_and_not_retained(network, make_agent):
+    agent = make_agent(network, services=[{"name": "orders", "port": 1, "checks": []}])
     wait_until(lambda: agent.ids("orders"))
-    with unseen(agent, relay, expire=True):
+    with unseen(agent, network, expire=True):
         agent.put("/v1/local/orders-1/drain").expect(202)
         assert agent.ids("orders") == []
     assert agent.ids("orders") == []
     assert status(agent)["catalog"]["held"] == 0
 
 
-def test_a_retained_instance_that_is_dead_gets_no_traffic(zk, relay, make_agent, make_backend):
+def test_a_retained_instance_that_is_dead_gets_no_traffic(zk, network, make_agent, make_backend):
     old = [make_backend() for _ in IDS]
     for id, backend in zip(IDS, old):
         zk.put_instance("orders", id, port=backend.port)
-    agent = make_agent(relay)
-    with unseen(agent, relay):
+    agent = make_agent(network)
+    with unseen(agent, network):
         remove(zk, IDS)
         for backend in old:
             backend.stop()
@@ -105,10 +105,10 @@ def test_a_retained_instance_that_is_dead_gets_no_traffic(zk, relay, make_agent,
     assert agent.ids("orders", "all=true") == [*IDS, "new"]
 
 
-def test_answers_carry_their_age_while_zookeeper_is_away(relay, make_agent, orders):
-    agent = make_agent(relay)
+def test_answers_carry_their_age_while_zookeeper_is_away(network, make_agent, orders):
+    agent = make_agent(network)
     assert "Zkside-Stale" not in agent.get("/v1/pick/orders").headers
-    relay.cut()
+    network.cut()
     wait_stale(agent)
     wait_until(lambda: int(agent.get("/v1/pick/orders").expect(200).headers["Zkside-Stale"]) >= 1)
     assert agent.ids("orders") == IDS

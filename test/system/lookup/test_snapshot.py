@@ -18,8 +18,8 @@ def listing(agent, name):
 
 
 @pytest.mark.parametrize("signal", [SIGTERM, SIGKILL])
-def test_a_restart_during_an_outage_gives_the_same_answers(zk, relay, make_agent, signal):
-    agent = make_agent(relay)
+def test_a_restart_during_an_outage_gives_the_same_answers(zk, network, make_agent, signal):
+    agent = make_agent(network)
     zk.client.ensure_path("/services/empty")
     zk.put_instance("a/b", "down", status="OUT_OF_SERVICE")
     zk.put_instance("a/b", "secure", sslPort=8443, metadata={"zone": 'zü"rich\n', "": ""})
@@ -28,7 +28,7 @@ def test_a_restart_during_an_outage_gives_the_same_answers(zk, relay, make_agent
     wait_until(lambda: snapshot(agent).exists() and b"the-last-one" in snapshot(agent).read_bytes())
     before = counts(agent), listing(agent, "a/b"), listing(agent, "orders")
 
-    relay.cut()
+    network.cut()
     agent.restart(signal)
     assert (counts(agent), listing(agent, "a/b"), listing(agent, "orders")) == before
     assert is_stale(agent, "orders")
@@ -61,32 +61,32 @@ def test_zookeeper_corrects_the_snapshot_as_after_any_outage(zk, make_agent):
     ],
     ids=["torn", "empty", "foreign", "newer"],
 )
-def test_a_bad_snapshot_is_reported_and_replaced(zk, relay, make_agent, spoil, complaint):
+def test_a_bad_snapshot_is_reported_and_replaced(zk, network, make_agent, spoil, complaint):
     zk.put_instance("orders", "a")
-    agent = make_agent(relay)
+    agent = make_agent(network)
     agent.stop()
     snapshot(agent).write_bytes(spoil(snapshot(agent).read_bytes()))
-    relay.cut()
+    network.cut()
     agent.start(ready=False)
     assert agent.get("/v1/services/orders").expect(503).json["code"] == "not_ready"
     assert complaint in status(agent)["catalog"]["snapshot_problem"]
     assert complaint in agent.log
 
-    relay.heal()
+    network.heal()
     wait_for_value(lambda: status(agent)["catalog"]["snapshot_problem"], None)
     assert agent.ids("orders") == ["a"]
 
 
 @pytest.mark.parametrize("change", ["root", "chroot", "ensemble", "watch"])
-def test_the_snapshot_of_another_registry_is_not_served(zk, relay, make_agent, change):
+def test_the_snapshot_of_another_registry_is_not_served(zk, network, make_agent, change):
     zk.put_instance("orders", "a")
-    agent = make_agent(relay)
+    agent = make_agent(network)
     agent.stop()
-    relay.cut()
+    network.cut()
     agent.configure(
         {
             "root": {"zookeeper": {"root": "/other"}},
-            "chroot": {"zookeeper": {"connect": relay.address + "/other"}},
+            "chroot": {"zookeeper": {"connect": network.address + "/other"}},
             "ensemble": {"zookeeper": {"connect": "unknown.test:2181" + zk.chroot}},
             "watch": {"catalog": {"watch": "on-demand"}},
         }[change]
@@ -96,9 +96,9 @@ def test_the_snapshot_of_another_registry_is_not_served(zk, relay, make_agent, c
     assert "another registry" in status(agent)["catalog"]["snapshot_problem"]
 
 
-def test_a_full_disk_is_reported_and_spoils_nothing(zk, relay, make_agent):
+def test_a_full_disk_is_reported_and_spoils_nothing(zk, network, make_agent):
     zk.put_instance("orders", "a")
-    agent = make_agent(relay)
+    agent = make_agent(network)
     agent.stop()
     saved = snapshot(agent).read_bytes()
     zk.put_instances("big", 500)

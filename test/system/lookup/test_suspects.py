@@ -21,9 +21,9 @@ def silent_port():
             yield listener.getsockname()[1]
 
 
-def miss_a_deploy(zk, relay, agent, port, *names):
+def miss_a_deploy(zk, network, agent, port, *names):
     """Leaves each service with one new instance, and its old ones held."""
-    with unseen(agent, relay):
+    with unseen(agent, network):
         for name in names:
             removal = zk.client.transaction()
             for id in zk.ids(name):
@@ -34,12 +34,12 @@ def miss_a_deploy(zk, relay, agent, port, *names):
 
 @pytest.mark.parametrize("interface", ["list", "pick", "events?service=orders", "events", "dns"])
 def test_the_first_caller_after_a_missed_deploy_is_not_sent_to_a_silent_host(
-    zk, relay, make_agent, backend, silent_port, interface
+    zk, network, make_agent, backend, silent_port, interface
 ):
     zk.put_instances("orders", 30, port=silent_port)
     client = DnsClient()
-    agent = make_agent(relay, dns=client.settings)
-    miss_a_deploy(zk, relay, agent, backend.port, "orders")
+    agent = make_agent(network, dns=client.settings)
+    miss_a_deploy(zk, network, agent, backend.port, "orders")
     if interface == "list":
         assert agent.ids("orders") == ["new"]
     elif interface == "pick":
@@ -54,32 +54,32 @@ def test_the_first_caller_after_a_missed_deploy_is_not_sent_to_a_silent_host(
 
 
 def test_more_dead_instances_than_can_be_probed_at_once_get_no_traffic(
-    zk, relay, make_agent, backend
+    zk, network, make_agent, backend
 ):
     zk.put_instances("orders", 400, port=free_port())
-    agent = make_agent(relay)
-    miss_a_deploy(zk, relay, agent, backend.port, "orders")
+    agent = make_agent(network)
+    miss_a_deploy(zk, network, agent, backend.port, "orders")
     assert agent.ids("orders") == ["new"]
 
 
 def test_a_held_instance_that_was_slow_to_answer_is_taken_back(
-    zk, relay, make_agent, resolver, backend
+    zk, network, make_agent, resolver, backend
 ):
     old = zk.put_instances("orders", 3, address="slow.test", port=backend.port)
     resolver.hang("slow.test")
-    agent = make_agent(relay)
-    miss_a_deploy(zk, relay, agent, backend.port, "orders")
+    agent = make_agent(network)
+    miss_a_deploy(zk, network, agent, backend.port, "orders")
     assert agent.ids("orders") == ["new"]
     resolver.set("slow.test", "127.0.0.1")
     wait_for_value(lambda: agent.ids("orders"), sorted([*old, "new"]))
 
 
 def test_stopping_answers_a_stream_that_waits_for_first_probes(
-    zk, relay, make_agent, backend, silent_port
+    zk, network, make_agent, backend, silent_port
 ):
     zk.put_instances("orders", 3, port=silent_port)
-    agent = make_agent(relay)
-    miss_a_deploy(zk, relay, agent, backend.port, "orders")
+    agent = make_agent(network)
+    miss_a_deploy(zk, network, agent, backend.port, "orders")
     with agent.send("GET", "/v1/events?service=orders") as stream:
         wait_until(lambda: status(agent)["api"]["waiting"])
         agent.stop()

@@ -118,23 +118,23 @@ def test_a_hard_quota(make_zookeeper, make_agent, existing):
     assert agent.cli("doctor").returncode == 0
 
 
-def test_a_silent_server(relay, make_agent):
-    agent = make_agent(relay, zookeeper={"session_timeout": "60s"})
-    relay.black_hole()
+def test_a_silent_server(network, make_agent):
+    agent = make_agent(network, zookeeper={"session_timeout": "60s"})
+    network.black_hole()
     wait_until(lambda: status(agent)["zookeeper"]["fault"])
     assert everyone_says(agent, "has not answered")
-    relay.heal()
+    network.heal()
 
 
-def test_a_parent_that_is_shed_is_not_a_missing_chroot(relay, make_agent):
-    refusals = [relay.refuse_next(Op.CREATE_CONTAINER, "/services") for _ in range(8)]
-    agent = make_agent(relay, services=[unchecked()])
+def test_a_parent_that_is_shed_is_not_a_missing_chroot(network, make_agent):
+    refusals = [network.refuse_next(Op.CREATE_CONTAINER, "/services") for _ in range(8)]
+    agent = make_agent(network, services=[unchecked()])
     reach(agent, "registered")
     assert refusals[-1].is_set() and "chroot" not in agent.log
 
 
-def test_two_unrelated_ensembles(make_zookeeper, make_relay, make_agent):
-    first, second = make_relay(make_zookeeper()), make_relay(make_zookeeper())
+def test_two_unrelated_ensembles(make_zookeeper, make_network, make_agent):
+    first, second = make_network(make_zookeeper()), make_network(make_zookeeper())
     second.cut()
     agent = make_agent(f"{first.address},{second.address}")
     first.refuse_new_connections()
@@ -144,8 +144,8 @@ def test_two_unrelated_ensembles(make_zookeeper, make_relay, make_agent):
     assert "milliseconds" not in agent.cli("explain", "orders").stdout
 
 
-def test_two_servers_of_one_ensemble_are_no_fault(zk, make_relay, make_agent):
-    first, second = make_relay(zk), make_relay(zk)
+def test_two_servers_of_one_ensemble_are_no_fault(zk, make_network, make_agent):
+    first, second = make_network(zk), make_network(zk)
     second.cut()
     agent = make_agent(f"{first.address},{second.address}{zk.chroot}")
     first.refuse_new_connections()
@@ -156,8 +156,8 @@ def test_two_servers_of_one_ensemble_are_no_fault(zk, make_relay, make_agent):
     assert status(agent)["zookeeper"]["fault"] is None
 
 
-def test_every_session_is_shown(relay, make_agent):
-    agent = make_agent(relay, services=[unchecked()])
+def test_every_session_is_shown(network, make_agent):
+    agent = make_agent(network, services=[unchecked()])
     take(agent, "/v1/locks/locks/a")
     wait_until(lambda: agent.get("/v1/config/orders", unix=True).status == 200)
     purposes = ["watching", "registration", "coordination", "configuration"]
@@ -166,9 +166,9 @@ def test_every_session_is_shown(relay, make_agent):
         assert f'zookeeper_connected{{connection="{purpose}"}} 1' in agent.get("/metrics").text
     assert json.loads(agent.cli("status", "--json").stdout)["zookeeper"]["connections"]
 
-    coordination = list(relay.sessions)[-2]
-    relay.refuse_new_connections()
-    relay.expire(coordination)
+    coordination = list(network.sessions)[-2]
+    network.refuse_new_connections()
+    network.expire(coordination)
     wait_until(lambda: "not connected" in agent.cli("status").stdout)
 
 
@@ -177,25 +177,25 @@ def test_every_session_is_shown(relay, make_agent):
     [(Op.SYNC, ""), (Op.EXISTS, ""), (Op.GET_DATA, "/orders"), (Op.GET_CHILDREN2, "/services")],
     ids=["greeting", "chroot", "read", "list"],
 )
-def test_a_server_that_sheds_load_is_asked_less_and_less(zk, relay, make_agent, op, path):
+def test_a_server_that_sheds_load_is_asked_less_and_less(zk, network, make_agent, op, path):
     zk.put_instance("orders", "a")
-    refusals = [relay.refuse_next(op, path) for _ in range(7)]
-    agent = make_agent(relay, ready=False)
+    refusals = [network.refuse_next(op, path) for _ in range(7)]
+    agent = make_agent(network, ready=False)
     wait_until(refusals[-1].is_set)
-    assert time.time() - relay.connected_at > 0.5
+    assert time.time() - network.connected_at > 0.5
     agent.wait_ready()
     assert agent.ids("orders") == ["a"]
 
 
-def test_reconnecting_does_not_wait_for_the_disk(relay, make_agent):
-    agent = make_agent(relay, env={"UV_THREADPOOL_SIZE": "1"})
+def test_reconnecting_does_not_wait_for_the_disk(network, make_agent):
+    agent = make_agent(network, env={"UV_THREADPOOL_SIZE": "1"})
     # The only worker blocks in opening the file, as it would in fsync() on a slow disk.
     agent.config_file.unlink()
     os.mkfifo(agent.config_file)
     agent.signal(signal.SIGHUP)
     try:
         assert_stays(lambda: "reload" not in agent.log, 0.2)
-        relay.expire()
+        network.expire()
         wait_until(lambda: status(agent)["zookeeper"]["sessions"] == 2)
         wait_in_sync(agent)
     finally:

@@ -27,8 +27,8 @@ def private_memory(agent):
 
 
 class Churn:
-    def __init__(self, zk, relay, agent, dns, backend):
-        self.zk, self.relay, self.agent, self.dns, self.backend = zk, relay, agent, dns, backend
+    def __init__(self, zk, network, agent, dns, backend):
+        self.zk, self.network, self.agent, self.dns, self.backend = zk, network, agent, dns, backend
         self.dead_port = free_port()
         self.cycles = 0
         zk.put_instance("orders", port=backend.port)
@@ -103,11 +103,11 @@ class Churn:
     def lose_touch(self, expire):
         id = self.zk.put_instance("held")
         wait_until(lambda: id in self.agent.get("/v1/services/held").text)
-        with unseen(self.agent, self.relay, expire):
+        with unseen(self.agent, self.network, expire):
             self.zk.delete_instance("held", id)
             if expire:
-                self.relay.sessions.clear()
-        self.relay.requests.clear()
+                self.network.sessions.clear()
+        self.network.requests.clear()
 
     def totals_add_up(self):
         listed = self.agent.get("/v1/services").json["services"]
@@ -127,11 +127,11 @@ class Churn:
 @pytest.mark.large
 @pytest.mark.timeout(300 + 2 * SECONDS)
 @pytest.mark.parametrize("watch", ["all", "on-demand"])
-def test_memory_and_descriptors_stay_flat(zk, relay, make_agent, backend, watch):
+def test_memory_and_descriptors_stay_flat(zk, network, make_agent, backend, watch):
     dns = DnsClient()
     catalog = {"watch": watch, "idle": "2s", "grace": "1s"}
-    agent = make_agent(relay, dns=dns.settings, catalog=catalog)
-    churn = Churn(zk, relay, agent, dns, backend)
+    agent = make_agent(network, dns=dns.settings, catalog=catalog)
+    churn = Churn(zk, network, agent, dns, backend)
     wait_until(lambda: agent.get("/v1/pick/orders").status == 200)
     for _ in range(RETURNING_NAMES + 1):
         churn.cycle()

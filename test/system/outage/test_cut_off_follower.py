@@ -39,7 +39,7 @@ def is_marked_while_connected(agent, moment):
 
 
 def test_it_gets_no_lease_renewed_and_is_left_when_it_gives_up(
-    owner, security, make_relay, make_agent
+    owner, security, make_network, make_agent
 ):
     config = [f"syncLimit={SYNC_LIMIT * 5}"]
     ensemble = Ensemble(owner.path("ensemble"), config, divisible=True, security=security)
@@ -47,7 +47,7 @@ def test_it_gets_no_lease_renewed_and_is_left_when_it_gives_up(
     leader, follower = ensemble.leader(), ensemble.followers()[0]
     truth, illusion = leader.tree(), follower.tree()
     truth.put_instance("billing", "old")
-    near, far = make_relay(follower), make_relay(leader)
+    near, far = make_network(follower), make_network(leader)
     far.cut()
     agent = make_agent(f"{near.address},{far.address}", zookeeper=SESSION, services=[unchecked()])
     path = registered_path(agent, truth)

@@ -24,25 +24,25 @@ def cpu_seconds_in(agent, seconds):
     return agent.process.cpu_seconds() - before
 
 
-def assert_window_fills(relay, op):
+def assert_window_fills(network, op):
     """Some 65,000 calls would fill the library's wake-up pipe, and it would silently hang up."""
-    held = wait_until(lambda: relay.seen(op, "/orders/"))[0]
+    held = wait_until(lambda: network.seen(op, "/orders/"))[0]
 
     def unanswered():
-        calls = [request for request in list(relay.requests) if request.session == held.session]
+        calls = [request for request in list(network.requests) if request.session == held.session]
         return len(calls) - calls.index(held)
 
     wait_until(lambda: unanswered() >= WINDOW)
     assert_stays(lambda: unanswered() == WINDOW, 0.3)
-    relay.heal()
-    wait_until(lambda: len(relay.seen(op, "/orders/")) >= 2 * WINDOW)
+    network.heal()
+    wait_until(lambda: len(network.seen(op, "/orders/")) >= 2 * WINDOW)
 
 
-def test_it_waits_quietly_for_zookeeper_and_for_its_name(zk, relay, resolver, make_agent):
+def test_it_waits_quietly_for_zookeeper_and_for_its_name(zk, network, resolver, make_agent):
     zk.put_instance("orders", "a")
-    relay.cut()
+    network.cut()
     resolver.fail("zk.test")
-    agent = make_agent(f"zk.test:{relay.port}{zk.chroot}", ready=False, services=LOCAL)
+    agent = make_agent(f"zk.test:{network.port}{zk.chroot}", ready=False, services=LOCAL)
     wait_until(lambda: "cannot resolve zk.test" in agent.get("/v1/pick/orders").json["detail"])
     assert cpu_seconds_in(agent, 1) < 0.2
     assert len(resolver.lookups()) < 30
@@ -52,31 +52,33 @@ def test_it_waits_quietly_for_zookeeper_and_for_its_name(zk, relay, resolver, ma
     assert cpu_seconds_in(agent, 1) < 0.2
     assert agent.log.count("\n") < 15
 
-    relay.heal()
+    network.heal()
     agent.wait_ready()
     assert agent.ids("orders") == ["a"]
     wait_until(lambda: zk.ids("local"))
 
 
-def test_a_server_that_refuses_is_tried_less_and_less(relay, make_agent):
-    relay.target_port = free_port()
-    agent = make_agent(relay, ready=False)
+def test_a_server_that_refuses_is_tried_less_and_less(network, make_agent):
+    network.target_port = free_port()
+    agent = make_agent(network, ready=False)
     first_seen = {}
 
     def quiet_for():
-        return time.monotonic() - first_seen.setdefault(relay.connections, time.monotonic())
+        return time.monotonic() - first_seen.setdefault(network.connections, time.monotonic())
 
     # Left alone, the library would try four times a second for ever.
-    wait_until(lambda: relay.connections >= 4 and quiet_for() > 0.7)
+    wait_until(lambda: network.connections >= 4 and quiet_for() > 0.7)
     assert agent.process.running
 
 
 @pytest.mark.parametrize("fault", ["hang", "fail"])
 def test_a_broken_resolver_costs_neither_the_session_nor_a_reconnect(
-    zk, relay, resolver, make_agent, fault
+    zk, network, resolver, make_agent, fault
 ):
     resolver.set("zk.test", "127.0.0.1")
-    agent = make_agent(f"zk.test:{relay.port}{zk.chroot}", zookeeper=SHORT_SESSION, services=LOCAL)
+    agent = make_agent(
+        f"zk.test:{network.port}{zk.chroot}", zookeeper=SHORT_SESSION, services=LOCAL
+    )
     wait_until(lambda: agent.ids("local"))
     getattr(resolver, fault)("zk.test")
     lookups = len(resolver.lookups())
@@ -84,7 +86,7 @@ def test_a_broken_resolver_costs_neither_the_session_nor_a_reconnect(
         zk.put_instances("orders", 50)
         wait_for_value(lambda: counts(agent).get("orders"), 50)
         assert len(resolver.lookups()) == lookups
-        relay.disconnect()
+        network.disconnect()
         assert cpu_seconds_in(agent, TIMEOUT + 0.5) < 0.5
     wait_in_sync(agent)
 
@@ -93,20 +95,20 @@ def test_one_name_that_does_not_resolve_is_skipped(zk, make_agent):
     make_agent(f"unknown.test:2181,{zk.connect}")
 
 
-def test_a_server_on_ipv6_is_reached(zk, make_relay, make_agent):
-    relay = make_relay(zk, host="::1")
-    agent = make_agent(f"[::1]:{relay.port}{zk.chroot}")
-    assert connection(agent)["server"] == f"[::1]:{relay.port}"
+def test_a_server_on_ipv6_is_reached(zk, make_network, make_agent):
+    network = make_network(zk, host="::1")
+    agent = make_agent(f"[::1]:{network.port}{zk.chroot}")
+    assert connection(agent)["server"] == f"[::1]:{network.port}"
 
 
-def test_it_follows_a_server_whose_address_changes(zk, make_relay, resolver, make_agent):
-    old = make_relay(zk)
+def test_it_follows_a_server_whose_address_changes(zk, make_network, resolver, make_agent):
+    old = make_network(zk)
     resolver.set("zk.test", "127.0.0.1")
     settings = {"session_timeout": "6s"}
     agent = make_agent(f"zk.test:{old.port}{zk.chroot}", zookeeper=settings, services=LOCAL)
     wait_until(lambda: agent.ids("local"))
     with zk.assert_no_writes():
-        new = make_relay(zk, host="127.0.0.2", port=old.port)
+        new = make_network(zk, host="127.0.0.2", port=old.port)
         resolver.set("zk.test", "127.0.0.2")
         old.cut()
         wait_for_value(lambda: set(new.sessions), set(old.sessions))
@@ -115,31 +117,31 @@ def test_it_follows_a_server_whose_address_changes(zk, make_relay, resolver, mak
 
 
 @pytest.mark.parametrize("count", [2, 4])
-def test_any_one_of_an_even_number_of_addresses_will_do(zk, make_relay, make_agent, count):
-    relays = [make_relay(zk) for _ in range(count)]
+def test_any_one_of_an_even_number_of_addresses_will_do(zk, make_network, make_agent, count):
+    networks = [make_network(zk) for _ in range(count)]
     # With so long a timeout, replacing the handle cannot be what finds the server.
     settings = {"session_timeout": "30s"}
-    agent = make_agent(",".join(r.address for r in relays) + zk.chroot, zookeeper=settings)
-    for working in relays:
-        for relay in relays:
-            relay.cut()
+    agent = make_agent(",".join(n.address for n in networks) + zk.chroot, zookeeper=settings)
+    for working in networks:
+        for network in networks:
+            network.cut()
         wait_stale(agent)
         working.heal()
         wait_in_sync(agent)
         assert connection(agent)["server"] == working.address
 
 
-def test_a_silent_address_does_not_keep_it_from_the_others(zk, make_relay, make_agent):
-    relays = [make_relay(zk) for _ in range(3)]
-    for relay in relays[1:]:
-        relay.black_hole()
-    agent = make_agent(",".join(r.address for r in relays) + zk.chroot, zookeeper=SHORT_SESSION)
-    assert connection(agent)["server"] == relays[0].address
+def test_a_silent_address_does_not_keep_it_from_the_others(zk, make_network, make_agent):
+    networks = [make_network(zk) for _ in range(3)]
+    for network in networks[1:]:
+        network.black_hole()
+    agent = make_agent(",".join(n.address for n in networks) + zk.chroot, zookeeper=SHORT_SESSION)
+    assert connection(agent)["server"] == networks[0].address
 
 
-def test_a_new_session_syncs_before_it_reads(relay, make_agent):
-    make_agent(relay)
-    assert relay.requests[0].op == Op.SYNC
+def test_a_new_session_syncs_before_it_reads(network, make_agent):
+    make_agent(network)
+    assert network.requests[0].op == Op.SYNC
 
 
 def test_a_missing_chroot_is_not_an_empty_registry(zk, make_agent):
@@ -155,36 +157,36 @@ def test_the_timeout_is_the_one_that_the_server_granted(make_agent):
     assert connection(agent)["session_timeout_ms"] == 600_000
 
 
-def test_a_shed_sync_does_not_leave_the_catalog_stale(relay, make_agent):
-    agent = make_agent(relay)
-    greeted = relay.hold_replies(Op.SYNC, "")
-    relay.disconnect()
+def test_a_shed_sync_does_not_leave_the_catalog_stale(network, make_agent):
+    agent = make_agent(network)
+    greeted = network.hold_replies(Op.SYNC, "")
+    network.disconnect()
     wait_until(greeted.is_set)
-    refused = relay.refuse_next(Op.SYNC, "")
-    relay.heal()
+    refused = network.refuse_next(Op.SYNC, "")
+    network.heal()
     wait_until(refused.is_set)
     wait_in_sync(agent)
 
 
-def test_a_load_sends_a_window_of_calls_and_waits(zk, relay, make_agent):
+def test_a_load_sends_a_window_of_calls_and_waits(zk, network, make_agent):
     zk.put_instances("orders", 2 * WINDOW)
-    relay.hold_replies(Op.GET_DATA, "/orders/")
-    make_agent(relay, ready=False)
-    assert_window_fills(relay, Op.GET_DATA)
+    network.hold_replies(Op.GET_DATA, "/orders/")
+    make_agent(network, ready=False)
+    assert_window_fills(network, Op.GET_DATA)
 
 
-def test_letting_a_service_go_sends_a_window_of_calls_and_waits(zk, relay, make_agent):
+def test_letting_a_service_go_sends_a_window_of_calls_and_waits(zk, network, make_agent):
     zk.put_instances("orders", 2 * WINDOW)
-    agent = make_agent(relay, catalog={"watch": "on-demand", "idle": "1s"})
-    relay.hold_replies(Op.REMOVE_WATCHES, "/orders/")
+    agent = make_agent(network, catalog={"watch": "on-demand", "idle": "1s"})
+    network.hold_replies(Op.REMOVE_WATCHES, "/orders/")
     wait_until(lambda: agent.get("/v1/pick/orders").status == 200)
-    assert_window_fills(relay, Op.REMOVE_WATCHES)
+    assert_window_fills(network, Op.REMOVE_WATCHES)
 
 
-def test_registration_sends_a_window_of_calls_and_waits(relay, make_agent):
-    relay.hold_replies(Op.GET_DATA, "/orders/")
-    agent = make_agent(relay, services=[unchecked(port=1 + n) for n in range(2 * WINDOW)])
-    assert_window_fills(relay, Op.GET_DATA)
+def test_registration_sends_a_window_of_calls_and_waits(network, make_agent):
+    network.hold_replies(Op.GET_DATA, "/orders/")
+    agent = make_agent(network, services=[unchecked(port=1 + n) for n in range(2 * WINDOW)])
+    assert_window_fills(network, Op.GET_DATA)
     wait_for_value(lambda: set(states(agent).values()), {"registered"})
 
 
@@ -243,15 +245,15 @@ def test_a_server_that_lost_its_data_is_rejoined(make_zookeeper, make_agent, res
 
 
 def test_a_restored_server_that_takes_the_session_back_is_not_trusted(
-    make_zookeeper, make_relay, make_agent
+    make_zookeeper, make_network, make_agent
 ):
     server = make_zookeeper()
     tree = server.tree()
     for id in ("deleted", "edited", "replaced", "same"):
         tree.put_instance("orders", id)
     tree.put_instance("billing", "edited")
-    relay = make_relay(server)
-    agent = make_agent(relay, zookeeper={"session_timeout": "60s"})
+    network = make_network(server)
+    agent = make_agent(network, zookeeper={"session_timeout": "60s"})
     backup = server.copy_data()
     for id in ("deleted", "replaced"):
         tree.delete_instance("orders", id)
@@ -260,14 +262,14 @@ def test_a_restored_server_that_takes_the_session_back_is_not_trusted(
     tree.put_instance("orders", "new")
     wait_for_value(lambda: agent.ids("orders"), ["new", "same"])
 
-    relay.cut()
+    network.cut()
     server.close_trees()
     server.kill()
     server.restore_data(backup)
     tree = server.start().tree()
     for _ in range(20):
         tree.put("/elsewhere", b"moves the zxid past the agent's")
-    relay.heal()
+    network.heal()
     wait_in_sync(agent)
     assert connection(agent)["sessions"] == 1
     assert agent.ids("orders") == ["deleted", "edited", "replaced", "same"]
@@ -276,7 +278,7 @@ def test_a_restored_server_that_takes_the_session_back_is_not_trusted(
 
 @pytest.mark.parametrize("packet_limit", [None, 20_000], ids=["default", "lowered"])
 def test_watches_that_fit_in_no_packet_do_not_loop(
-    make_zookeeper, make_relay, make_agent, packet_limit
+    make_zookeeper, make_network, make_agent, packet_limit
 ):
     """Long names reach a server's limit with few nodes."""
     server = make_zookeeper(jvm_flags=[f"-Djute.maxbuffer={packet_limit}"] if packet_limit else [])
@@ -285,44 +287,44 @@ def test_watches_that_fit_in_no_packet_do_not_loop(
     for name in names:
         ids = [f"{n:04000}" for n in range(1 if packet_limit else 28)]
         tree.create_many((tree.path(name, id), b"127.0.0.1:1") for id in ids)
-    relay = make_relay(server)
+    network = make_network(server)
     settings = SHORT_SESSION if packet_limit else {"session_timeout": "60s"}
-    agent = make_agent(relay, zookeeper=settings)
+    agent = make_agent(network, zookeeper=settings)
     before = counts(agent)
 
-    relay.disconnect()
-    wait_until(lambda: relay.connections > 1)
+    network.disconnect()
+    wait_until(lambda: network.connections > 1)
     tree.put_instance("later", "a")
     wait_for_value(lambda: counts(agent), {**before, "later": 1})
     wait_in_sync(agent)
     assert agent.log.count("lost the connection") == 1
 
 
-def test_watches_that_fit_are_kept(zk, relay, make_agent):
+def test_watches_that_fit_are_kept(zk, network, make_agent):
     zk.put_instances("orders", 100)
-    agent = make_agent(relay)
-    relay.requests.clear()
-    relay.disconnect()
-    wait_until(lambda: relay.connections > 1)
-    wait_until(lambda: relay.seen(Op.SET_WATCHES))
+    agent = make_agent(network)
+    network.requests.clear()
+    network.disconnect()
+    wait_until(lambda: network.connections > 1)
+    wait_until(lambda: network.seen(Op.SET_WATCHES))
     wait_in_sync(agent)
-    assert not [request for request in relay.seen(Op.GET_DATA) if request.watch]
+    assert not [request for request in network.seen(Op.GET_DATA) if request.watch]
 
 
-def test_replaced_handles_leave_no_descriptor(relay, make_agent):
-    agent = make_agent(relay)
+def test_replaced_handles_leave_no_descriptor(network, make_agent):
+    agent = make_agent(network)
     before = agent.descriptor_count()
     for _ in range(5):
-        with unseen(agent, relay, expire=True):
+        with unseen(agent, network, expire=True):
             pass
     wait_until(lambda: agent.descriptor_count() <= before)
 
 
-def test_an_exit_in_the_middle_of_a_load_is_clean(zk, relay, make_agent):
+def test_an_exit_in_the_middle_of_a_load_is_clean(zk, network, make_agent):
     zk.put_instances("orders", 2000)
-    agent = make_agent(relay, start=False)
+    agent = make_agent(network, start=False)
     agent.launch()
-    wait_until(lambda: len(relay.requests) > 100, interval=0.005)
+    wait_until(lambda: len(network.requests) > 100, interval=0.005)
     agent.stop()
 
 

@@ -21,11 +21,11 @@ def marks(agent):
 
 
 @pytest.fixture
-def make_reader(zk, relay, make_agent):
+def make_reader(zk, network, make_agent):
     def make(session_timeout):
         zk.put_instance("orders", "a")
         zk.put("/config/orders/key", b"value")
-        agent = make_agent(relay, zookeeper={"session_timeout": session_timeout})
+        agent = make_agent(network, zookeeper={"session_timeout": session_timeout})
         wait_until(lambda: all(agent.get(path, unix=True).status == 200 for path in READS))
         wait_until(lambda: not any(marks(agent)))
         return agent
@@ -33,40 +33,40 @@ def make_reader(zk, relay, make_agent):
     return make
 
 
-def test_a_silent_server_is_marked_within_3_seconds(relay, make_reader):
+def test_a_silent_server_is_marked_within_3_seconds(network, make_reader):
     agent = make_reader("60s")
-    relay.black_hole()
+    network.black_hole()
     time.sleep(3)  # The limit under test. Polling could only show that it is marked some time.
     assert all(marks(agent))
     assert status(agent)["zookeeper"]["connected"]
 
-    relay.heal()
+    network.heal()
     wait_until(lambda: not any(marks(agent)))
     assert "lost the connection" not in agent.log
 
 
-def test_a_stream_is_told_of_a_silent_server(relay, make_reader):
+def test_a_stream_is_told_of_a_silent_server(network, make_reader):
     agent = make_reader("60s")
     with agent.send("GET", "/v1/events?service=orders") as stream:
         assert not stream.next_event().data["stale"]
         assert stream.next_event().name == "synced"
-        relay.black_hole()
+        network.black_hole()
         assert stream.next_event().data["stale"]
-    relay.heal()
+    network.heal()
 
 
-def test_an_agent_at_rest_stays_fresh_and_writes_nothing(relay, make_reader):
+def test_an_agent_at_rest_stays_fresh_and_writes_nothing(network, make_reader):
     agent = make_reader("60s")
     assert_stays(lambda: not any(marks(agent)), 3.5)
-    assert not relay.seen(WRITES)
-    assert relay.heartbeats < 30
+    assert not network.seen(WRITES)
+    assert network.heartbeats < 30
 
 
-def test_look_ups_that_queued_up_during_a_pause_are_stale(zk, relay, make_reader):
+def test_look_ups_that_queued_up_during_a_pause_are_stale(zk, network, make_reader):
     agent = make_reader("2s")
     agent.signal(signal.SIGSTOP)
     try:
-        relay.cut()
+        network.cut()
         zk.delete_instance("orders", "a")
         calls = [agent.send("GET", path, unix=True) for path in READS]
         time.sleep(2.2)  # The pause.

@@ -178,11 +178,11 @@ def test_a_withdrawn_instance_finishes_its_request_and_gets_no_other(make_proxy,
         assert {wire.send(GET).read().body for _ in range(6)} == {b"%d" % staying.port}
 
 
-def test_zookeepers_absence_changes_nothing(make_proxy, make_instance, relay):
-    proxy = make_proxy(relay)
+def test_zookeepers_absence_changes_nothing(make_proxy, make_instance, network):
+    proxy = make_proxy(network)
     make_instance(proxy)
     wait_until((proxy.agent.state_dir / "catalog").exists)
-    relay.cut()
+    network.cut()
     assert statuses(proxy, 2) == [200, 200]
     proxy.agent.restart()
     assert statuses(proxy, 2) == [200, 200]

@@ -116,10 +116,10 @@ def test_the_reserve_is_for_trusted_callers_on_every_route(zk, make_agent):
             assert stream.next_event().name == "synced"
 
 
-def test_explanations_for_open_callers_are_limited(zk, relay, make_agent):
+def test_explanations_for_open_callers_are_limited(zk, network, make_agent):
     zk.put_instance("orders")
-    agent = make_agent(relay, catalog={"watch": "on-demand"})
-    relay.black_hole()
+    agent = make_agent(network, catalog={"watch": "on-demand"})
+    network.black_hole()
     calls = [agent.send("GET", "/v1/explain/orders") for _ in range(40)]
     agent.get("/v1/explain/orders", unix=True).expect(200)
     assert {call.reply().status for call in calls} == {200, 429}

@@ -33,11 +33,11 @@ def targets(agent, query=""):
     return found
 
 
-def test_metrics_follow_the_connection_and_the_catalog(zk, relay, make_agent):
+def test_metrics_follow_the_connection_and_the_catalog(zk, network, make_agent):
     zk.put_instances("orders", 2)
     zk.put_instance("billing", status="OUT_OF_SERVICE")
     zk.put("/services/orders/junk", b"{")
-    agent = make_agent(relay)
+    agent = make_agent(network)
     connected = 'zkside_zookeeper_connected{connection="watching"}'
     expected = {
         connected: 1,
@@ -49,7 +49,7 @@ def test_metrics_follow_the_connection_and_the_catalog(zk, relay, make_agent):
         "zkside_catalog_unreadable_nodes": 1,
     }
     assert samples(agent).items() >= expected.items()
-    relay.cut()
+    network.cut()
     wait_until(lambda: samples(agent)["zkside_catalog_stale_seconds"] >= 1)
     found = samples(agent)
     assert (found[connected], found["zkside_catalog_stale"]) == (0, 1)
@@ -166,12 +166,12 @@ def test_discovery_takes_filters(zk, make_agent, watch):
     agent.get(f"{DISCOVERY}?local=maybe").expect(400)
 
 
-def test_discovery_refuses_rather_than_answer_short(relay, make_agent):
-    relay.cut()
-    agent = make_agent(relay, ready=False, catalog={"watch": "on-demand"})
+def test_discovery_refuses_rather_than_answer_short(network, make_agent):
+    network.cut()
+    agent = make_agent(network, ready=False, catalog={"watch": "on-demand"})
     assert agent.get(f"{DISCOVERY}?service=orders").expect(503).json["code"] == "not_ready"
     assert "service=NAME" in agent.get(DISCOVERY).expect(400).json["detail"]
-    make_agent(relay, ready=False).get(DISCOVERY).expect(503)
+    make_agent(network, ready=False).get(DISCOVERY).expect(503)
 
 
 def test_local_discovery_keeps_a_failing_service(zk, make_agent, backend):

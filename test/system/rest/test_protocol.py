@@ -119,16 +119,16 @@ def test_a_lock_goes_only_to_a_caller_that_is_known_to_be_there(make_agent, tmp_
     assert '"lease"' in exchange(agent.socket, ask, half_close=True)
 
 
-def test_an_event_source_is_told_to_come_back(zk, relay, make_agent):
-    relay.cut()
-    agent = make_agent(relay, ready=False)
+def test_an_event_source_is_told_to_come_back(zk, network, make_agent):
+    network.cut()
+    agent = make_agent(network, ready=False)
     accept = {"Accept": "text/event-stream"}
     early = agent.get("/v1/events", headers=accept).expect(200)
     assert early.headers["Content-Type"] == "text/event-stream"
     assert early.text.startswith("retry: 1000\nevent: problem\n") and "not_ready" in early.text
     agent.get("/v1/events?zone=", headers=accept).expect(400)
 
-    relay.heal()
+    network.heal()
     wait_for_value(lambda: agent.get("/readyz").status, 200)
     with agent.send("GET", "/v1/events?heartbeat=1s", headers=accept, timeout=10) as stream:
         assert [stream.next_event().name for _ in range(2)] == ["synced", "heartbeat"]

@@ -117,10 +117,12 @@ def page(chromium):
     assert [line for line in chromium.get_log("browser") if line["source"] != "network"] == []
 
 
-def test_it_follows_the_registry_this_host_and_the_connection(zk, relay, make_agent, backend, page):
+def test_it_follows_the_registry_this_host_and_the_connection(
+    zk, network, make_agent, backend, page
+):
     zk.put_instance("orders", "a", metadata={"version": "1.10"})
     check = {"http": "/health", "interval": "100ms"}
-    agent = make_agent(relay, services=[{"name": "web", "port": backend.port, "checks": [check]}])
+    agent = make_agent(network, services=[{"name": "web", "port": backend.port, "checks": [check]}])
     page.open(agent, "#service=orders")
     wait_for_value(lambda: page.texts("#instances .chip")[:1], ["version=1.10"])
     wait_for_value(lambda: page.text("#local summary .badge"), "registered")
@@ -135,10 +137,10 @@ def test_it_follows_the_registry_this_host_and_the_connection(zk, relay, make_ag
     wait_until(lambda: "503" in page.text("#local summary"))
     assert "http down" in page.text("#local .facts")
 
-    relay.cut()
+    network.cut()
     wait_for_value(lambda: page.text("#connection"), "Stale")
     assert "from memory" in page.text("#notices") and "1 unconfirmed" in page.text("#tiles")
-    relay.heal()
+    network.heal()
     agent.stop()
     wait_for_value(lambda: page.text("#connection"), "No agent")
     agent.start()
@@ -225,14 +227,14 @@ def test_a_hung_agent_is_reported_with_the_age_of_what_is_shown(zk, make_agent, 
     assert page.text("#notices") == page.text("#age") == ""
 
 
-def test_a_silent_zookeeper_is_named_while_the_agent_is_still_connected(relay, make_agent, page):
-    agent = make_agent(relay, zookeeper={"session_timeout": "40s"})
+def test_a_silent_zookeeper_is_named_while_the_agent_is_still_connected(network, make_agent, page):
+    agent = make_agent(network, zookeeper={"session_timeout": "40s"})
     page.open(agent)
-    relay.black_hole()
+    network.black_hole()
     wait_until(lambda: "ZooKeeper: " in page.text("#notices"))
     assert "Connected" in page.text("#tiles")
     wait_for_value(lambda: page.text("#connection"), "Stale")
-    relay.heal()
+    network.heal()
 
 
 def test_a_drain_is_shown_after_its_program_has_ended(agent, page):

@@ -135,14 +135,14 @@ def test_a_status_that_its_owner_set_is_never_undone(zk, agent):
     assert [status(zk, id) for id in ("early", "late", "ours")] == [OUT, OUT, "UP"]
 
 
-def test_a_write_by_the_owner_in_between_is_not_lost(zk, relay, make_agent):
-    agent = make_agent(relay)
+def test_a_write_by_the_owner_in_between_is_not_lost(zk, network, make_agent):
+    agent = make_agent(network)
     add(zk, agent, a={"port": 1}, b={"port": 2})
-    held = relay.hold_replies(Op.GET_DATA, zk.path("orders", "a"))
+    held = network.hold_replies(Op.GET_DATA, zk.path("orders", "a"))
     agent.put("/v1/rules/orders", json={"disabled": [{"id": "a"}]}).expect(200)
     assert held.wait(20)
     zk.put_instance("orders", "a", port=1, metadata={"written": "meanwhile"})
-    relay.heal()
+    network.heal()
     wait_for_value(
         lambda: zk.instances("orders")["a"]["payload"]["metadata"],
         {"written": "meanwhile", "instance_status": OUT},
@@ -292,15 +292,15 @@ def test_a_service_whose_nodes_are_all_withdrawn_is_not_called_unknown(zk, agent
     wait_until(lambda: agent.ids("orders"))
 
 
-def test_rules_hold_and_end_on_time_after_a_restart_with_zookeeper_away(zk, relay, make_agent):
-    agent = make_agent(relay)
+def test_rules_hold_and_end_on_time_after_a_restart_with_zookeeper_away(zk, network, make_agent):
+    agent = make_agent(network)
     for port, id in enumerate("abc", 1):
         zk.put(zk.path("orders", id), f"127.0.0.1:{port}".encode())
     wait_until(lambda: len(agent.ids("orders")) == 3)
     until = int(time.time() * 1000) + 3000
     rules = {"disabled": [{"id": "a"}, {"id": "b", "until": until}]}
     agent.put("/v1/rules/orders", json=rules).expect(200)
-    relay.cut()
+    network.cut()
     agent.restart()
 
     listed = agent.ids("orders")
@@ -311,5 +311,5 @@ def test_rules_hold_and_end_on_time_after_a_restart_with_zookeeper_away(zk, rela
     run(agent, "enable", "orders", "a", code=1)
 
     zk.client.delete("/zkside", recursive=True)
-    relay.heal()
+    network.heal()
     wait_for_value(lambda: sorted(agent.ids("orders")), ["a", "b", "c"])

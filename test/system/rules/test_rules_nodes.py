@@ -132,18 +132,18 @@ def test_rules_are_never_kept_inside_the_registry(zk, make_agent, zkside):
 
 @pytest.mark.parametrize("saved", [None, b"damaged"])
 @pytest.mark.parametrize("server", ["down", "hangs on the rules"])
-def test_a_snapshot_answers_with_no_saved_rules(zk, pair, relay, make_agent, saved, server):
-    agent = make_agent(relay)
+def test_a_snapshot_answers_with_no_saved_rules(zk, pair, network, make_agent, saved, server):
+    agent = make_agent(network)
     wait_until((agent.state_dir / "catalog").exists)
     agent.stop()
     if saved:
         (agent.state_dir / "rules").write_bytes(saved)
     if server == "down":
-        relay.cut()
+        network.cut()
         agent.start()
     else:
-        held = relay.hold_replies(Op.GET_DATA, RULES)
+        held = network.hold_replies(Op.GET_DATA, RULES)
         agent.start()
         assert held.wait(20)
     assert sorted(agent.ids("orders")) == ["a", "b"]
-    relay.heal()
+    network.heal()

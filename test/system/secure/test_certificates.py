@@ -52,20 +52,20 @@ def test_the_name_in_the_connect_string_is_verified(connect, resolver, make_agen
     ],
 )
 def test_a_server_is_told_nothing_unless_its_certificate_has_the_name(
-    zk, relay, security, resolver, make_certificate, make_agent, names, host, trusted
+    zk, network, security, resolver, make_certificate, make_agent, names, host, trusted
 ):
-    relay.certificate = make_certificate(*names, issuer=security.authority)
+    network.certificate = make_certificate(*names, issuer=security.authority)
     resolver.set(host, "127.0.0.1")
-    agent = make_agent(f"{host}:{relay.port}{zk.chroot}", ready=trusted)
+    agent = make_agent(f"{host}:{network.port}{zk.chroot}", ready=trusted)
     if not trusted:
         wait_for_cause(agent, "another name")
-    assert bool(relay.sessions) == trusted
+    assert bool(network.sessions) == trusted
 
 
 def test_each_server_is_held_to_its_own_name(
-    zk, security, resolver, make_relay, make_certificate, make_agent
+    zk, security, resolver, make_network, make_certificate, make_agent
 ):
-    one, two = make_relay(zk), make_relay(zk)
+    one, two = make_network(zk), make_network(zk)
     for name in ("one.test", "two.test"):
         resolver.set(name, "127.0.0.1")
     one.certificate = two.certificate = make_certificate("DNS:one.test", issuer=security.authority)
@@ -90,12 +90,12 @@ def test_the_systems_bundle_is_trusted_unless_there_is_a_ca_file(
 
 
 def test_an_expired_server_is_named_and_used_once_it_has_renewed(
-    relay, security, make_certificate, make_agent
+    network, security, make_certificate, make_agent
 ):
-    relay.certificate = make_certificate("IP:127.0.0.1", issuer=security.authority, expired=True)
-    agent = make_agent(relay, ready=False)
+    network.certificate = make_certificate("IP:127.0.0.1", issuer=security.authority, expired=True)
+    agent = make_agent(network, ready=False)
     wait_for_cause(agent, "the server's certificate has expired")
-    relay.certificate = security.server
+    network.certificate = security.server
     agent.wait_ready()
     assert status(agent)["zookeeper"]["problem"] is None
 

@@ -51,29 +51,29 @@ def answer_to(port, message):
     return b""
 
 
-def test_another_process_gets_no_session_through_it(zk, relay, make_agent):
+def test_another_process_gets_no_session_through_it(zk, network, make_agent):
     """Not even with a session's real password, which a server derives from its id."""
-    agent = make_agent(relay, services=[unchecked()])
+    agent = make_agent(network, services=[unchecked()])
     path = registered_path(agent, zk)
     session = owner_of(zk, path)
     claims = [wire.Session(0, bytes(16), 9000), wire.Session(session, bytes(16), 9000)]
-    messages = [wire.greeting(each) for each in [*claims, *relay.sessions.values()]]
-    connections = relay.connections
+    messages = [wire.greeting(each) for each in [*claims, *network.sessions.values()]]
+    connections = network.connections
     for port in relay_ports(agent):
         for message in [*messages, b"srvr\n".ljust(64), b"\xff" * 64]:
             assert answer_to(port, message) == b""
-    assert relay.connections == connections
+    assert network.connections == connections
     assert owner_of(zk, path) == session and "lost the connection" not in agent.log
 
 
-def test_idle_connections_do_not_crowd_the_agent_out(zk, relay, owner, make_agent):
-    agent = make_agent(relay, services=[unchecked()], wrapper=["prlimit", "--nofile=256"])
+def test_idle_connections_do_not_crowd_the_agent_out(zk, network, owner, make_agent):
+    agent = make_agent(network, services=[unchecked()], wrapper=["prlimit", "--nofile=256"])
     path = registered_path(agent, zk)
     session = owner_of(zk, path)
     for port in relay_ports(agent):
         for _ in range(200):
             owner.own(socket.create_connection(("127.0.0.1", port), TIMEOUT))
-    relay.disconnect()
+    network.disconnect()
     zk.put_instance("billing", "a")
     wait_for_value(lambda: agent.ids("billing"), ["a"])
     agent.put("/v1/local/k?wait=20s", json=unchecked("later")).expect(200)
@@ -84,9 +84,9 @@ def test_idle_connections_do_not_crowd_the_agent_out(zk, relay, owner, make_agen
 def test_the_address_is_that_of_the_route_to_the_real_server(make_agent):
     """In a network of its own, where nothing listens."""
     setup = 'ip link set lo up && ip address add 192.0.2.7/24 dev lo && exec "$@"'
-    network = ["unshare", "--map-root-user", "--net", "sh", "-c", setup, "sh"]
+    isolated = ["unshare", "--map-root-user", "--net", "sh", "-c", setup, "sh"]
     env = {"PATH": f"{os.environ['PATH']}:/usr/sbin"}
-    agent = make_agent("192.0.2.1:2281", address=None, wrapper=network, env=env, ready=False)
+    agent = make_agent("192.0.2.1:2281", address=None, wrapper=isolated, env=env, ready=False)
     agent.wait_for_log(r"advertising 192\.0\.2\.7: .* ZooKeeper at 192\.0\.2\.1$")
 
 
@@ -132,7 +132,7 @@ SERVERS = {
 
 @pytest.mark.parametrize("kind", SERVERS)
 def test_a_broken_server_holds_up_no_look_up_no_failover_and_no_exit(
-    zk, relay, security, owner, make_agent, kind
+    zk, network, security, owner, make_agent, kind
 ):
     reached = threading.Event()
 
@@ -145,20 +145,20 @@ def test_a_broken_server_holds_up_no_look_up_no_failover_and_no_exit(
     broken = owner.own(Listener(serve, "127.0.0.1", None))
     zk.put_instance("orders", "a")
     agent = make_agent(
-        f"127.0.0.1:{broken.port},{relay.connect}", zookeeper={"session_timeout": "3s"}
+        f"127.0.0.1:{broken.port},{network.connect}", zookeeper={"session_timeout": "3s"}
     )
     broken.start()
 
     def strand():
         reached.clear()
-        relay.cut()
+        network.cut()
         wait_until(reached.is_set)
         assert agent.ids("orders") == ["a"] and is_stale(agent, "orders")
 
     strand()
-    relay.heal()
+    network.heal()
     wait_in_sync(agent)
-    assert status(agent)["zookeeper"]["server"] == relay.address
+    assert status(agent)["zookeeper"]["server"] == network.address
     strand()
     agent.stop(timeout=10)
 

@@ -46,10 +46,10 @@ def second_identity(security, make_principal, make_certificate, secret_file):
     }
 
 
-def reconnect(agent, relay):
-    connected_at = relay.connected_at
-    relay.disconnect()
-    wait_until(lambda: relay.connected_at > connected_at)
+def reconnect(agent, network):
+    connected_at = network.connected_at
+    network.disconnect()
+    wait_until(lambda: network.connected_at > connected_at)
     wait_in_sync(agent)
 
 
@@ -132,17 +132,17 @@ def test_the_acl_of_the_rules_root_says_who_may_change_rules(
 
 
 @both
-def test_no_secret_is_shown(zk, relay, security, secret_file, make_agent):
+def test_no_secret_is_shown(zk, network, security, secret_file, make_agent):
     agent = make_agent(
-        f"localhost:{relay.port}{zk.chroot}", services=[unchecked()], log={"level": "debug"}
+        f"localhost:{network.port}{zk.chroot}", services=[unchecked()], log={"level": "debug"}
     )
     take(agent, "/v1/locks/locks/a")
     reach(agent, "registered")
-    reconnect(agent, relay)
+    reconnect(agent, network)
     agents, secrets = [agent], [PASSWORDS["host1"], security.client.key_file.read_text().split()[3]]
     if not security.kdc:
         wrong = {"sasl_file": secret_file("host1:mistyped-secret")}
-        agents.append(make_agent(relay, zookeeper=wrong, log={"level": "debug"}, ready=False))
+        agents.append(make_agent(network, zookeeper=wrong, log={"level": "debug"}, ready=False))
         wait_for_cause(agents[-1], "wrong user or password")
         secrets.append("mistyped-secret")
 
@@ -155,7 +155,7 @@ def test_no_secret_is_shown(zk, relay, security, secret_file, make_agent):
             shown += Path(f"/proc/{each.process.pid}/{name}").read_text()
     shown += (agent.state_dir / "session").read_text()
     assert [secret for secret in secrets if secret in shown] == []
-    assert not [s for s in relay.sessions.values() if s.password.hex() in agent.log]
+    assert not [s for s in network.sessions.values() if s.password.hex() in agent.log]
 
 
 @both
@@ -211,16 +211,16 @@ def test_a_server_that_lets_failed_logins_in_is_not_used_anonymously(
 
 @digest
 def test_a_password_that_stops_working_frees_our_nodes_until_it_is_corrected(
-    zk, relay, secret_file, make_agent
+    zk, network, secret_file, make_agent
 ):
     """Each refused attempt renews the session, so they could stay for ever."""
     right = f"host1:{PASSWORDS['host1']}"
     path = Path(secret_file(right))
     settings = {"sasl_file": str(path), "session_timeout": "2s"}
-    agent = make_agent(relay, zookeeper=settings, services=[unchecked()])
+    agent = make_agent(network, zookeeper=settings, services=[unchecked()])
     registered_path(agent, zk)
     path.write_text("host1:wrong")
-    relay.disconnect()
+    network.disconnect()
     wait_for_cause(agent, "wrong user or password")
     wait_for_value(lambda: zk.ids("orders"), [])
     path.write_text(right)
@@ -251,24 +251,24 @@ def test_a_server_that_does_not_know_the_password_is_sent_no_request(
 
 
 @kerberos
-def test_a_ticket_that_has_expired_is_replaced(zk, relay, security, make_principal, make_agent):
+def test_a_ticket_that_has_expired_is_replaced(zk, network, security, make_principal, make_agent):
     identity = make_principal(ticket_seconds=3)
-    agent = make_agent(f"localhost:{relay.port}{zk.chroot}", zookeeper={"kerberos": identity})
+    agent = make_agent(f"localhost:{network.port}{zk.chroot}", zookeeper={"kerberos": identity})
     time.sleep(3.5)  # The ticket's life.
     assert "lost the connection" not in agent.log
-    reconnect(agent, relay)
+    reconnect(agent, network)
     # The server allows for five minutes of clock skew, so it would take the old ticket too.
     assert security.kdc.logins(identity["principal"]) >= 2
     assert status(agent)["zookeeper"]["sessions"] == 1
 
 
 @kerberos
-def test_a_valid_ticket_is_used_again(zk, relay, security, make_principal, make_agent):
+def test_a_valid_ticket_is_used_again(zk, network, security, make_principal, make_agent):
     """So a short outage of the KDC costs no session."""
     identity = make_principal()
-    agent = make_agent(f"localhost:{relay.port}{zk.chroot}", zookeeper={"kerberos": identity})
+    agent = make_agent(f"localhost:{network.port}{zk.chroot}", zookeeper={"kerberos": identity})
     security.kdc.admin("delete_principal", "-force", identity["principal"])
-    reconnect(agent, relay)
+    reconnect(agent, network)
 
 
 @kerberos

@@ -54,7 +54,7 @@ def _as_ops(ops: Op | Collection[Op]) -> Collection[Op]:
     return (ops,) if isinstance(ops, Op) else ops
 
 
-class Relay:
+class Network:
     """Forwards ZooKeeper's messages to `target_port`. Give clients `connect`.
 
     `requests` lists all that was forwarded, but for SASL, pings and `heartbeats`, which are only
