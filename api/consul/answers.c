@@ -7,6 +7,7 @@
  * one wait early. */
 #define MAX_ANSWERS 16384
 #define MAX_BODY_BYTES ((size_t)32 * 1024 * 1024)
+#define LARGE_BODY_BYTES ((size_t)256 * 1024)
 #define PAUSE_PER_RENDERING 10
 #define LONGEST_PAUSE SECONDS(5)
 
@@ -59,6 +60,11 @@ Answers *answers_new(Catalog *catalog)
 
 void body_clear(Body *body)
 {
+    /* Freeing thousands of parts, or megabytes of text, would be a long turn. */
+    if (body->text && g_bytes_get_size(body->text) > LARGE_BODY_BYTES) {
+        loop_work((Callback)g_bytes_unref, NULL, g_steal_pointer(&body->text));
+        loop_work((Callback)g_hash_table_unref, NULL, g_steal_pointer(&body->parts));
+    }
     g_clear_pointer(&body->text, g_bytes_unref);
     g_clear_pointer(&body->parts, g_hash_table_unref);
 }
