@@ -24,12 +24,17 @@ _CHANGES = Metric("changes/s", more_is_better=True, compared=False)
 _SCRAPES = Metric("scrapes/s", more_is_better=True, compared=False)
 
 
-def _features(lab: Lab) -> servers.Features:
+def _features(lab: Lab, build: str) -> servers.Features:
+    """Each build that is measured needs ports of its own."""
     return servers.Features()
 
 
 def _agent(lab: Lab) -> Agent:
-    return servers.zkside(lab, _ESTATE, **lab.shared(_features).settings)
+    connect = lab.shared(servers.zookeeper, _ESTATE).connect
+    agent = servers.new_agent(lab, connect, **lab.shared(_features, lab.binary_name).settings)
+    agent.start()
+    wait_until(lambda: not agent.get("/v1/status").json["stale"])
+    return agent
 
 
 def _steady_caller(lab: Lab, port: int, path: str) -> Trial:
@@ -54,7 +59,8 @@ def _proxied_service(lab: Lab) -> None:
 
 def _proxied_requests(lab: Lab) -> Trial:
     lab.shared(_proxied_service)
-    return _steady_caller(lab, lab.shared(_features).proxy_port, f"/{proxies.SERVICE}/small")
+    port = lab.shared(_features, lab.binary_name).proxy_port
+    return _steady_caller(lab, port, f"/{proxies.SERVICE}/small")
 
 
 @contextlib.contextmanager
@@ -74,7 +80,7 @@ def _waiting_callers(agent: Agent, polls: Sequence[str], count: int) -> Iterator
 
 def _while_scraping(lab: Lab, trial: Trial) -> Sample:
     """Each list is asked for once a second, or as often as the agent can answer."""
-    port, consul_port = lab.shared(_agent).port, lab.shared(_features).consul_port
+    port, consul_port = lab.shared(_agent).port, lab.shared(_features, lab.binary_name).consul_port
     lists = [(port, "/metrics"), (port, "/v1/sd/prometheus"), (port, "/v1/services")]
     lists += [(consul_port, "/v1/catalog/services"), (consul_port, "/v1/health/state/any")]
     ended = threading.Event()
