@@ -296,15 +296,15 @@ const Instance *balancer_pick_for_request(Balancer *balancer, const Query *query
     return picked;
 }
 
-ProxyAttempt balancer_begin_attempt(Balancer *balancer, const Instance *instance)
+ProxyTry balancer_begin_try(Balancer *balancer, const Instance *instance)
 {
     return outliers_begin(balancer->outliers, instance);
 }
 
-void balancer_end_attempt(Balancer *balancer, Instance *instance, const ProxyAttempt *attempt,
-                          AttemptOutcome outcome)
+void balancer_end_try(Balancer *balancer, Instance *instance, const ProxyTry *try,
+                      TryOutcome outcome)
 {
-    outliers_end(balancer->outliers, attempt, outcome);
-    if (outcome == ATTEMPT_UNREACHABLE)
+    outliers_end(balancer->outliers, try, outcome);
+    if (outcome == TRY_UNREACHABLE)
         suspects_report(balancer->suspects, instance);
 }

@@ -40,11 +40,11 @@ static bool is_recovering(const Outlier *outlier, int64_t now)
     return outlier->recovering_since != 0 && now < outlier->recovering_since + RECOVERY;
 }
 
-bool outlier_end(Outlier *outlier, AttemptOutcome outcome, int64_t began_at, int64_t now)
+bool outlier_end(Outlier *outlier, TryOutcome outcome, int64_t began_at, int64_t now)
 {
     outlier->waiting--;
     outlier->last_used = now;
-    if (outcome == ATTEMPT_ABANDONED) {
+    if (outcome == TRY_ABANDONED) {
         if (outlier->unanswered > 0 && began_at >= outlier->silent_since)
             outlier->unanswered--;
         /* Its answer would have taken at least as long as the caller waited. */
@@ -54,9 +54,9 @@ bool outlier_end(Outlier *outlier, AttemptOutcome outcome, int64_t began_at, int
     }
     outlier->unanswered = 0;
     outlier->last_outcome = outcome;
-    if (outcome == ATTEMPT_SUCCEEDED)
+    if (outcome == TRY_SUCCEEDED)
         add_latency(outlier, now - began_at);
-    if (outcome == ATTEMPT_SUCCEEDED || outcome == ATTEMPT_REJECTED) {
+    if (outcome == TRY_SUCCEEDED || outcome == TRY_REJECTED) {
         outlier->failures = 0;
         return false;
     }
@@ -115,7 +115,7 @@ bool outlier_lags(const Outlier *outlier, int64_t now)
 bool outlier_is_backed_up(const Outlier *outlier, const Outlier *peer, double share, int64_t now)
 {
     /* A peer that is quick because it turns requests down must not draw the traffic. */
-    if (peer->latency == 0 || peer->last_outcome != ATTEMPT_SUCCEEDED ||
+    if (peer->latency == 0 || peer->last_outcome != TRY_SUCCEEDED ||
         outlier->waiting <= PILE_FACTOR * share * peer->waiting)
         return false;
     return silence(outlier, now) > SILENCE_IN_LATENCIES * MAX(outlier->latency, peer->latency) ||

@@ -24,19 +24,19 @@ typedef struct {
     int64_t silent_since; /* when the first of those was sent */
     int64_t latency;      /* a moving average of the time to a good answer; 0 before the first */
     int64_t last_used;
-    AttemptOutcome last_outcome;
+    TryOutcome last_outcome;
 
     unsigned failures;  /* in a row */
     unsigned ejections; /* in a row */
     bool ejected;
-    AttemptOutcome ejected_for;
+    TryOutcome ejected_for;
     int64_t recovering_since; /* 0 if it never was */
     double credit;            /* towards the next request that it takes while it recovers */
 } Outlier;
 
 void outlier_begin(Outlier *outlier, int64_t now);
 /* True if it has now failed often enough to be ejected. */
-bool outlier_end(Outlier *outlier, AttemptOutcome outcome, int64_t began_at, int64_t now);
+bool outlier_end(Outlier *outlier, TryOutcome outcome, int64_t began_at, int64_t now);
 /* Returns for how long. */
 int64_t outlier_eject(Outlier *outlier, int64_t now);
 void outlier_readmit(Outlier *outlier, int64_t now);

@@ -73,7 +73,7 @@ static void on_timer(void *data)
         g_hash_table_remove(called->outliers->by_instance, called->instance);
 }
 
-ProxyAttempt outliers_begin(Outliers *outliers, const Instance *instance)
+ProxyTry outliers_begin(Outliers *outliers, const Instance *instance)
 {
     CalledInstance *called = g_hash_table_lookup(outliers->by_instance, instance);
     if (!called) {
@@ -84,15 +84,15 @@ ProxyAttempt outliers_begin(Outliers *outliers, const Instance *instance)
         timer_start(called->timer, FORGET_AFTER);
         g_hash_table_insert(outliers->by_instance, called->instance, called);
     }
-    ProxyAttempt attempt = { called, loop_now_us() };
-    outlier_begin(&called->outlier, attempt.began_at_us);
-    return attempt;
+    ProxyTry try = { called, loop_now_us() };
+    outlier_begin(&called->outlier, try.began_at_us);
+    return try;
 }
 
 static CalledInstance *ejected_for_answers(const Outliers *outliers, const Instance *instance)
 {
     CalledInstance *called = g_hash_table_lookup(outliers->by_instance, instance);
-    return called && called->outlier.ejected && called->outlier.ejected_for == ATTEMPT_UNAVAILABLE
+    return called && called->outlier.ejected && called->outlier.ejected_for == TRY_UNAVAILABLE
                ? called
                : NULL;
 }
@@ -126,21 +126,21 @@ void outliers_keep_half(Outliers *outliers, const Service *service)
     }
 }
 
-static const char *describe(AttemptOutcome outcome)
+static const char *describe(TryOutcome outcome)
 {
-    if (outcome == ATTEMPT_UNAVAILABLE)
+    if (outcome == TRY_UNAVAILABLE)
         return "it keeps answering proxied requests with 502, 503 or 504";
-    return outcome == ATTEMPT_RESET ? "it keeps breaking off proxied requests"
-                                    : "the proxy cannot connect to it";
+    return outcome == TRY_RESET ? "it keeps breaking off proxied requests"
+                                : "the proxy cannot connect to it";
 }
 
-void outliers_end(Outliers *outliers, const ProxyAttempt *attempt, AttemptOutcome outcome)
+void outliers_end(Outliers *outliers, const ProxyTry *try, TryOutcome outcome)
 {
-    CalledInstance *called = attempt->called;
+    CalledInstance *called = try->called;
     int64_t now = loop_now_us();
-    if (!outlier_end(&called->outlier, outcome, attempt->began_at_us, now))
+    if (!outlier_end(&called->outlier, outcome, try->began_at_us, now))
         return;
-    if (outcome == ATTEMPT_UNAVAILABLE) {
+    if (outcome == TRY_UNAVAILABLE) {
         const Service *service = catalog_find(outliers->catalog, called->instance->name, NULL);
         if (!service || room_for_ejections(outliers, service) <= 0)
             return;
@@ -191,7 +191,7 @@ bool outliers_pass_over(Outliers *outliers, const Instance *picked, const Select
 bool outliers_is_frozen_beside(Outliers *outliers, const Instance *picked, const Selection *others)
 {
     const CalledInstance *called = g_hash_table_lookup(outliers->by_instance, picked);
-    int64_t now = g_get_monotonic_time();
+    int64_t now = loop_now_us();
     return called && outlier_is_frozen(&called->outlier, now) &&
            is_backed_up(outliers, picked, &called->outlier, others, now);
 }

@@ -9,8 +9,8 @@ typedef struct Outliers Outliers;
 Outliers *outliers_new(Catalog *catalog);
 void outliers_free(Outliers *outliers);
 
-ProxyAttempt outliers_begin(Outliers *outliers, const Instance *instance);
-void outliers_end(Outliers *outliers, const ProxyAttempt *attempt, AttemptOutcome outcome);
+ProxyTry outliers_begin(Outliers *outliers, const Instance *instance);
+void outliers_end(Outliers *outliers, const ProxyTry *try, TryOutcome outcome);
 /* Whether `picked` should pass this request on to another instance of `selection`. */
 bool outliers_pass_over(Outliers *outliers, const Instance *picked, const Selection *selection,
                         bool sticky);

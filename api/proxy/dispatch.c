@@ -19,7 +19,7 @@ struct Dispatch {
     Instance *instance; /* NULL for a host that is passed through */
     Origin *origin;     /* NULL until one has been chosen */
     bool secure;
-    ProxyAttempt attempt; /* under way while `called` is set */
+    ProxyTry try; /* under way while `called` is set */
     PoolRequest *connecting;
 
     GPtrArray *tried; /* ids; or NULL */
@@ -41,24 +41,24 @@ Dispatch *dispatch_new(const Dispatcher *dispatcher, const Destination *destinat
     return dispatch;
 }
 
-static void end_attempt(Dispatch *dispatch, AttemptOutcome outcome, bool failed)
+static void end_try(Dispatch *dispatch, TryOutcome outcome, bool failed)
 {
-    if (!dispatch->attempt.called)
+    if (!dispatch->try.called)
         return;
     Agent *agent = dispatch->dispatcher->agent;
-    balancer_end_attempt(agent->balancer, dispatch->instance, &dispatch->attempt, outcome);
+    balancer_end_try(agent->balancer, dispatch->instance, &dispatch->try, outcome);
     proxy_traffic_add_try(agent->proxy_traffic, dispatch->instance, failed);
-    dispatch->attempt.called = NULL;
+    dispatch->try.called = NULL;
 }
 
-void dispatch_report(Dispatch *dispatch, AttemptOutcome outcome)
+void dispatch_report(Dispatch *dispatch, TryOutcome outcome)
 {
-    end_attempt(dispatch, outcome, outcome == ATTEMPT_RESET || outcome == ATTEMPT_UNREACHABLE);
+    end_try(dispatch, outcome, outcome == TRY_RESET || outcome == TRY_UNREACHABLE);
 }
 
-void dispatch_report_answer(Dispatch *dispatch, AttemptOutcome outcome, unsigned status)
+void dispatch_report_answer(Dispatch *dispatch, TryOutcome outcome, unsigned status)
 {
-    end_attempt(dispatch, outcome, outcome == ATTEMPT_UNAVAILABLE || status >= 500);
+    end_try(dispatch, outcome, outcome == TRY_UNAVAILABLE || status >= 500);
 }
 
 static void stop_waiting(Dispatch *dispatch)
@@ -69,7 +69,7 @@ static void stop_waiting(Dispatch *dispatch)
 
 void dispatch_free(Dispatch *dispatch)
 {
-    dispatch_report(dispatch, ATTEMPT_ABANDONED);
+    dispatch_report(dispatch, TRY_ABANDONED);
     stop_waiting(dispatch);
     g_clear_pointer(&dispatch->connecting, pool_request_cancel);
     g_clear_pointer(&dispatch->origin, origin_release);
@@ -269,7 +269,7 @@ static void on_pool_reply(const PoolReply *reply, void *data)
     }
     /* Neither the agent's own trouble nor a caller's choice of TLS is the instance's fault. */
     bool is_verdict = reply->result != CONNECT_OWN_TROUBLE && !dispatch->destination->secure;
-    dispatch_report(dispatch, is_verdict ? ATTEMPT_UNREACHABLE : ATTEMPT_ABANDONED);
+    dispatch_report(dispatch, is_verdict ? TRY_UNREACHABLE : TRY_ABANDONED);
     if (dispatch_retry(dispatch, RETRY_UNREACHED)) {
         dispatch_start(dispatch);
         return;
@@ -292,8 +292,8 @@ void dispatch_start(Dispatch *dispatch)
     }
     stop_waiting(dispatch);
     if (dispatch->instance)
-        dispatch->attempt =
-            balancer_begin_attempt(dispatch->dispatcher->agent->balancer, dispatch->instance);
+        dispatch->try =
+            balancer_begin_try(dispatch->dispatcher->agent->balancer, dispatch->instance);
     bool may_reuse = !dispatch->wants_new_connection || dispatch->protocol == PROTOCOL_HTTP_2;
     Channel *channel =
         may_reuse ? origin_reuse(dispatch->origin, dispatch->protocol, !dispatch->repeatable)

@@ -1,5 +1,5 @@
 /* Finds one request, or one tunnel, an instance and a connection to it. It tries further instances
- * while the connection fails, and when its user asks. The balancer hears how each attempt went. */
+ * while the connection fails, and when its user asks. The balancer hears how each try went. */
 #pragma once
 
 #include "destination.h"
@@ -30,10 +30,10 @@ void dispatch_free(Dispatch *dispatch);
 
 /* Calls one of the events once, possibly before it returns. They may free the dispatch. */
 void dispatch_start(Dispatch *dispatch);
-/* Says how the attempt on the present instance went. Only the first call for each counts. */
-void dispatch_report(Dispatch *dispatch, AttemptOutcome outcome);
+/* Says how the try on the present instance went. Only the first call for each counts. */
+void dispatch_report(Dispatch *dispatch, TryOutcome outcome);
 /* Likewise for a try that the instance has answered. */
-void dispatch_report_answer(Dispatch *dispatch, AttemptOutcome outcome, unsigned status);
+void dispatch_report_answer(Dispatch *dispatch, TryOutcome outcome, unsigned status);
 
 typedef enum {
     RETRY_UNREACHED,      /* the instance did not get the request */

@@ -188,13 +188,12 @@ static bool retry(Exchange *exchange, RetryCause cause)
     return true;
 }
 
-static AttemptOutcome judge(const Head *response)
+static TryOutcome judge(const Head *response)
 {
     const char *grpc_status = head_value(response, FIELD_GRPC_STATUS) ?: "0";
     if ((response->status >= 502 && response->status <= 504) || strcmp(grpc_status, "14") == 0)
-        return ATTEMPT_UNAVAILABLE;
-    return response->status < 400 && strcmp(grpc_status, "0") == 0 ? ATTEMPT_SUCCEEDED
-                                                                   : ATTEMPT_REJECTED;
+        return TRY_UNAVAILABLE;
+    return response->status < 400 && strcmp(grpc_status, "0") == 0 ? TRY_SUCCEEDED : TRY_REJECTED;
 }
 
 static void name_instance(Exchange *exchange, Head *response)
@@ -220,7 +219,7 @@ static void on_instance_failed(ChannelFailure failure, const char *reason, void 
     /* What follows a caller's leaving, or an old connection's end, says nothing of the instance. */
     bool is_verdict =
         (failure == CHANNEL_BROKEN || failure == CHANNEL_MALFORMED) && !exchange->half_closed;
-    dispatch_report(exchange->dispatch, is_verdict ? ATTEMPT_RESET : ATTEMPT_ABANDONED);
+    dispatch_report(exchange->dispatch, is_verdict ? TRY_RESET : TRY_ABANDONED);
     bool is_of_connection = failure == CHANNEL_UNPROCESSED || failure == CHANNEL_STALE;
     if ((exchange->repeatable || failure == CHANNEL_UNPROCESSED) &&
         retry(exchange, is_of_connection ? RETRY_NEW_CONNECTION : RETRY_FAILED))
@@ -245,12 +244,12 @@ static void on_response_head(Head *head, void *data)
         return;
     }
     if (response->status >= 200 || response->status == 101) {
-        AttemptOutcome outcome = judge(response);
+        TryOutcome outcome = judge(response);
         dispatch_report_answer(exchange->dispatch, outcome, response->status);
-        if (outcome == ATTEMPT_UNAVAILABLE && exchange->repeatable && retry(exchange, RETRY_FAILED))
+        if (outcome == TRY_UNAVAILABLE && exchange->repeatable && retry(exchange, RETRY_FAILED))
             return;
         exchange->status = response->status;
-        if (outcome == ATTEMPT_UNAVAILABLE && response->status < 500)
+        if (outcome == TRY_UNAVAILABLE && response->status < 500)
             traffic_of(exchange)->errors++;
         drop_body(exchange);
         service_traffic_add_latency(traffic_of(exchange), loop_now_us() - exchange->began_at_us);

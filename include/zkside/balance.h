@@ -31,8 +31,8 @@ typedef struct {
     /* With no instance: "unknown_name", "none_healthy", "disabled", "filtered", "all_excluded" or
      * "no_http". */
     const char *why_empty;
-    /* Held instances are getting their first probe. A caller that can should wait for the change
-     * that ends this, which comes within BALANCER_SETTLE_MS. */
+    /* Retained instances are getting their first probe. A caller that can should wait for the
+     * change that ends this, which comes within BALANCER_SETTLE_MS. */
     bool settling;
 } Selection;
 
@@ -88,17 +88,17 @@ typedef struct CalledInstance CalledInstance;
 typedef struct {
     CalledInstance *called;
     int64_t began_at_us;
-} ProxyAttempt;
+} ProxyTry;
 
 typedef enum {
-    ATTEMPT_SUCCEEDED,
-    ATTEMPT_REJECTED,    /* any other answer: the instance is alive, but its speed says nothing */
-    ATTEMPT_UNAVAILABLE, /* 502, 503 or 504 */
-    ATTEMPT_RESET,
-    ATTEMPT_UNREACHABLE,
-    ATTEMPT_ABANDONED, /* it ended for a reason that is not the instance's */
-} AttemptOutcome;
+    TRY_SUCCEEDED,
+    TRY_REJECTED,    /* any other answer: the instance is alive, but its speed says nothing */
+    TRY_UNAVAILABLE, /* 502, 503 or 504 */
+    TRY_RESET,
+    TRY_UNREACHABLE,
+    TRY_ABANDONED, /* it ended for a reason that is not the instance's */
+} TryOutcome;
 
-ProxyAttempt balancer_begin_attempt(Balancer *balancer, const Instance *instance);
-void balancer_end_attempt(Balancer *balancer, Instance *instance, const ProxyAttempt *attempt,
-                          AttemptOutcome outcome);
+ProxyTry balancer_begin_try(Balancer *balancer, const Instance *instance);
+void balancer_end_try(Balancer *balancer, Instance *instance, const ProxyTry *try,
+                      TryOutcome outcome);

@@ -94,6 +94,13 @@ def foreign_includes(source: str, text: str) -> Iterator[str]:
             yield f"{source} includes {header}, but must know nothing of the agent"
 
 
+def other_clocks(texts: dict[str, str]) -> Iterator[str]:
+    """GLib's clock stops while the host is suspended, so its times do not mix with the loop's."""
+    for source, text in texts.items():
+        if "g_get_monotonic_time" in text and module_of(source) != "agent/base":
+            yield f"{source} reads GLib's clock; use loop_now() or loop_now_us()"
+
+
 def crowded_folders(sources: list[str]) -> Iterator[str]:
     counts = Counter(Path(source).parent for source in sources if source.endswith(".c"))
     for folder, count in counts.items():
@@ -122,6 +129,7 @@ def main() -> int:
         *circles(calls),
         *upward_calls(calls, usable_modules()),
         *(fault for source, text in texts.items() for fault in foreign_includes(source, text)),
+        *other_clocks(texts),
         *crowded_folders(list(texts)),
         *ambiguous_types(texts),
     ]

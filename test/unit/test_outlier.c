@@ -6,7 +6,7 @@
 #define START (1000000 * MS)
 
 /* One request that takes `took`, ending at `now`. */
-static bool serve(Outlier *outlier, AttemptOutcome outcome, int64_t took, int64_t now)
+static bool serve(Outlier *outlier, TryOutcome outcome, int64_t took, int64_t now)
 {
     outlier_begin(outlier, now - took);
     return outlier_end(outlier, outcome, now - took, now);
@@ -15,7 +15,7 @@ static bool serve(Outlier *outlier, AttemptOutcome outcome, int64_t took, int64_
 static unsigned failures_until_ejection(Outlier *outlier, int64_t now)
 {
     unsigned count = 1;
-    while (count < 100 && !serve(outlier, ATTEMPT_UNAVAILABLE, 0, now))
+    while (count < 100 && !serve(outlier, TRY_UNAVAILABLE, 0, now))
         count++;
     return count;
 }
@@ -24,7 +24,7 @@ static void test_only_failures_in_a_row_eject(void)
 {
     Outlier outlier = { 0 };
     for (int i = 0; i < 20; i++) {
-        AttemptOutcome outcome = i % 5 == 4 ? ATTEMPT_REJECTED : ATTEMPT_RESET;
+        TryOutcome outcome = i % 5 == 4 ? TRY_REJECTED : TRY_RESET;
         g_assert_false(serve(&outlier, outcome, MS, START));
     }
     g_assert_cmpuint(failures_until_ejection(&outlier, START), ==, 5);
@@ -72,8 +72,8 @@ static bool is_backed_up(const Outlier *outlier, const Outlier *peer, int64_t no
 static void test_silence_backs_it_up_and_long_polls_do_not(void)
 {
     Outlier outlier = { 0 }, peer = { 0 };
-    serve(&outlier, ATTEMPT_SUCCEEDED, MS, START);
-    serve(&peer, ATTEMPT_SUCCEEDED, MS, START);
+    serve(&outlier, TRY_SUCCEEDED, MS, START);
+    serve(&peer, TRY_SUCCEEDED, MS, START);
     outlier_begin(&outlier, START);
     outlier_begin(&outlier, START);
     g_assert_false(is_backed_up(&outlier, &peer, START + 9000 * MS));
@@ -85,15 +85,15 @@ static void test_silence_backs_it_up_and_long_polls_do_not(void)
     g_assert_true(outlier_is_frozen(&outlier, START + 1100 * MS));
 
     /* Any answer shows that those three were long polls. */
-    serve(&outlier, ATTEMPT_SUCCEEDED, MS, START + 2000 * MS);
+    serve(&outlier, TRY_SUCCEEDED, MS, START + 2000 * MS);
     g_assert_false(is_backed_up(&outlier, &peer, START + 9000 * MS));
 }
 
 static void test_a_far_slower_instance_is_backed_up_only_while_it_has_more_waiting(void)
 {
     Outlier slow = { 0 }, peer = { 0 };
-    serve(&slow, ATTEMPT_SUCCEEDED, 200 * MS, START);
-    serve(&peer, ATTEMPT_SUCCEEDED, 10 * MS, START);
+    serve(&slow, TRY_SUCCEEDED, 200 * MS, START);
+    serve(&peer, TRY_SUCCEEDED, 10 * MS, START);
     g_assert_false(is_backed_up(&slow, &peer, START));
     outlier_begin(&slow, START);
     g_assert_true(is_backed_up(&slow, &peer, START));
@@ -104,9 +104,9 @@ static void test_a_far_slower_instance_is_backed_up_only_while_it_has_more_waiti
 static void test_a_peer_that_fails_fast_draws_no_traffic(void)
 {
     Outlier sound = { 0 }, peer = { 0 };
-    serve(&sound, ATTEMPT_SUCCEEDED, 200 * MS, START);
-    serve(&peer, ATTEMPT_SUCCEEDED, MS, START);
-    serve(&peer, ATTEMPT_REJECTED, MS, START);
+    serve(&sound, TRY_SUCCEEDED, 200 * MS, START);
+    serve(&peer, TRY_SUCCEEDED, MS, START);
+    serve(&peer, TRY_REJECTED, MS, START);
     outlier_begin(&sound, START);
     g_assert_false(is_backed_up(&sound, &peer, START));
 }
