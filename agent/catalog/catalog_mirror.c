@@ -3,8 +3,6 @@
  * data reads as an instance is one. */
 #include "catalog_mirror.h"
 
-#include <malloc.h>
-
 struct CatalogMirror {
     ServiceTable *table;
     Freshness *freshness;
@@ -23,17 +21,6 @@ static void put_refusal(CatalogMirror *mirror, const char *path, const ZkReply *
         log_limited(&mirror->log_limit, LOG_LEVEL_WARNING,
                     "cannot read %s/%s: %s; check its ACL and " ZK_IDENTITY_KEYS, mirror->root,
                     path, zk_result_text(reply->result));
-}
-
-/* Reading everything leaves the heap strewn with freed replies, which glibc would keep. */
-static void return_memory(G_GNUC_UNUSED void *data)
-{
-    malloc_trim(0);
-}
-
-static void on_gap_ended(G_GNUC_UNUSED void *data)
-{
-    loop_work(return_memory, NULL, NULL);
 }
 
 /* An answer depends on the rules too, and on demand on the root's list. */
@@ -57,7 +44,7 @@ static void on_synced(void *data)
     CatalogMirror *mirror = data;
     on_current(NULL, mirror);
     if (may_end_gaps(mirror) && mirror_is_synced(mirror->services))
-        service_table_end_gap(mirror->table, on_gap_ended);
+        service_table_end_gap(mirror->table);
 }
 
 static void on_event(ZkEvent event, G_GNUC_UNUSED const char *path, void *data)

@@ -16,6 +16,8 @@
 #include <zkside/base/path.h>
 #include <zkside/base/text.h>
 
+#include <malloc.h>
+
 static const char refusal[] = "not authorised: its ACL does not let this agent read it";
 
 typedef struct {
@@ -61,8 +63,8 @@ struct ServiceTable {
     /* A *review* goes through the entries in slices, and begins their gaps or ends those it can. */
     Timer *review;
     bool begins_gaps;
+    bool ends_all_gaps; /* everything has been read */
     char *reviewed;     /* the last name so far, or NULL */
-    Callback gap_ended; /* if not NULL, this review ends them all */
     LogLimit log_limit;
 };
 
@@ -70,7 +72,7 @@ struct ServiceTable {
 
 static bool is_current(const ServiceTable *table, const char *name)
 {
-    return !table->in_gap || table->gap_ended ||
+    return !table->in_gap || table->ends_all_gaps ||
            (table->gaps_may_end && mirror_is_current(table->mirror, name));
 }
 
@@ -551,7 +553,7 @@ void service_table_begin_gap(ServiceTable *table)
     table->gap_start = service_table_confirmed_at(table);
     table->in_gap = true;
     table->gaps_may_end = false;
-    table->gap_ended = NULL;
+    table->ends_all_gaps = false;
     table->begins_gaps = true;
     start_review(table);
     table->changed(table->data);
@@ -576,6 +578,12 @@ static void end_gap_if_current(ServiceEntry *entry)
     refresh_or_free(entry, changed);
 }
 
+/* Reading everything leaves the heap strewn with freed replies, which glibc would keep. */
+static void return_memory(G_GNUC_UNUSED void *data)
+{
+    malloc_trim(0);
+}
+
 static void review_slice(void *data)
 {
     ServiceTable *table = data;
@@ -592,14 +600,12 @@ static void review_slice(void *data)
         }
     }
     table->begins_gaps = false;
-    Callback ended = table->gap_ended;
-    if (!ended)
+    if (!table->ends_all_gaps)
         return;
-    table->gap_ended = NULL;
-    table->in_gap = false;
+    table->in_gap = table->ends_all_gaps = false;
     table->names_loaded = true;
     publish_all(table);
-    ended(NULL);
+    loop_work(return_memory, NULL, NULL);
 }
 
 void service_table_note_connected(ServiceTable *table)
@@ -622,9 +628,9 @@ void service_table_note_current(ServiceTable *table, const char *name)
     notifier_publish(table->notifier, name);
 }
 
-void service_table_end_gap(ServiceTable *table, Callback ended)
+void service_table_end_gap(ServiceTable *table)
 {
-    table->gap_ended = ended;
+    table->ends_all_gaps = true;
     start_review(table);
 }
 

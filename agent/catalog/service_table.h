@@ -61,8 +61,8 @@ void service_table_note_connected(ServiceTable *table);
 /* Lets services end their gaps, until the next begins. Ends that of this name if it can; with NULL,
  * all that it can, over the next turns. */
 void service_table_note_current(ServiceTable *table, const char *name);
-/* Everything has been read. The gap ends over the next turns, and then `ended` is called. */
-void service_table_end_gap(ServiceTable *table, Callback ended);
+/* Everything has been read. The gap ends over the next turns. */
+void service_table_end_gap(ServiceTable *table);
 bool service_table_is_in_gap(const ServiceTable *table);
 /* When the whole table was last known to be right. */
 int64_t service_table_confirmed_at(const ServiceTable *table);
