@@ -79,11 +79,15 @@ def test_every_registration_drain_and_snapshot_entry_is_found(make_agent, versio
         agent.stop(SIGUSR2)
 
 
-def test_a_snapshot_with_stamps_is_found(make_agent):
+@pytest.mark.parametrize(
+    "version, uri", [("2", "https://127.0.0.1:9001/shop"), ("3", "http://127.0.0.1:9001")]
+)
+def test_a_later_snapshot_is_found(make_agent, version, uri):
     agent = make_agent(ENSEMBLE, start=False, zookeeper={"root": "/registry"})
-    shutil.copytree(REPOSITORY / "test/state/3", agent.state_dir, dirs_exist_ok=True)
+    shutil.copytree(REPOSITORY / "test/state" / version, agent.state_dir, dirs_exist_ok=True)
     agent.start()
     assert agent.ids("billing") == ["billing-1"]
+    assert agent.get("/v1/pick/billing").json["uri"] == uri
     assert agent.ids("billing", "all=true") == ["billing-1", "billing-2"]
     assert agent.get("/v1/pick/team/mail").json["uri"] == "https://[::1]:9443"
 
