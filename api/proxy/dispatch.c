@@ -126,8 +126,14 @@ static Query query_for(const Dispatch *dispatch, const char *service)
 
 static const Service *find_service(Agent *agent, const Destination *destination, GError **error)
 {
-    if (destination->is_exact && catalog_knows(agent->catalog, destination->name))
-        return catalog_find(agent->catalog, destination->name, error);
+    /* During the first load, a service that is not known may only be waiting its turn. */
+    Catalog *catalog = agent->catalog;
+    bool is_early = agent->config->catalog.watch == WATCH_ALL && !catalog_is_ready(catalog);
+    if (destination->is_exact && (is_early || catalog_knows(catalog, destination->name))) {
+        const Service *service = catalog_find(catalog, destination->name, error);
+        if (!service || service->known)
+            return service;
+    }
     return balancer_find_by_host(agent->balancer, destination->name, error);
 }
 

@@ -159,12 +159,14 @@ static bool require_registry(Request *request, Agent *agent)
 static bool add_named(Request *request, Agent *agent, TargetList *list)
 {
     g_autoptr(GError) loading = NULL;
+    int64_t staleness = -1;
     /* Asks for all before it waits for any, so that they load side by side. */
     for (unsigned i = 0; i < list->names->len; i++) {
         g_autoptr(GError) error = NULL;
         const Service *service = catalog_find(agent->catalog, list->names->pdata[i], &error);
         if (service) {
             add_instances(list, service);
+            staleness = MAX(staleness, catalog_staleness(agent->catalog, service));
         } else if (error_code(error) != ERROR_NOT_READY || !catalog_is_loading(agent->catalog)) {
             reply_error(request, error);
             return false;
@@ -172,8 +174,9 @@ static bool add_named(Request *request, Agent *agent, TargetList *list)
             loading = g_steal_pointer(&error);
         }
     }
-    if (loading &&
-        !request_retry(request, catalog_changes(agent->catalog), NULL, CATALOG_LOAD_WAIT_MS))
+    if (!loading)
+        reply_staleness(request, staleness);
+    else if (!request_retry(request, catalog_changes(agent->catalog), NULL, CATALOG_LOAD_WAIT_MS))
         reply_error(request, loading);
     return !loading;
 }
@@ -206,7 +209,8 @@ static void get_targets(Request *request, void *context)
             reply_chunked(request, MEDIA_JSON, &from_local, g_steal_pointer(&list));
     } else if (names->len > 0 ? add_named(request, agent, list)
                               : require_registry(request, agent)) {
-        reply_staleness(request, catalog_staleness(agent->catalog, NULL));
+        if (names->len == 0)
+            reply_staleness(request, catalog_staleness(agent->catalog, NULL));
         reply_chunked(request, MEDIA_JSON, &from_catalog, g_steal_pointer(&list));
     }
 }
