@@ -194,7 +194,8 @@ Selection *balancer_select(Balancer *balancer, const Query *query, GError **erro
     Query resolved = *query;
     if (!resolve_zone(balancer, &resolved, error))
         return NULL;
-    const Service *service = catalog_find(balancer->catalog, query->name, error);
+    const Service *service = query->walks_all ? catalog_peek(balancer->catalog, query->name, error)
+                                              : catalog_find(balancer->catalog, query->name, error);
     if (!service)
         return NULL;
 

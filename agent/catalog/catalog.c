@@ -181,17 +181,24 @@ static void explain_not_ready(const Catalog *catalog, const char *what, GError *
                   problem ? problem : "still reading");
 }
 
-const Service *catalog_find(Catalog *catalog, const char *name, GError **error)
+const Service *catalog_peek(Catalog *catalog, const char *name, GError **error)
 {
-    if (!demand(catalog, name, error))
-        return NULL;
     /* A nested name may lie under a persistent instance, whose children are not watched yet. */
     Mirror *mirror = catalog_mirror_services(catalog->mirror);
     bool opening = strchr(name, '/') && mirror_open_leaf(mirror, name);
     const Service *service = opening ? NULL : service_table_look_up(catalog->table, name, error);
     if (!service)
         explain_not_ready(catalog, name, error);
-    else if (service->known && !catalog->on_demand)
+    return service;
+}
+
+const Service *catalog_find(Catalog *catalog, const char *name, GError **error)
+{
+    if (!demand(catalog, name, error))
+        return NULL;
+    const Service *service = catalog_peek(catalog, name, error);
+    Mirror *mirror = catalog_mirror_services(catalog->mirror);
+    if (service && service->known && !catalog->on_demand)
         mirror_note_use(mirror, name);
     if ((!service || service->in_gap) && zk_status(catalog->zk)->connected)
         mirror_hurry(mirror, name);

@@ -252,7 +252,10 @@ static void begin_service(Rendering *rendering)
         return;
     }
     text_replace(&rendering->name, g_strdup(name));
-    Query query = { .name = rendering->name, .metadata = listing->tags, .only_looks = true };
+    Query query = { .name = rendering->name,
+                    .metadata = listing->tags,
+                    .only_looks = true,
+                    .walks_all = !listing->service };
     const Selection *passing = balancer_select(listing->agent->balancer, &query, NULL);
     /* A service that cannot be read is left out. */
     if (!passing)

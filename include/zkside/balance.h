@@ -20,6 +20,7 @@ typedef struct {
     bool needs_http;             /* for the proxy, which has rotations of its own */
     /* The caller neither picks nor rotates, so it pushes no other query's rotation out. */
     bool only_looks;
+    bool walks_all; /* it takes each service in turn; see catalog_peek() */
 } Query;
 
 /* The instances that answer a query. Valid until the next balancer_select() or turn. */

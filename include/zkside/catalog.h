@@ -36,6 +36,8 @@ void catalog_free(Catalog *catalog);
  * on-demand mode it starts, or prolongs, the watch on the name. A service that has yet to be read
  * is read before the others. */
 const Service *catalog_find(Catalog *catalog, const char *name, GError **error);
+/* The same for a walk over all services, which is not to make each count as asked for. */
+const Service *catalog_peek(Catalog *catalog, const char *name, GError **error);
 /* Whether there is such a service. Unlike catalog_find(), it starts no watch. */
 bool catalog_knows(const Catalog *catalog, const char *name);
 /* For the first load, before catalog_check_listable() passes: the names that `host` spells, in any

@@ -148,6 +148,7 @@ static bool find_news(EventStream *events, char *name, GString *out, int64_t sli
 {
     Query query = events->query;
     query.name = name;
+    query.walks_all = events->names->len == 0;
     g_autoptr(GError) error = NULL;
     Selection *selection = balancer_select(events->agent->balancer, &query, &error);
     g_hash_table_remove(events->put_off, name);

@@ -10,6 +10,7 @@ from kazoo.security import make_acl, make_digest_acl
 from harness import Op, free_port, spring_instance, wait_for_value, wait_until, web
 from harness.catalog import counts, is_stale, status, unseen, wait_in_sync, wait_stale
 from harness.dns_client import DnsClient
+from harness.local import unchecked
 
 SERVICES, SIZE = 400, 3
 READS = (Op.GET_DATA, Op.EXISTS)
@@ -90,6 +91,25 @@ def test_a_name_that_does_not_exist_is_told_before_the_load_ends(zk, network, ma
     assert agent.get("/v1/pick/team/mail").expect(503).json["code"] == "not_ready"
 
 
+def test_callers_are_served_while_another_service_holds_the_load_up(
+    zk, network, make_agent, backend
+):
+    zk.put_instance("orders", "a", port=backend.port)
+    zk.put_instance("Orders", "slow")
+    for _ in range(1000):
+        network.refuse_next(Op.GET_DATA, "/slow")
+    port = free_port()
+    proxy = {"listen": f"127.0.0.1:{port}"}
+    agent = make_agent(network, ready=False, proxy=proxy, services=[unchecked("own", 8001)])
+    wait_for_value(lambda: web.request(port, "GET", "/orders/").status, 200)
+    # A path names a service exactly, so the one that has been read must not stand in for it.
+    assert web.request(port, "GET", "/Orders/").status == 503
+    assert str(backend.port) in agent.cli("watch", "orders", "--once").stdout
+    assert agent.cli("wait", "own").returncode == 0
+    wait_until(lambda: "Zkside-Stale" not in agent.get("/v1/sd/prometheus?service=orders").headers)
+    agent.get("/readyz").expect(503)
+
+
 def test_a_list_is_never_partial(zk, network, make_agent):
     ids = zk.put_instances("orders", 600)
     stopped = network.drop_reply(Op.GET_DATA, ids[0], then_cut=True)
@@ -129,9 +149,15 @@ def test_a_list_is_not_partial_while_a_closed_root_opens(zk, network, make_agent
 def test_services_in_use_are_fresh_first_and_the_others_stay_stale(zk, network, make_agent):
     names = fill(zk)
     used, unused = names[:3], names[3]
-    agent = make_agent(network)
+    port = free_port()
+    agent = make_agent(network, consul={"listen": f"127.0.0.1:{port}"})
     for name in used:
         agent.get(f"/v1/pick/{name}").expect(200)
+    # These go through every service, and make none count as used.
+    web.request(port, "GET", "/v1/health/state/any").expect(200)
+    with agent.send("GET", "/v1/events") as stream:
+        while stream.next_event().name != "synced":
+            pass
     network.cut()
     wait_stale(agent)
     network.expire()
