@@ -2,7 +2,6 @@
 
 #include <math.h>
 #include <string.h>
-#include <zkside/base/error.h>
 #include <zkside/base/net.h>
 #include <zkside/base/text.h>
 
@@ -79,14 +78,14 @@ static double parse_weight(const char *text)
     return rest == text || rest[strspn(rest, " \t")] || !isfinite(weight) ? -1 : weight;
 }
 
-bool instance_check_weight(char *const *metadata, GError **error)
+char *instance_weight_warning(char *const *metadata)
 {
     for (char *const *pair = metadata; *pair; pair += 2)
         if (g_str_equal(pair[0], "weight") && parse_weight(pair[1]) < 0)
-            return error_set(
-                error, ERROR_INVALID,
-                "metadata.weight: got \"%s\", expected a number of 0 or more, such as 5", pair[1]);
-    return true;
+            return g_strdup_printf(
+                "metadata.weight: got \"%s\", expected a number of 0 or more; it counts as 1",
+                pair[1]);
+    return NULL;
 }
 
 /* A fraction is rounded, but never down to 0: whoever writes 0.1 wants little traffic, not none. */

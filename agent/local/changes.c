@@ -119,12 +119,10 @@ static bool prepare_patch(Changes *changes, LocalChange *change, GError **error)
     if (!registration)
         return false;
     change->spec = spec_patch_metadata(registration_spec(registration), change->metadata, error);
-    if (!change->spec || !instance_check_weight(change->spec->metadata, error))
-        return false;
-    change->writes = registration_source(registration) == SOURCE_API;
+    change->writes = change->spec && registration_source(registration) == SOURCE_API;
     if (change->writes)
         change->record = store_service_record(change->spec);
-    return true;
+    return change->spec != NULL;
 }
 
 static void apply_patch(Changes *changes, LocalChange *change)

@@ -230,7 +230,7 @@ bool local_table_check_key(const LocalTable *table, const char *key, ServiceSour
 bool local_table_check_service(const LocalTable *table, const ServiceSpec *spec,
                                ServiceSource source, GError **error)
 {
-    if (!local_table_check_writable(table, error) || !instance_check_weight(spec->metadata, error))
+    if (!local_table_check_writable(table, error))
         return false;
     if (table->context->stopping)
         return error_set(error, ERROR_UNAVAILABLE,

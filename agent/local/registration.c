@@ -439,10 +439,9 @@ void registration_update(Registration *registration, ServiceSpec *spec, ServiceS
     registration->source = source;
     registration->caller = caller;
     if (!same) {
-        /* A caller is refused this. A file, or what was stored, must not keep a service out. */
-        g_autoptr(GError) error = NULL;
-        if (!instance_check_weight(spec->metadata, &error))
-            log_warning("%s: %s; it counts as 1", registration->key, error->message);
+        g_autofree char *warning = instance_weight_warning(spec->metadata);
+        if (warning)
+            log_warning("%s: %s", registration->key, warning);
         configure(registration, verdicts);
         publish(registration);
     } else if (caller) {

@@ -115,9 +115,8 @@ bool instance_check_name(const char *name, GError **error);
 bool instance_check_host(const char *host, GError **error);
 /* The looser test for a look-up: whether a service of this name can exist in the tree. */
 bool instance_check_lookup_name(const char *name, GError **error);
-/* Fails if the metadata (key, value, key, value, NULL) has a weight that would not be understood.
- */
-bool instance_check_weight(char *const *metadata, GError **error);
+/* What is wrong with the weight in `metadata` (key, value, …), or NULL. The caller frees it. */
+char *instance_weight_warning(char *const *metadata);
 /* Why Spring's clients cannot call a service of this name, as a clause about "this name"; NULL if
  * they can. */
 const char *instance_name_warning(const char *name);

@@ -98,17 +98,15 @@ static void note_weak_checks(const ServiceSpec *service, cJSON *notes)
 
 static void note_service(const ServiceSpec *service, cJSON *notes)
 {
-    g_autoptr(GError) error = NULL;
-    if (!instance_check_weight(service->metadata, &error)) {
+    g_autofree char *weight = instance_weight_warning(service->metadata);
+    const char *warnings[] = { weight, instance_name_warning(service->name) };
+    for (size_t i = 0; i < G_N_ELEMENTS(warnings); i++) {
+        if (!warnings[i])
+            continue;
         g_autofree char *note =
-            g_strdup_printf("%s: %s; it counts as 1", service->origin, error->message);
+            g_strdup_printf("%s: %s: %s", service->origin, service->name, warnings[i]);
         json_append_string(notes, note);
     }
-    const char *warning = instance_name_warning(service->name);
-    if (!warning)
-        return;
-    g_autofree char *note = g_strdup_printf("%s: %s: %s", service->origin, service->name, warning);
-    json_append_string(notes, note);
 }
 
 /* Only a note, because the unit validates before it starts, and one service's certificate must not

@@ -133,19 +133,12 @@ def test_registering_again_says_what_it_dropped(agent, backend):
 
 
 @pytest.mark.parametrize("weight", ["abc", "-1", ""])
-def test_a_weight_that_is_no_number_is_refused_from_a_caller_and_noted_in_a_file(
-    make_agent, weight
-):
+def test_a_weight_that_is_no_number_is_taken_with_a_warning(make_agent, weight):
     bad = {"metadata": {"weight": weight}}
-    agent = make_agent(services=[unchecked("filed", **bad)])
-    agent.put("/v1/local/k", json=unchecked())
-    for method, path, body in [
-        ("PUT", "other", unchecked("other", **bad)),
-        ("PUT", "other?attach=true", unchecked("other", **bad)),
-        ("PATCH", "k", bad),
-    ]:
-        refusal = agent.request(method, f"/v1/local/{path}", json=body).expect(400)
-        assert f'weight: got "{weight}"' in refusal.json["detail"]
-    reach(agent, "registered", "filed-8080")
-    assert "it counts as 1" in agent.log
-    assert "it counts as 1" in agent.cli("validate", agent.config_file).stdout
+    agent = make_agent(services=[unchecked("filed", key="filed", **bad)])
+    agent.put("/v1/local/put", json=unchecked("put", **bad))
+    agent.put("/v1/local/patched", json=unchecked())
+    agent.request("PATCH", "/v1/local/patched", json=bad)
+    for key in "filed", "put", "patched":
+        assert reach(agent, "registered", key)["metadata"]["weight"] == weight
+        assert f'{key}: metadata.weight: got "{weight}"' in agent.log
