@@ -21,7 +21,8 @@ struct Store {
     bool unlisted;      /* the folder may hold any file */
     bool closed;
 
-    GMutex mutex;         /* held while using the disk and `payloads` */
+    GMutex mutex;         /* held while using the disk and the members below */
+    bool sync_failed;     /* so a file that reads right may not have reached the disk */
     GHashTable *payloads; /* a file's name to the GBytes that it should hold */
 };
 
@@ -240,7 +241,7 @@ static void stage_on_worker(void *data)
     }
     const StateFormat format = { .kind = write->name, .version = VERSION };
     g_autoptr(GBytes) found = state_file_read(store->dir, &format, NULL);
-    if (!found || !g_bytes_equal(found, write->payload))
+    if (store->sync_failed || !found || !g_bytes_equal(found, write->payload))
         write->staged =
             state_file_stage(store->dir, &format, g_bytes_ref(write->payload), &write->error);
     if (!write->error)
@@ -251,7 +252,8 @@ static void commit_on_worker(void *data)
 {
     StoreWrite *write = data;
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&write->store->mutex);
-    state_file_commit(write->store->dir, write->name, &write->error);
+    if (!state_file_commit(write->store->dir, write->name, &write->error))
+        write->store->sync_failed = true;
 }
 
 static void clear_store(void *data)

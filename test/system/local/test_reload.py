@@ -1,11 +1,11 @@
 """A reload applies the differences in the services, and nothing else."""
 
-from signal import SIGHUP, SIGKILL
+from signal import SIGHUP, SIGKILL, SIGUSR2
 
 import pytest
 import yaml
 
-from harness import wait_for_value
+from harness import wait_for_value, wait_until
 from harness.local import checked, entry, reach, registered_path, states, unchecked
 
 
@@ -121,6 +121,29 @@ def test_a_long_reload_is_whole_when_it_is_answered_and_new_keys_keep_their_node
         agent.post("/v1/reload").expect(200)
         assert set(states(agent)) == {each["key"] for each in services("new")}
         wait_for_value(lambda: set(states(agent).values()), {"registered"})
+
+
+def test_reloads_a_host_drain_and_a_stop_may_come_during_a_long_reload(zk, make_agent):
+    def services(prefix):
+        return [unchecked(port=1000 + n, key=f"{prefix}{n}") for n in range(300)]
+
+    agent = make_agent(services=services("a"))
+    wait_for_value(lambda: len(zk.ids("orders")), 300)
+    calls = []
+    for prefix, path in ("b", "/v1/drain?wait=20s"), ("c", "/v1/drain?wait=20s&reason=again"):
+        agent.configure(services=services(prefix))
+        calls += [agent.send("POST", "/v1/reload"), agent.send("PUT", path)]
+    for call in calls:
+        call.reply().expect(200)
+    assert states(agent) == {each["key"]: "drained" for each in services("c")}
+    assert zk.ids("orders") == []
+
+    agent.delete("/v1/drain?wait=20s").expect(200)
+    agent.configure(services=services("d"))
+    with zk.assert_no_writes("/services"), agent.send("POST", "/v1/reload"):
+        wait_until(lambda: agent.get("/v1/local/d0").status == 200)
+        agent.restart(SIGUSR2)
+        wait_for_value(lambda: states(agent), {each["key"]: "registered" for each in services("d")})
 
 
 def test_a_reload_counts_a_key_that_it_takes_over_once_against_the_limit(network, make_agent):

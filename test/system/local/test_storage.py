@@ -207,15 +207,21 @@ def test_a_repeated_change_fails_if_it_is_not_on_disk_and_cannot_be_written(on_d
 
 
 def test_a_change_whose_file_cannot_be_put_in_place_is_not_acknowledged(zk, agent):
-    agent.put("/v1/local/k?wait=20s", json=unchecked()).expect(200)
+    moved = unchecked("moved")
+    agent.put("/v1/local/k?wait=20s", json=moved).expect(200)
     (file,) = agent.state_dir.glob("local/*")
+    as_moved = file.read_bytes()
+    agent.put("/v1/local/k?wait=20s", json=unchecked()).expect(200)
+    wait_for_value(lambda: zk.ids("moved"), [])
     file.unlink()
     file.mkdir()  # Only the last step fails, as when the device does during the sync.
-    moved = unchecked("moved")
     assert "restart may undo" in agent.put("/v1/local/k", json=moved).expect(504).json["detail"]
     wait_until(lambda: zk.ids("moved"))
     file.rmdir()
+    file.write_bytes(as_moved)  # As when the folder's sync was what failed.
+    unsynced = file.stat().st_ino
     agent.put("/v1/local/k?wait=20s", json=moved).expect(200)
+    assert file.stat().st_ino != unsynced
     agent.restart(SIGKILL)
     assert entry(agent, "k")["name"] == "moved"
     assert list(agent.state_dir.glob("local/*")) == [file]
