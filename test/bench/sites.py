@@ -86,6 +86,9 @@ class Site:
             {"listen": self.ports["forward"], "service": self.big[0].service}
         ]
         names = [f"local-{n}" for n in range(sizes.local_services)]
+        # Our server reaps empty folders twice a second, not once a minute, so it would reap this
+        # one during `drain`. `undrain` would then pay for a new name: a listing of all the names.
+        tree.client.ensure_path(f"{tree.root}/{names[0]}")
         self.agent = servers.new_agent(
             lab,
             tree.connect,
