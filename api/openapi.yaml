@@ -1256,6 +1256,10 @@ components:
           type: [string, "null"]
           readOnly: true
           description: Why the stored rules cannot be read; these are then the last that could
+        known:
+          type: boolean
+          readOnly: true
+          description: The service has rules, or this agent has seen it in the registry
         settling:
           type: boolean
           readOnly: true

@@ -20,6 +20,14 @@ static bool add_names(GStrvBuilder *names, Client *client, const char *target)
     return answer != NULL;
 }
 
+/* Spares a right name the list of all names. */
+static bool is_known(Client *client, const char *name)
+{
+    g_autoptr(GString) target = target_new("/v1/rules/", name);
+    g_autoptr(Answer) answer = client_get(client, target->str, NULL);
+    return answer && json_get_bool(answer->json, "known");
+}
+
 /* NULL if the agent cannot say. A service with rules counts, since it leaves the registry when they
  * withdraw its last node. */
 static char **known_services(Client *client)
@@ -33,15 +41,13 @@ static char **known_services(Client *client)
 
 bool suggest_for_unknown_service(Client *client, const char *name, GError **error)
 {
-    g_auto(GStrv) names = known_services(client);
+    g_auto(GStrv) names = is_known(client, name) ? NULL : known_services(client);
     if (!names || g_strv_contains((const char *const *)names, name))
         return false;
 
     g_autofree char *suggestion = suggest_closest(name, (const char *const *)names);
-    if (!*suggestion) {
-        g_free(suggestion);
-        suggestion = g_strdup_printf(" \"zkside explain %s\" may say why.", name);
-    }
+    if (!*suggestion)
+        text_replace(&suggestion, g_strdup_printf(" \"zkside explain %s\" may say why.", name));
     error_set(error, ERROR_UNKNOWN_SERVICE, "the registry has no service \"%s\".%s", name,
               suggestion);
     return true;
@@ -49,6 +55,8 @@ bool suggest_for_unknown_service(Client *client, const char *name, GError **erro
 
 void suggest_for_awaited_services(Client *client, char *const *names)
 {
+    while (*names && is_known(client, *names))
+        names++;
     g_auto(GStrv) known = *names ? known_services(client) : NULL;
     for (; known && *names; names++) {
         if (g_strv_contains((const char *const *)known, *names))

@@ -88,11 +88,7 @@ static int run_rules(const Invocation *invocation, GError **error)
     const char *name = invocation->arguments[0];
     g_autoptr(GString) target = target_new(name ? "/v1/rules/" : "/v1/rules", name);
     g_autoptr(Answer) answer = client_get(invocation->client, target->str, error);
-    if (!answer)
-        return EXIT_FAILURE;
-    bool has_rules = cJSON_GetArraySize(json_get(answer->json, "disabled")) > 0 ||
-                     cJSON_IsObject(json_get(answer->json, "split"));
-    if (name && !has_rules && suggest_for_unknown_service(invocation->client, name, error))
+    if (!answer || (name && suggest_for_unknown_service(invocation->client, name, error)))
         return EXIT_FAILURE;
     output_staleness(answer->stale);
     if (invocation->json)

@@ -7,7 +7,7 @@
 #define EDIT_TIMEOUT_MS SECONDS(8)
 
 /* What an answer has besides the rules. A PUT ignores them, so an answer can be sent back. */
-static const char *const status_members[] = { "name",    "index",    "stale",
+static const char *const status_members[] = { "name",    "known",    "index",   "stale",
                                               "problem", "settling", "still_up" };
 
 static cJSON *rules_json(Agent *agent, const char *name)
@@ -33,6 +33,7 @@ static void reply_rules(Request *request, Agent *agent, const char *name)
     cJSON_AddBoolToObject(json, "settling", status_marker_is_busy(agent->marker, name));
     cJSON *still_up = cJSON_AddArrayToObject(json, "still_up");
     const ServiceRules *rules = rules_find(agent->rules, name);
+    cJSON_AddBoolToObject(json, "known", rules || catalog_knows(agent->catalog, name));
     const Service *service =
         rules && rules->disabled->len > 0 ? catalog_find(agent->catalog, name, NULL) : NULL;
     for (size_t i = 0; service && i < service->count; i++) {

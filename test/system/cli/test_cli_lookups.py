@@ -3,6 +3,8 @@
 import json
 from collections import Counter
 
+import pytest
+
 from harness import wait_for_value, wait_until
 
 
@@ -64,6 +66,21 @@ def test_a_misspelt_service_gets_a_suggestion(zk, make_agent):
     result = agent.cli("watch", "orders", "odrers", "billing", "--once")
     warning = 'zkside: the registry has no service "odrers" yet. Did you mean "orders"?\n'
     assert (result.returncode, result.stderr) == (0, warning)
+
+
+@pytest.mark.parametrize("watch", ["all", "on-demand"])
+def test_only_a_wrong_name_costs_the_list_of_all_names(zk, make_agent, watch):
+    def has_listed():
+        return 'route="/v1/services"' in agent.get("/metrics").text
+
+    zk.put_instance("orders", "a")
+    agent = make_agent(catalog={"watch": watch})
+    assert "has no" in agent.cli("pick", "orders", "--meta", "version=2").stderr
+    for command in "rules orders", "split orders --clear", "enable orders a", "watch orders --once":
+        rows(agent.cli(*command.split()))
+    assert not has_listed()
+    assert "Did you mean" in agent.cli("rules", "odrers").stderr
+    assert has_listed()
 
 
 def test_a_service_that_is_not_watched_is_not_shown_as_empty(zk, make_agent):
