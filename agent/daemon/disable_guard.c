@@ -37,7 +37,7 @@ static void on_locked(const CoordReply *reply, void *data)
         finish(error, guarded);
         return;
     }
-    /* Any other failure means that the lock cannot be used here, and then no drain has it. */
+    /* Any other failure, such as an ACL, lasts. It must not keep a sick instance in traffic. */
     if (!reply->error)
         g_strlcpy(guarded->lease.text, reply->lease, sizeof guarded->lease.text);
     RulesEdit edit = guarded->edit;

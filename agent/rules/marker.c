@@ -7,8 +7,8 @@
  * two agents that try at once only one succeeds. A round also drops rules that have ended, and
  * deletes a node that has nothing left.
  *
- * If someone deletes or empties a node by hand, its marks are *orphans*: only the agents' memory
- * has them. Rounds then restore the statuses, and write no rules. */
+ * If someone deletes or overwrites a node by hand, its marks are *orphans*: only the agents' memory
+ * has them. Once no instance is disabled, rounds restore their statuses, and write no rules. */
 #include "marks.h"
 #include "nodes.h"
 
@@ -32,7 +32,7 @@ typedef struct {
     Index index;     /* of the rules for which those were given up */
     bool one_by_one; /* a batch was refused, and only single writes can tell for which node */
     bool hurries;
-    GHashTable *marks; /* as last seen in the rules' node; or NULL */
+    GHashTable *marks; /* the last that were seen in the rules' node; or NULL */
 
     /* The round under way. */
     GPtrArray *ids;      /* NULL between rounds */
@@ -369,7 +369,7 @@ static MarkedService *look_after(StatusMarker *marker, const char *name)
         return NULL;
     bool is_untidy;
     const ServiceRules *rules = rules_stored(marker->rules, name, &is_untidy);
-    if (rules) {
+    if (rules && g_hash_table_size(rules->marks) > 0) {
         g_clear_pointer(&service->marks, g_hash_table_unref);
         service->marks = g_hash_table_ref(rules->marks);
     }

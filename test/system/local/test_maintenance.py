@@ -240,6 +240,19 @@ def test_only_an_unforced_disable_needs_the_drains_lock(zk, agent):
     succeed(agent, "split", "orders", "version=2", "5%")
 
 
+@pytest.mark.parametrize("closed", ["/", LOCK])
+def test_an_agent_that_may_not_take_the_drains_lock_can_still_disable(zk, agent, closed):
+    ids = zk.put_instances("orders", 2)
+    wait_until(lambda: len(agent.ids("orders")) == 2)
+    for path in "/zkside/services", closed:
+        zk.client.ensure_path(path)
+    zk.client.set_acls(closed, [make_acl("world", "anyone", read=True, admin=True)])
+    succeed(agent, "disable", "orders", ids[0])
+    assert agent.ids("orders") == ids[1:]
+    assert "no instance that takes traffic" in agent.cli("disable", "orders", ids[1]).stderr
+    zk.client.set_acls(closed, OPEN_ACL_UNSAFE)
+
+
 def test_min_healthy_refuses_while_zookeeper_is_away(zk, host, network):
     zk.put_instance("orders", "other", port=1)
     agent = host(unchecked(), via=network)

@@ -160,18 +160,19 @@ def test_another_host_undoes_it_at_the_end_when_the_first_is_gone(
     wait_for_value(lambda: (status(zk, "a"), zk.children(RULES)), ("UP", []))
 
 
-@pytest.mark.parametrize("how", ["node", "root", "data"])
+@pytest.mark.parametrize("how", ["node", "root", "data", "rules"])
 def test_deleting_the_rules_by_hand_restores_the_statuses(zk, agent, pair, make_agent, how):
     add(zk, agent, c={"port": 3}, d={"port": 4, "status": OUT})
     for id in "acd":
         run(agent, "disable", "orders", id)
     make_agent()
     zk.client.set(zk.path("orders", "c"), spring_instance("orders", "c", port=3, status=OUT))
-    if how == "data":
-        zk.client.set(f"{RULES}/orders", b"")
+    if how in ("data", "rules"):
+        zk.client.set(f"{RULES}/orders", b"" if how == "data" else b'{"disabled": []}')
     else:
         zk.client.delete(f"{RULES}/orders" if how == "node" else RULES, recursive=True)
     wait_for_value(lambda: status(zk, "a"), "UP")
+    wait_for_value(lambda: zk.children(RULES), ["orders"] if how == "data" else [])
     wait_until_the_lock_is_gone(zk)
     with zk.assert_no_writes():
         assert_stays(lambda: status(zk, "c") == status(zk, "d") == OUT, 0.8)
