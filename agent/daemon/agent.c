@@ -15,7 +15,6 @@ typedef struct {
     Agent agent; /* first, so that an Agent leads back here */
     const ConfigSources *sources;
     int state_lock;
-    Subscription *rule_changes;
     /* One reload runs at a time, or an older reading could be applied after a newer one. */
     Reload *reload;
     GArray *callers; /* for the next reload */
@@ -29,20 +28,6 @@ struct Reload {
     GError *error;
     char **needs_restart;
 };
-
-static char *why_disabled(const Instance *instance, void *rules)
-{
-    const DisableRule *rule = rules_disabling(rules, instance);
-    if (rule)
-        return disable_rule_describe(rule);
-    return rules_are_known(rules) ? NULL : g_strdup("");
-}
-
-static void follow_rules(const char *name, void *data)
-{
-    Agent *agent = data;
-    local_follow_rules(agent->local, name, why_disabled, agent->rules);
-}
 
 Agent *agent_new(const ConfigSources *sources, Config *config, GError **error)
 {
@@ -63,10 +48,7 @@ Agent *agent_new(const ConfigSources *sources, Config *config, GError **error)
     agent->rules = rules_new(config, agent->ensemble, agent->catalog);
     agent->marker =
         config->read_only ? NULL : status_marker_new(config, agent->rules, agent->catalog);
-    agent->local = local_new(config, agent->ensemble, agent->catalog);
-    follow_rules(NULL, agent);
-    daemon->rule_changes =
-        notifier_subscribe(rules_changes(agent->rules), NULL, follow_rules, agent);
+    agent->local = local_new(config, agent->ensemble, agent->catalog, agent->rules);
     agent->balancer = balancer_new(agent->catalog, agent->rules, config);
     agent->coord = coord_new(config, agent->ensemble);
     return g_steal_pointer(&agent);
@@ -96,7 +78,6 @@ void agent_free(Agent *agent)
     answer(daemon->callers, stopping, NULL);
     g_array_unref(daemon->callers);
 
-    subscription_free(daemon->rule_changes);
     g_clear_pointer(&agent->coord, coord_free);
     g_clear_pointer(&agent->balancer, balancer_free);
     g_clear_pointer(&agent->local, local_free);

@@ -15,6 +15,7 @@ struct LocalServices {
     Store *store;
     LocalTable *table;
     Changes *changes;
+    Subscription *rule_changes;
     GHashTable *in_files; /* key to ServiceSpec, as the last reload read them */
     bool zone_changed;
     Callback reloaded;
@@ -80,6 +81,12 @@ static void on_address_changed(void *data)
         log_warning("services without an address of their own are not registered: %s",
                     host_address_reason(local->context.host));
     visit_all(local, configure);
+}
+
+static void on_rules_changed(const char *name, void *data)
+{
+    LocalServices *local = data;
+    passes_add(local->context.passes, local_keys(local, name), refresh, local);
 }
 
 static void on_expired(Registration *registration, void *data)
@@ -154,7 +161,7 @@ static char *read_boot_id(void)
     return id ? g_strchomp(id) : NULL;
 }
 
-LocalServices *local_new(Config *config, Ensemble *ensemble, Catalog *catalog)
+LocalServices *local_new(Config *config, Ensemble *ensemble, Catalog *catalog, const Rules *rules)
 {
     g_autoptr(GPtrArray) stored =
         g_ptr_array_new_with_free_func((GDestroyNotify)service_spec_unref);
@@ -166,6 +173,7 @@ LocalServices *local_new(Config *config, Ensemble *ensemble, Catalog *catalog)
     *local = (LocalServices){
         .context = { .config = config_ref(config),
                      .catalog = catalog,
+                     .rules = rules,
                      .session_store = session_store,
                      .passes = passes_new(),
                      .changed = publish,
@@ -174,6 +182,7 @@ LocalServices *local_new(Config *config, Ensemble *ensemble, Catalog *catalog)
         .first_config = config_ref(config),
         .store = store_new(config->state_dir, stored, drains),
         .in_files = g_hash_table_new(g_str_hash, g_str_equal),
+        .rule_changes = notifier_subscribe(rules_changes(rules), NULL, on_rules_changed, local),
         .notifier = notifier_new(),
         .version = (uint64_t)g_random_int() << 32,
         .stop_timer = timer_new(report_stopped, local),
@@ -267,13 +276,6 @@ bool local_reload(LocalServices *local, Config *config, Callback done, void *dat
     return true;
 }
 
-void local_follow_rules(LocalServices *local, const char *name, WhyDisabled why, void *data)
-{
-    local->context.why_disabled = why;
-    local->context.rules = data;
-    passes_add(local->context.passes, local_keys(local, name), refresh, local);
-}
-
 void local_withdraw_all(LocalServices *local, Callback done, void *data)
 {
     local->context.stopping = true;
@@ -287,6 +289,7 @@ void local_withdraw_all(LocalServices *local, Callback done, void *data)
 void local_free(LocalServices *local)
 {
     RegistrationContext *context = &local->context;
+    subscription_free(local->rule_changes);
     passes_free(context->passes);
     g_hash_table_unref(local->in_files);
     changes_free(local->changes);

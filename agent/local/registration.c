@@ -31,7 +31,7 @@ struct Registration {
     char **dropped;         /* or NULL */
     const Drain *drain;     /* its own */
     Drain *host_drain;      /* as it was last told */
-    char *disabled;         /* as WhyDisabled answered */
+    char *disabled;         /* why a rule keeps it out, or NULL */
 
     Instance *instance; /* NULL while there is no address */
     Health *health;     /* likewise */
@@ -74,11 +74,6 @@ static bool is_detached(const Registration *registration)
 static const Drain *drain_of(const Registration *registration)
 {
     return registration->drain ? registration->drain : registration->host_drain;
-}
-
-static bool is_disabled(const Registration *registration)
-{
-    return registration->disabled && *registration->disabled;
 }
 
 static bool is_passing(const Registration *registration)
@@ -132,7 +127,7 @@ static void update_state(Registration *registration)
         .config = context->config,
         .stopping = context->stopping,
         .drain = drain_of(registration),
-        .disabled = is_disabled(registration) ? registration->disabled : NULL,
+        .disabled = registration->disabled,
         .shared = registration->spec->shared,
         .still_listed = is_still_listed(registration),
         .health = registration->health,
@@ -268,21 +263,20 @@ static void review_inherited_verdicts(Registration *registration)
 
 static Desired desired_by(const Registration *registration)
 {
-    if (registration->context->stopping || drain_of(registration) || is_disabled(registration) ||
+    if (registration->context->stopping || drain_of(registration) || registration->disabled ||
         !is_passing(registration))
         return DESIRED_ABSENT;
-    bool rules_unknown = registration->disabled != NULL;
+    bool rules_unknown = !rules_are_known(registration->context->rules);
     return registration->inherited || is_detached(registration) || rules_unknown ? DESIRED_KEEP
                                                                                  : DESIRED_PRESENT;
 }
 
 void registration_refresh(Registration *registration)
 {
-    const RegistrationContext *context = registration->context;
-    text_replace(&registration->disabled,
-                 context->why_disabled && registration->instance
-                     ? context->why_disabled(registration->instance, context->rules)
-                     : NULL);
+    const Instance *instance = registration->instance;
+    const DisableRule *rule =
+        instance ? rules_disabling(registration->context->rules, instance) : NULL;
+    text_replace(&registration->disabled, rule ? disable_rule_describe(rule) : NULL);
     review_inherited_verdicts(registration);
     if (registration->node) {
         node_expect_others(registration->node,

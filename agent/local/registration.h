@@ -24,9 +24,8 @@ typedef struct {
     HostAddress *host;
     Passes *passes;
     Registrar *registrar;
+    const Rules *rules;
     SessionStore *session_store;
-    WhyDisabled why_disabled; /* or NULL */
-    void *rules;              /* its data */
     bool stopping;
     LocalCounts counts; /* they count themselves */
 

@@ -1,8 +1,8 @@
 /* This host's services: what should be in ZooKeeper, and repairing the difference. */
 #pragma once
 
-#include <zkside/catalog.h>
 #include <zkside/health.h>
+#include <zkside/rules.h>
 
 #define LOCAL_HISTORY_LENGTH 10
 #define LOCAL_MAX_REASON_BYTES 512
@@ -13,18 +13,10 @@ typedef struct LocalServices LocalServices;
 
 /* Takes up the stored registrations, drains and session, starts the checks and connects in the
  * background. */
-LocalServices *local_new(Config *config, Ensemble *ensemble, Catalog *catalog);
+LocalServices *local_new(Config *config, Ensemble *ensemble, Catalog *catalog, const Rules *rules);
 /* Starts to apply the differences, and calls `done` when it has, at the latest in local_free(). One
  * reload at a time. On failure nothing has changed, and `done` is not called. */
 bool local_reload(LocalServices *local, Config *config, Callback done, void *data, GError **error);
-
-/* Why a rule takes this instance out of traffic, or NULL. The caller frees it. An empty text says
- * that the rules are not known yet: a node that is there stays, but none is made. */
-typedef char *(*WhyDisabled)(const Instance *instance, void *data);
-/* From now on `why` is asked about each of this host's instances, and one that it gives a reason
- * for is withdrawn. Call it again whenever the answers may have changed for the service `name`, or
- * with `name` NULL for any. */
-void local_follow_rules(LocalServices *local, const char *name, WhyDisabled why, void *data);
 
 /* For a stopping agent: removes every node and registers no more. `done` is called once, on a
  * later turn, when ZooKeeper has confirmed that or a short wait for it is over. */
