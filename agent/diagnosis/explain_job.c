@@ -62,13 +62,14 @@ static int compare_trouble(const void *a, const void *b)
 /* LocalService. The caller frees the array. */
 static GArray *local_services(const ExplainJob *job)
 {
-    g_autoptr(GArray) all = local_list(job->agent->local, job->key ? job->key : job->name);
+    const char *word = job->key ? job->key : job->name;
+    g_auto(GStrv) keys = local_keys(job->agent->local, word);
     GArray *matching = g_array_new(false, false, sizeof(LocalService));
-    for (unsigned i = 0; i < all->len; i++) {
-        const LocalService *service = &g_array_index(all, LocalService, i);
-        if (job->key ? g_str_equal(service->spec->key, job->key)
-                     : g_str_equal(service->spec->name, job->name))
-            g_array_append_vals(matching, service, 1);
+    for (char **key = keys; *key; key++) {
+        LocalService service;
+        if (local_find(job->agent->local, *key, &service, NULL) &&
+            g_str_equal(job->key ? *key : service.spec->name, word))
+            g_array_append_val(matching, service);
     }
     g_array_sort(matching, compare_trouble);
     return matching;

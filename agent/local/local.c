@@ -305,17 +305,6 @@ void local_free(LocalServices *local)
     g_free(local);
 }
 
-GArray *local_list(LocalServices *local, const char *word)
-{
-    GArray *services = g_array_new(false, false, sizeof(LocalService));
-    g_auto(GStrv) keys = local_keys(local, word);
-    for (char **key = keys; *key; key++) {
-        LocalService service = registration_view(local_table_find(local->table, *key, NULL));
-        g_array_append_val(services, service);
-    }
-    return services;
-}
-
 char **local_keys(const LocalServices *local, const char *word)
 {
     return local_table_keys(local->table, word);

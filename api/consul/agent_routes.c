@@ -338,11 +338,9 @@ static const char *find_ttl_check(Request *request, LocalServices *local)
     if (g_str_has_prefix(id, "service:") &&
         local_find(local, strchr(id, ':') + 1, &service, NULL) && has_ttl_check(service.spec, id))
         return service.spec->key;
-    g_autoptr(GArray) services = local_list(local, NULL);
-    for (unsigned i = 0; i < services->len; i++) {
-        const ServiceSpec *spec = g_array_index(services, LocalService, i).spec;
-        if (has_ttl_check(spec, id))
-            return spec->key;
+    for (const char *key = NULL; local_next(local, key, &service); key = service.spec->key) {
+        if (has_ttl_check(service.spec, id))
+            return service.spec->key;
     }
     reply_problem(request, ERROR_NOT_FOUND,
                   "CheckID \"%s\" does not have associated TTL; /v1/agent/checks lists the checks",

@@ -91,10 +91,8 @@ typedef struct {
     size_t history_length;
 } LocalService;
 
-/* LocalService, sorted by key: those whose key or name is `word`, or for NULL all. The caller frees
- * the array. */
-GArray *local_list(LocalServices *local, const char *word);
-/* Their keys, sorted, for a walk that spans turns. The caller frees the list. */
+/* The sorted keys of the services whose key or name is `word`, or for NULL of all. The caller frees
+ * the list. */
 char **local_keys(const LocalServices *local, const char *word);
 /* Walks by key, as catalog_next() does by name. False after the last. */
 bool local_next(LocalServices *local, const char *after, LocalService *service);
