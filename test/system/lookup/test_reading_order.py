@@ -95,9 +95,9 @@ def test_callers_are_served_while_another_service_holds_the_load_up(
     zk, network, make_agent, backend
 ):
     zk.put_instance("orders", "a", port=backend.port)
-    zk.put_instance("Orders", "slow")
+    zk.put_instance("Orders", "b")
     for _ in range(1000):
-        network.refuse_next(Op.GET_DATA, "/slow")
+        network.refuse_next(Op.GET_DATA, "/Orders")
     port = free_port()
     proxy = {"listen": f"127.0.0.1:{port}"}
     agent = make_agent(network, ready=False, proxy=proxy, services=[unchecked("own", 8001)])
