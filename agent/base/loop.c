@@ -47,7 +47,7 @@ G_STATIC_ASSERT((int)POLLER_READ == UV_READABLE && (int)POLLER_WRITE == UV_WRITA
 
 static uv_loop_t loop;
 static uv_prepare_t turn_ender;
-static unsigned own_threads; /* of loop_work_at_once(), not yet joined */
+static unsigned references;
 
 /* Timers whose time has come. libuv would run one that restarts itself without ever polling. */
 static GQueue due;
@@ -126,7 +126,17 @@ void loop_stop(void)
 
 static bool has_work(void)
 {
-    return loop.active_reqs.count > 0 || own_threads > 0;
+    return loop.active_reqs.count > 0 || references > 0;
+}
+
+void loop_ref(void)
+{
+    references++;
+}
+
+void loop_unref(void)
+{
+    references--;
 }
 
 void loop_close(void)
@@ -212,7 +222,7 @@ static void join_thread(void *data)
 {
     Work *job = data;
     g_thread_join(job->thread);
-    own_threads--;
+    loop_unref();
     finish_work(&job->request, 0);
 }
 
@@ -230,7 +240,7 @@ void loop_work_at_once(Callback work, Callback done, void *data)
     job->thread = g_thread_try_new("work", run_thread, job, NULL);
     /* At the limit on threads, waiting for a worker is better than failing. */
     if (job->thread)
-        own_threads++;
+        loop_ref();
     else
         uv_queue_work(&loop, &job->request, run_work, finish_work);
 }

@@ -20,6 +20,9 @@ void loop_run(void);
 void loop_stop(void);
 /* Finishes outstanding loop_work() and posts. Free timers and pollers first. */
 void loop_close(void);
+/* Between these two, loop_close() keeps the loop running. */
+void loop_ref(void);
+void loop_unref(void);
 
 /* It counts on while the host is suspended, as ZooKeeper does with our sessions and leases. */
 #define LOOP_CLOCK CLOCK_BOOTTIME
