@@ -1,14 +1,11 @@
-/* DNS over TCP. A connection takes one message per turn of the loop, and none while a reply is
- * unsent. Pipelined questions thus stay in the kernel's buffer, and a caller that never reads costs
- * no memory. */
+/* DNS over TCP. A connection takes no message while a reply is unsent. Pipelined questions thus
+ * stay in the kernel's buffer, and a caller that never reads costs little memory. */
 #include "tcp.h"
 
-#include <errno.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>
-#include <unistd.h>
 #include <zkside/base/acceptor.h>
-#include <zkside/base/loop.h>
+#include <zkside/base/stream.h>
 
 #define MAX_CONNECTIONS 256
 #define IDLE_MS 10000
@@ -26,14 +23,10 @@ struct DnsTcp {
 typedef struct {
     GList link;
     DnsTcp *tcp;
-    int fd;
-    Poller *poller;
+    Stream *stream;
     Timer *idle;
-    GByteArray *output;
     unsigned unanswered;
     bool input_ended;
-    size_t received;
-    uint8_t input[PREFIX_LENGTH + DNS_MAX_QUERY];
 } DnsConnection;
 
 static void connection_free(void *data)
@@ -43,35 +36,23 @@ static void connection_free(void *data)
         dns_responder_forget(connection->tcp->responder, connection);
     g_queue_unlink(&connection->tcp->connections, &connection->link);
     timer_free(connection->idle);
-    poller_free(connection->poller);
-    close(connection->fd);
-    g_byte_array_unref(connection->output);
+    stream_free(connection->stream);
     g_free(connection);
 }
 
-static void update_interest(DnsConnection *connection)
-{
-    unsigned events = 0;
-    if (connection->output->len > 0)
-        events = POLLER_WRITE;
-    else if (!connection->input_ended && connection->unanswered < MAX_UNANSWERED)
-        events = POLLER_READ;
-    poller_set(connection->poller, events);
-}
-
-static void queue_reply(const DnsCaller *caller, const uint8_t *wire, size_t length)
+static void send_reply(const DnsCaller *caller, const uint8_t *wire, size_t length)
 {
     DnsConnection *connection = caller->channel;
     uint8_t prefix[PREFIX_LENGTH];
     ldns_write_uint16(prefix, (uint16_t)length);
-    g_byte_array_append(connection->output, prefix, sizeof prefix);
-    g_byte_array_append(connection->output, wire, (unsigned)length);
+    stream_write(connection->stream, prefix, sizeof prefix);
+    stream_write(connection->stream, wire, length);
+    stream_pause(connection->stream, true);
     connection->unanswered--;
-    update_interest(connection);
 }
 
 /* False if the connection is of no more use. */
-static bool take_message(DnsConnection *connection)
+static bool take_message(DnsConnection *connection, const uint8_t *wire, size_t length)
 {
     /* Only a whole message counts as activity, so trickling bytes keeps no connection open. */
     GQueue *connections = &connection->tcp->connections;
@@ -79,62 +60,52 @@ static bool take_message(DnsConnection *connection)
     g_queue_push_tail_link(connections, &connection->link);
     timer_start(connection->idle, IDLE_MS);
 
-    size_t length = connection->received - PREFIX_LENGTH;
-    connection->received = 0;
-    connection->unanswered++;
-    DnsCaller caller = { .transport = DNS_OVER_TCP, .send = queue_reply, .channel = connection };
-    return dns_responder_ask(connection->tcp->responder, connection->input + PREFIX_LENGTH, length,
-                             &caller);
+    if (++connection->unanswered == MAX_UNANSWERED)
+        stream_pause(connection->stream, true);
+    DnsCaller caller = { .transport = DNS_OVER_TCP, .send = send_reply, .channel = connection };
+    return dns_responder_ask(connection->tcp->responder, wire, length, &caller);
 }
 
-static bool receive(DnsConnection *connection)
+static size_t on_received(const char *bytes, size_t length, void *connection)
 {
-    for (;;) {
-        size_t wanted = PREFIX_LENGTH;
-        if (connection->received >= PREFIX_LENGTH)
-            wanted += ldns_read_uint16(connection->input);
-        if (wanted > sizeof connection->input)
-            return false;
-        if (connection->received == wanted)
-            return take_message(connection);
-        ssize_t count = recv(connection->fd, connection->input + connection->received,
-                             wanted - connection->received, 0);
-        if (count < 0)
-            return errno == EAGAIN;
-        if (count == 0) {
-            connection->input_ended = true;
-            return true;
-        }
-        connection->received += (size_t)count;
+    if (length < PREFIX_LENGTH)
+        return 0;
+    size_t size = ldns_read_uint16(bytes);
+    bool is_too_long = size > DNS_MAX_QUERY;
+    if (!is_too_long && length < PREFIX_LENGTH + size)
+        return 0;
+    if (is_too_long || !take_message(connection, (const uint8_t *)bytes + PREFIX_LENGTH, size)) {
+        connection_free(connection);
+        return 0;
     }
+    return PREFIX_LENGTH + size;
 }
 
-static bool flush(DnsConnection *connection)
-{
-    GByteArray *output = connection->output;
-    if (output->len == 0)
-        return true;
-    ssize_t count = send(connection->fd, output->data, output->len, MSG_NOSIGNAL);
-    if (count < 0)
-        return errno == EAGAIN;
-    g_byte_array_remove_range(output, 0, (unsigned)count);
-    return true;
-}
-
-static void on_connection_ready(unsigned events, void *data)
+static void on_writable(void *data)
 {
     DnsConnection *connection = data;
-    bool usable = (!(events & POLLER_READ) || receive(connection)) && flush(connection);
-    bool finished =
-        connection->input_ended && connection->unanswered == 0 && connection->output->len == 0;
-    if (!usable || finished)
+    if (connection->input_ended && connection->unanswered == 0)
         connection_free(connection);
     else
-        update_interest(connection);
+        stream_pause(connection->stream, false);
+}
+
+/* No reply is unsent, or the stream would have been paused. */
+static void on_ended(void *data)
+{
+    DnsConnection *connection = data;
+    connection->input_ended = true;
+    on_writable(connection);
+}
+
+static void on_failed(G_GNUC_UNUSED const char *reason, void *connection)
+{
+    connection_free(connection);
 }
 
 static void on_accepted(int fd, G_GNUC_UNUSED const Address *peer, void *data)
 {
+    static const StreamHandlers handlers = { on_received, on_ended, on_writable, on_failed };
     DnsTcp *tcp = data;
     /* The longest silent one makes way, so idle connections cannot lock callers out. */
     if (tcp->connections.length >= MAX_CONNECTIONS)
@@ -144,9 +115,9 @@ static void on_accepted(int fd, G_GNUC_UNUSED const Address *peer, void *data)
     DnsConnection *connection = g_new0(DnsConnection, 1);
     connection->link.data = connection;
     connection->tcp = tcp;
-    connection->fd = fd;
-    connection->output = g_byte_array_new();
-    connection->poller = poller_new(fd, POLLER_READ, on_connection_ready, connection);
+    connection->stream = stream_new_accepted(fd);
+    stream_set_handlers(connection->stream, &handlers, connection);
+    stream_shorten_reads(connection->stream, true);
     connection->idle = timer_new(connection_free, connection);
     timer_start(connection->idle, IDLE_MS);
     g_queue_push_tail_link(&tcp->connections, &connection->link);
