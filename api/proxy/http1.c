@@ -466,8 +466,10 @@ static size_t parse(Http1 *http, const char *bytes, size_t length)
     } else if (http->is_server && http->reading == READING_HEAD) {
         ensure_timer(http, HEAD_TIMEOUT_MS);
     }
-    /* Bytes after a response mean that the server and the parser disagree about its end. */
-    if (!http->is_server && http->reading == READING_DONE && taken < length)
+    /* Bytes after a response mean that the server and the parser disagree about its end. After
+     * a splice, they are still in the socket. */
+    if (!http->is_server && http->reading == READING_DONE &&
+        (taken < length || (http->splices && stream_has_news(http->stream))))
         http->keep_alive = false;
     leave_parser(http);
     return taken;

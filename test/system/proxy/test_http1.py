@@ -189,6 +189,18 @@ def test_large_bodies_arrive_whole_and_apart_whatever_their_readers_do(proxy, in
     assert proxy.metric("retries_total", "orders") == 0
 
 
+def test_what_follows_a_spliced_body_is_nobodys_response(proxy, instance):
+    body = "x" * 40_000
+    instance.answer = lambda wire, _: wire.send(response(body=body) + response(body="surplus"))
+
+    def call(_):
+        with proxy.connect() as wire:
+            return {wire.send(GET).read().body.decode() for _ in range(100)}
+
+    with ThreadPoolExecutor(8) as pool:
+        assert set().union(*pool.map(call, range(8))) - {body} == set()
+
+
 @pytest.mark.parametrize("direction", ["up", "down"])
 def test_a_gigabyte_and_a_reader_that_stalls_cost_a_bounded_buffer(proxy, instance, direction):
     block, count, sent, may_read = b"x" * 2**20, 1024, [0], threading.Event()
