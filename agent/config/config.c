@@ -431,11 +431,14 @@ char **config_keep_fixed_keys(Config *fresh, const Config *running)
 {
     g_autoptr(GStrvBuilder) changed = g_strv_builder_new();
     bool chroot_changed = !g_str_equal(fresh->zookeeper.chroot, running->zookeeper.chroot);
+    bool user_changed = fresh->zookeeper.sasl_file &&
+                        g_strcmp0(fresh->zookeeper.sasl_user, running->zookeeper.sasl_user) != 0;
     slot_take_string((void *)&fresh->zookeeper.chroot, g_strdup(running->zookeeper.chroot));
     slot_take_string((void *)&fresh->zookeeper.sasl_user, g_strdup(running->zookeeper.sasl_user));
 
     for (size_t i = 0; keys[i].name; i++) {
-        bool differs = !key_equal(&keys[i], fresh, running) || (i == KEY_CONNECT && chroot_changed);
+        bool differs = !key_equal(&keys[i], fresh, running) ||
+                       (i == KEY_CONNECT && chroot_changed) || (i == KEY_SASL && user_changed);
         if (differs && !(keys[i].flags & RELOADS)) {
             key_copy(&keys[i], fresh, running);
             g_strv_builder_add(changed, keys[i].name);

@@ -227,6 +227,15 @@ def test_a_password_that_stops_working_frees_our_nodes_until_it_is_corrected(
     wait_until(lambda: zk.ids("orders"))
 
 
+@digest
+def test_a_reload_says_that_a_new_user_needs_a_restart(connect, secret_file, make_agent):
+    path = Path(secret_file(f"host1:{PASSWORDS['host1']}"))
+    agent = make_agent(connect(), zookeeper={"sasl_file": str(path)})
+    for content, keys in [("host1:new", []), ("host2:new", ["zookeeper.sasl_file"])]:
+        path.write_text(content)
+        assert agent.post("/v1/reload").expect(200).json == {"needs_restart": keys}
+
+
 def test_a_server_that_does_not_know_the_password_is_sent_no_request(
     listen, secret_file, make_agent
 ):
