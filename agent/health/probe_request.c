@@ -178,15 +178,6 @@ static void on_done(CURLcode result, void *data)
     }
 }
 
-static bool expect_name(X509_VERIFY_PARAM *expected, const char *name)
-{
-    if (g_hostname_is_ip_address(name))
-        return X509_VERIFY_PARAM_set1_ip_asc(expected, name);
-    X509_VERIFY_PARAM_set_hostflags(expected, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
-    size_t length = g_str_has_suffix(name, ".") ? strlen(name) - 1 : strlen(name);
-    return X509_VERIFY_PARAM_set1_host(expected, name, length);
-}
-
 static bool copy_identity(SSL_CTX *context, SSL_CTX *settings)
 {
     X509 *certificate = SSL_CTX_get0_certificate(settings);
@@ -206,7 +197,7 @@ static CURLcode apply_tls_settings(G_GNUC_UNUSED CURL *easy, void *context, void
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER,
                        target->check->server_name ? NULL : SSL_CTX_get_verify_callback(settings));
     bool applied = SSL_CTX_set1_verify_cert_store(context, SSL_CTX_get_cert_store(settings)) &&
-                   expect_name(SSL_CTX_get0_param(context), server_name(target)) &&
+                   tls_expect_name(SSL_CTX_get0_param(context), server_name(target)) &&
                    copy_identity(context, settings);
     return applied ? CURLE_OK : CURLE_SSL_CERTPROBLEM;
 }

@@ -2,7 +2,7 @@
 #include <zkside/base/resolver.h>
 
 #include <errno.h>
-#include <openssl/x509v3.h>
+#include <openssl/ssl.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -70,6 +70,16 @@ static void on_failed(const char *reason, void *data)
         end_attempt(connector, CONNECT_TLS_FAILED, reason);
 }
 
+/* The name in TLS's greeting (SNI) may not be an address, have an underscore or end in a dot.
+ * Java's servers refuse the connection otherwise. */
+static bool send_name(SSL *tls, const char *host)
+{
+    if (g_hostname_is_ip_address(host) || strchr(host, '_'))
+        return true;
+    g_autofree char *name = g_strndup(host, strlen(host) - (g_str_has_suffix(host, ".") ? 1 : 0));
+    return SSL_set_tlsext_host_name(tls, name);
+}
+
 static void start_tls(Connector *connector)
 {
     const ConnectOptions *options = &connector->options;
@@ -82,11 +92,7 @@ static void start_tls(Connector *connector)
     if (options->protocols)
         SSL_set_alpn_protos(tls, (const unsigned char *)options->protocols,
                             (unsigned)strlen(options->protocols));
-    bool named =
-        g_hostname_is_ip_address(options->host)
-            ? X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(tls), options->host)
-            : SSL_set1_host(tls, options->host) && SSL_set_tlsext_host_name(tls, options->host);
-    if (!named)
+    if (!tls_expect_name(SSL_get0_param(tls), options->host) || !send_name(tls, options->host))
         end_attempt(connector, CONNECT_TLS_FAILED, "TLS: no certificate can be for this name");
 }
 

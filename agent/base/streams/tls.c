@@ -127,6 +127,18 @@ static bool is_pkcs12(const char *bytes, size_t length)
     return store != NULL;
 }
 
+/* The command of openssl that reads these bytes as DER, or NULL. */
+static const char *der_reader(const char *bytes, size_t length)
+{
+    X509 *certificate = d2i_X509(NULL, &(const unsigned char *){ (void *)bytes }, (long)length);
+    EVP_PKEY *key =
+        d2i_AutoPrivateKey(NULL, &(const unsigned char *){ (void *)bytes }, (long)length);
+    const char *command = certificate ? "x509" : key ? "pkey" : NULL;
+    X509_free(certificate);
+    EVP_PKEY_free(key);
+    return command;
+}
+
 /* Says that `path` is unusable. For what people have at hand in place of PEM, it adds the command
  * that writes `output` from it. `part` holds the options of "openssl pkcs12" for what is wanted. */
 static char *explain_unusable(const char *path, const char *problem, const char *part,
@@ -149,6 +161,11 @@ static char *explain_unusable(const char *path, const char *problem, const char 
         return g_strdup_printf("%s: a Java key store (PKCS#12), expected PEM; convert it with: "
                                "openssl pkcs12 -legacy -in %s %s -out %s",
                                path, quoted, part, output);
+    const char *reader = length > 0 ? der_reader(bytes, length) : NULL;
+    if (reader)
+        return g_strdup_printf(
+            "%s: DER, expected PEM; convert it with: openssl %s -inform DER -in %s -out %s", path,
+            reader, quoted, output);
     return g_strdup_printf("%s: %s", path, bytes ? problem : "this user may not read it");
 }
 
@@ -302,6 +319,15 @@ void tls_request_cancel(TlsRequest *request)
 {
     g_queue_remove(&request->context->requests, request);
     g_free(request);
+}
+
+bool tls_expect_name(X509_VERIFY_PARAM *expected, const char *name)
+{
+    if (g_hostname_is_ip_address(name))
+        return X509_VERIFY_PARAM_set1_ip_asc(expected, name);
+    X509_VERIFY_PARAM_set_hostflags(expected, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+    size_t length = g_str_has_suffix(name, ".") ? strlen(name) - 1 : strlen(name);
+    return X509_VERIFY_PARAM_set1_host(expected, name, length);
 }
 
 static const char *explain_verdict(long verdict)

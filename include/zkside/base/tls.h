@@ -34,3 +34,6 @@ char *tls_check_files(const TlsFiles *files);
 /* Why the last call on `tls` failed, or NULL if only the socket did. It empties OpenSSL's queue of
  * errors. The caller frees it. */
 char *tls_explain_failure(const SSL *tls);
+
+/* Demands a certificate for this host name or address. False if there can be none. */
+bool tls_expect_name(X509_VERIFY_PARAM *expected, const char *name);

@@ -34,12 +34,14 @@ def refusal(agent):
 
 
 def test_the_name_in_the_connect_string_is_verified(connect, resolver, make_agent):
-    for name in ("zk.test", "other.test"):
+    for name in ("zk.test", "zk.test.", "other.test", "shop_zk_1"):
         resolver.set(name, "127.0.0.1")
-    for host in ("zk.test", "ZK.test", "127.0.0.1"):
+    for host in ("zk.test", "ZK.test", "zk.test.", "127.0.0.1"):
         make_agent(connect(host))
     # The certificate has the address that this name resolves to, which must not count.
     wait_for_cause(make_agent(connect("other.test"), ready=False), "another name")
+    # Java would refuse to be greeted by this name, before it had shown its certificate.
+    wait_for_cause(make_agent(connect("shop_zk_1"), ready=False), "another name")
 
 
 @pytest.mark.parametrize(
@@ -183,6 +185,20 @@ def test_a_file_that_cannot_work_is_named(connect, security, make_agent, tmp_pat
     ]:
         agent = make_agent(connect(), zookeeper={key: str(path)}, start=False)
         assert f"{path}: {words}" in refusal(agent)
+
+
+@needs_certificate
+def test_a_der_file_gets_a_command_that_converts_it(connect, security, make_agent, tmp_path):
+    agent = make_agent(connect(), start=False)
+    for key, reader in [("ca_file", "x509"), ("cert_file", "x509"), ("key_file", "pkey")]:
+        der = tmp_path / f"the {key}"
+        writing = ["-in", security.settings[key], "-outform", "DER", "-out", der]
+        subprocess.run(["openssl", reader, *writing], check=True)
+        agent.configure(zookeeper={key: str(der)})
+        command = refusal(agent).partition("DER, expected PEM; convert it with: ")[2]
+        subprocess.run(command, shell=True, cwd=tmp_path, check=True)
+        agent.configure(zookeeper={key: str(tmp_path / command.split()[-1])})
+    agent.start()
 
 
 def run_at_a_terminal(terminal, command):
