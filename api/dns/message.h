@@ -18,7 +18,7 @@
 
 typedef enum {
     DNS_OVER_UDP,
-    DNS_OVER_LOOPBACK_UDP, /* may be large: it is neither fragmented nor sent to a stranger */
+    DNS_OVER_LOOPBACK_UDP, /* may be large: it is neither fragmented nor sent to another host */
     DNS_OVER_TCP,
 } DnsTransport;
 

@@ -221,12 +221,12 @@ def test_a_wrapped_program_gets_the_users_variables_and_no_others(unpacked, zook
 
 def test_checks_and_commands_trust_the_bundle_where_rocky_keeps_it(unpacked, zookeeper, tmp_path):
     certificate = Certificate(tmp_path / "server", f"IP:{ADDRESS}")
-    stranger = Certificate(tmp_path / "stranger", f"IP:{ADDRESS}")
+    untrusted = Certificate(tmp_path / "untrusted", f"IP:{ADDRESS}")
     unpacked.host.write(ROCKYS_BUNDLE, certificate.file.read_text())
     with contextlib.ExitStack() as stack:
         good, bad = (
             stack.enter_context(contextlib.closing(Backend(host=ADDRESS, tls=each.context)))
-            for each in (certificate, stranger)
+            for each in (certificate, untrusted)
         )
         services = [
             {"name": name, "port": server.port, "secure": True, "checks": [{"http": "/"}]}

@@ -207,10 +207,10 @@ def test_what_an_acl_hides_is_not_authorised_rather_than_empty(zk, admin, make_a
 def test_a_closed_root_needs_a_digest_that_stays_secret(zk, admin, network, make_agent, tmp_path):
     zk.put_instance("orders", "a")
     admin.set_acls("/services", ONLY_ADMIN)
-    stranger = make_agent(ready=False)
-    wait_for_value(lambda: stranger.get("/v1/services").status, 403)
-    stranger.get("/v1/services/orders").expect(403)
-    stranger.get("/readyz").expect(503)
+    anonymous = make_agent(ready=False)
+    wait_for_value(lambda: anonymous.get("/v1/services").status, 403)
+    anonymous.get("/v1/services/orders").expect(403)
+    anonymous.get("/readyz").expect(503)
 
     (tmp_path / "digest").write_text("admin:s3cret-word\n")
     settings = {"digest_file": str(tmp_path / "digest")}

@@ -211,16 +211,16 @@ def test_a_service_is_never_avoided_whole(zk, make_agent):
 
 
 def test_false_reports_do_no_harm(zk, make_agent, make_backend):
-    alive, stranger = make_backend(), make_backend()
+    alive, unrelated = make_backend(), make_backend()
     zk.put_instance("orders", "a", port=alive.port)
     zk.put_instance("orders", "b")
-    zk.put_instance("other", port=stranger.port)
+    zk.put_instance("other", port=unrelated.port)
     agent = make_agent()
 
     start = time.monotonic()
     for _ in range(200):
-        agent.get(f"/v1/pick/orders?failed=a&failed={stranger.address}").expect(200)
+        agent.get(f"/v1/pick/orders?failed=a&failed={unrelated.address}").expect(200)
     wait_until(lambda: alive.connections > 0)
     assert_stays(lambda: agent.ids("orders") == ["a", "b"], 0.5)
     assert alive.connections <= 1 + 4 * (time.monotonic() - start)
-    assert stranger.connections == 0
+    assert unrelated.connections == 0

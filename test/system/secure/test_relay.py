@@ -81,13 +81,43 @@ def test_idle_connections_do_not_crowd_the_agent_out(zk, network, owner, make_ag
     take(agent, "/v1/locks/locks/a")
 
 
+def test_a_proxy_at_its_limit_leaves_room_to_reconnect(zk, network, listen, owner, make_agent):
+    port, never_answers = free_port(), listen(lambda peer: peer.makefile("rb").read())
+    zk.put_instance("slow", port=int(never_answers.split(":")[1]))
+    agent = make_agent(
+        network, proxy={"listen": f"127.0.0.1:{port}"}, wrapper=["prlimit", "--nofile=256"]
+    )
+    callers = owner.own(contextlib.ExitStack())
+    for _ in range(300):
+        with contextlib.suppress(ConnectionError):
+            caller = callers.enter_context(socket.create_connection(("127.0.0.1", port), TIMEOUT))
+            caller.sendall(b"GET http://slow/ HTTP/1.1\r\nHost: slow\r\n\r\n")
+    agent.wait_for_log("the proxy is at its limit")
+    assert "lost the connection" not in agent.log
+    network.disconnect()
+    zk.put_instance("billing", "a")
+    wait_for_value(lambda: agent.ids("billing"), ["a"])
+    agent.put("/v1/local/k?wait=20s", json=unchecked()).expect(200)
+    callers.close()
+
+
+def alone_with(address):
+    """A wrapper for a network of its own, where nothing listens. It has the real getaddrinfo(),
+    which looks at the host's addresses."""
+    setup = f'ip link set lo up && ip address add {address} dev lo && exec "$@"'
+    environment = ["env", "-u", "LD_PRELOAD", f"PATH={os.environ['PATH']}:/usr/sbin"]
+    return [*environment, "unshare", "--map-root-user", "--net", "sh", "-c", setup, "sh"]
+
+
 def test_the_address_is_that_of_the_route_to_the_real_server(make_agent):
-    """In a network of its own, where nothing listens."""
-    setup = 'ip link set lo up && ip address add 192.0.2.7/24 dev lo && exec "$@"'
-    isolated = ["unshare", "--map-root-user", "--net", "sh", "-c", setup, "sh"]
-    env = {"PATH": f"{os.environ['PATH']}:/usr/sbin"}
-    agent = make_agent("192.0.2.1:2281", address=None, wrapper=isolated, env=env, ready=False)
+    wrapper = alone_with("192.0.2.7/24")
+    agent = make_agent("192.0.2.1:2281", address=None, wrapper=wrapper, ready=False)
     agent.wait_for_log(r"advertising 192\.0\.2\.7: .* ZooKeeper at 192\.0\.2\.1$")
+
+
+def test_a_host_with_only_ipv6_tries_its_servers(make_agent):
+    agent = make_agent("[2001:db8::7]:2281", wrapper=alone_with("2001:db8::7/64"), ready=False)
+    agent.wait_for_log(r"\[2001:db8::7\]:2281: Connection refused")
 
 
 # Servers that go wrong before a session is ready
