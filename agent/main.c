@@ -11,9 +11,37 @@
 #include <zkside/rest.h>
 
 #include <malloc.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define SHORTEST_TIME_SLICE_NS 100000
+#define RESET_ON_FORK 1
+
+/* On a core that it shares, the loop would wait for the rest of another thread's time slice, which
+ * is over a millisecond, and would make the instance that it calls wait as long. Since Linux 6.12,
+ * a thread that asks for short slices runs sooner and gives way sooner, for the same share of the
+ * core. Older kernels ignore the request. A priority that the operator has raised is left alone,
+ * since our other threads would lose it. */
+static void ask_for_short_time_slices(void)
+{
+    /* The kernel's struct sched_attr, which glibc has only since 2.41. */
+    struct {
+        uint32_t size, policy;
+        uint64_t flags;
+        int32_t nice;
+        uint32_t priority;
+        uint64_t slice, deadline, period;
+    } wanted = { .size = sizeof wanted,
+                 .flags = RESET_ON_FORK,
+                 .nice = getpriority(PRIO_PROCESS, 0),
+                 .slice = SHORTEST_TIME_SLICE_NS };
+    if (sched_getscheduler(0) == SCHED_OTHER && wanted.nice >= 0)
+        syscall(SYS_sched_setattr, 0, &wanted, 0);
+}
 
 static void tune_process(void)
 {
@@ -27,6 +55,7 @@ static void tune_process(void)
      * snapshot, would stay resident. */
     mallopt(M_MMAP_THRESHOLD, 512 * 1024);
     mallopt(M_TRIM_THRESHOLD, 1024 * 1024);
+    ask_for_short_time_slices();
 }
 
 static bool serve(const ConfigSources *sources, void *lifecycle, GError **error)

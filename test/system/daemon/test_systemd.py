@@ -1,5 +1,6 @@
 """The agent's side of systemd's protocols. test/package/ has it under the real one."""
 
+import os
 import socket
 from signal import SIGINT, SIGTERM, SIGUSR2
 
@@ -106,3 +107,20 @@ def test_a_passed_socket_that_no_setting_names_is_an_error(zk, make_agent, manag
     shown = f'the socket "{where}"' if kind == "path" else f"127.0.0.1:{where} ({kind})"
     assert f"systemd listens on {shown} for this agent" in agent.log
     assert "systemctl edit zkside.socket" in agent.log
+
+
+@pytest.mark.parametrize(
+    "wrapper, loop_policy, other_policy",
+    [
+        (["nice", "-n3"], os.SCHED_OTHER | os.SCHED_RESET_ON_FORK, os.SCHED_OTHER),
+        (["nice", "-n3", "chrt", "--batch", "0"], os.SCHED_BATCH, os.SCHED_BATCH),
+    ],
+)
+def test_short_time_slices_are_the_loops_alone_and_keep_the_units_priority(
+    make_agent, wrapper, loop_policy, other_policy
+):
+    pid = make_agent(wrapper=wrapper).process.pid
+    threads = [int(name) for name in os.listdir(f"/proc/{pid}/task")]
+    assert os.sched_getscheduler(pid) == loop_policy
+    assert os.sched_getscheduler(threads[1]) == other_policy
+    assert os.getpriority(os.PRIO_PROCESS, pid) == min(os.nice(0) + 3, 19)
