@@ -222,14 +222,17 @@ Selection *balancer_select(Balancer *balancer, const Query *query, GError **erro
     return &view->selection;
 }
 
-void balancer_report_failure(Balancer *balancer, const char *name, const char *instance)
+void balancer_report_failures(Balancer *balancer, const Query *query, const char *const *failed)
 {
-    const Service *service = catalog_find(balancer->catalog, name, NULL);
-    g_auto(Mention) mention = mention_parse(instance);
-    for (size_t i = 0; service && i < service->count; i++) {
-        if (mention_matches(&mention, service->instances[i]))
-            suspects_report(balancer->suspects, service->instances[i]);
-    }
+    /* Every caller reports the same instance while it is down, so the search is the view's. */
+    View *view = (View *)balancer_select(balancer, query, NULL);
+    if (!view || view->selection.service->count == 0)
+        return;
+    const GPtrArray *excluded = view_excluded(view, query);
+    g_autofree Instance **named = g_memdup2(excluded->pdata, excluded->len * sizeof(Instance *));
+    size_t count = filter_named(named, excluded->len, failed);
+    for (size_t i = 0; i < count; i++)
+        suspects_report(balancer->suspects, named[i]);
 }
 
 bool selection_is_worth_waiting_for(const Selection *selection, const GError *error,

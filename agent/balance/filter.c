@@ -9,27 +9,21 @@
 
 typedef bool (*Test)(const Instance *instance, const void *data);
 
-Mention mention_parse(const char *text)
-{
-    Mention mention = { .id = text };
-    net_split(text, 0, &mention.host, &mention.port);
-    return mention;
-}
+/* An instance as a caller names it: by id, or as "host:port". */
+typedef struct {
+    const char *id;
+    char *host; /* NULL if the text is no endpoint */
+    uint16_t port;
+} Mention;
 
-bool mention_matches(const Mention *mention, const Instance *instance)
+static bool is_mentioned(const Instance *instance, const void *data)
 {
-    return (mention->host && instance_is_at(instance, mention->host, mention->port)) ||
-           strcmp(mention->id, instance->id) == 0;
-}
-
-void mention_clear(Mention *mention)
-{
-    g_clear_pointer(&mention->host, g_free);
-}
-
-static bool is_mentioned(const Instance *instance, const void *mention)
-{
-    return mention_matches(mention, instance);
+    for (const Mention *mention = data; mention->id; mention++) {
+        if ((mention->host && instance_is_at(instance, mention->host, mention->port)) ||
+            strcmp(mention->id, instance->id) == 0)
+            return true;
+    }
+    return false;
 }
 
 static bool is_disabled(const Instance *instance, const void *rules)
@@ -86,6 +80,19 @@ static size_t prefer(Instance **instances, size_t count, Test test, const void *
     return kept > 0 ? kept : count;
 }
 
+static size_t keep_named(Instance **instances, size_t count, const char *const *texts, bool wanted)
+{
+    g_autofree Mention *mentions = g_new0(Mention, g_strv_length((char **)texts) + 1);
+    for (size_t i = 0; texts[i]; i++) {
+        mentions[i].id = texts[i];
+        net_split(texts[i], 0, &mentions[i].host, &mentions[i].port);
+    }
+    count = keep(instances, count, is_mentioned, mentions, wanted);
+    for (size_t i = 0; texts[i]; i++)
+        g_free(mentions[i].host);
+    return count;
+}
+
 size_t filter_apply(const Service *service, const ServiceRules *rules, const Query *query,
                     Avoided avoided, const void *data, Instance **kept, const char **why_empty)
 {
@@ -109,10 +116,9 @@ size_t filter_apply(const Service *service, const ServiceRules *rules, const Que
         *why_empty = "filtered";
         count = keep(kept, count, has_metadata, query->metadata, true);
     }
-    for (const char *const *text = query->excluded; text && *text && count > 0; text++) {
+    if (query->excluded && *query->excluded && count > 0) {
         *why_empty = "all_excluded";
-        g_auto(Mention) mention = mention_parse(*text);
-        count = keep(kept, count, is_mentioned, &mention, false);
+        count = keep_named(kept, count, query->excluded, false);
     }
     if (count > 0)
         *why_empty = NULL;
@@ -128,6 +134,11 @@ size_t filter_prefer_zone(Instance **kept, size_t count, const char *zone)
 size_t filter_side(Instance **kept, size_t count, const SplitRule *split, bool canary)
 {
     return keep(kept, count, has_metadata, split->metadata, canary);
+}
+
+size_t filter_named(Instance **kept, size_t count, const char *const *texts)
+{
+    return keep_named(kept, count, texts, true);
 }
 
 const char *selection_explain_empty(const char *why_empty)

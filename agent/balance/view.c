@@ -82,6 +82,7 @@ void view_unload(View *view)
         view->sides[side] = (Selection){ 0 };
         picker_unload(&view->pickers[side]);
     }
+    g_clear_pointer(&view->excluded, g_ptr_array_unref);
     if (view->join)
         join_stop_counting(view->join);
     g_clear_pointer(&view->join, join_unref);
@@ -93,6 +94,20 @@ void view_unload(View *view)
 size_t view_memory(const View *view)
 {
     return view->bytes + (view->join ? join_memory(view->join) : 0);
+}
+
+const GPtrArray *view_excluded(View *view, const Query *query)
+{
+    if (view->excluded)
+        return view->excluded;
+    const Service *service = view->selection.service;
+    g_autofree Instance **kept = g_memdup2(service->instances, service->count * sizeof *kept);
+    size_t count = filter_named(kept, service->count, query->excluded);
+    view->excluded = g_ptr_array_new();
+    for (size_t i = 0; i < count; i++)
+        g_ptr_array_add(view->excluded, kept[i]);
+    count_bytes(view, count * sizeof *kept);
+    return view->excluded;
 }
 
 size_t selection_rotate(Selection *selection)

@@ -34,6 +34,7 @@ typedef struct {
     Selection sides[SIDE_COUNT]; /* while it is split; only their instances are set */
     unsigned share;              /* the canary's */
     unsigned credit;             /* towards the canary's next pick, which costs SHARE_WHOLE */
+    GPtrArray *excluded;         /* made for the first view_excluded() */
     Join *join;                  /* made for the first list */
 } View;
 
@@ -45,6 +46,9 @@ void view_load(View *view, const Service *service, const ServiceRules *rules, co
 void view_unload(View *view);
 /* What that would release. */
 size_t view_memory(const View *view);
+
+/* The service's instances that the query's exclusions name. */
+const GPtrArray *view_excluded(View *view, const Query *query);
 
 /* The two steps of selection_pick(), for a view that is not empty. */
 SplitSide view_choose_side(View *view, const char *key);

@@ -71,9 +71,9 @@ const Selection *selection_side(const Selection *selection, bool canary);
  * `text`. The caller releases it. */
 Join *selection_join(Selection *selection, InstanceText text);
 
-/* A caller could not reach `instance`, an id or "host:port" of this service: probes it, and avoids
- * it until it answers. Anything that is not registered is ignored. */
-void balancer_report_failure(Balancer *balancer, const char *name, const char *instance);
+/* A caller could not reach the instances in `failed`, which are among those that `query` excludes:
+ * probes each, and avoids it until it answers. Anything that is not registered is ignored. */
+void balancer_report_failures(Balancer *balancer, const Query *query, const char *const *failed);
 /* NULL unless the instance is avoided. */
 const char *balancer_why_avoided(const Balancer *balancer, const Instance *instance);
 size_t balancer_avoided_count(const Balancer *balancer);

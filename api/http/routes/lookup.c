@@ -14,13 +14,12 @@ static const char **report_failures(Request *request, Agent *agent, Query *query
     GPtrArray *excluded = g_ptr_array_new_null_terminated(0, NULL, true);
     for (const char *const *text = query->excluded; text && *text; text++)
         g_ptr_array_add(excluded, (char *)*text);
-    for (const char *const *text = failed; *text; text++) {
+    for (const char *const *text = failed; *text; text++)
         g_ptr_array_add(excluded, (char *)*text);
-        if (!request_is_retried(request))
-            balancer_report_failure(agent->balancer, query->name, *text);
-    }
     const char **list = (const char **)g_ptr_array_free(excluded, false);
     query->excluded = list;
+    if (!request_is_retried(request))
+        balancer_report_failures(agent->balancer, query, failed);
     return list;
 }
 
