@@ -30,10 +30,10 @@ static bool check_filter_limit(const Listing *listing, const Expression *filter,
 
 /* Brings the answer up to `source`. False if the request has been dealt with. */
 static bool update_answer(Request *request, const Listing *listing, Answers *answers,
-                          KeptAnswer *answer, uint64_t source)
+                          KeptAnswer *answer, uint64_t source, bool stale)
 {
     static const LongWork kind = { rendering_advance, rendering_free };
-    Rendering *rendering = request_take_work(request);
+    Rendering *rendering = request_take_work(request, stale);
     if (!rendering && answer->body.text && answer->body.source == source)
         return true;
     if (!rendering) {
@@ -45,7 +45,7 @@ static bool update_answer(Request *request, const Listing *listing, Answers *ans
             return false;
         }
         rendering = rendering_new(listing, g_steal_pointer(&filter), answer, source);
-        if (!request_do_work(request, &kind, rendering))
+        if (!request_do_work(request, &kind, rendering, stale))
             return false;
     }
     rendering_store(rendering, answers, answer);
@@ -166,7 +166,7 @@ static void reply_listing(Request *request, ConsulApi *api, Listing listing)
     if (!find_source(request, &listing, api->answers, &source, &staleness))
         return;
     KeptAnswer *answer = answers_find(api->answers, hash_query(request, &listing));
-    if (!update_answer(request, &listing, api->answers, answer, source) ||
+    if (!update_answer(request, &listing, api->answers, answer, source, staleness >= 0) ||
         await_change(request, &listing, api->answers, answer))
         return;
     reply_number(request, "X-Consul-Index", answer->index);

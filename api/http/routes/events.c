@@ -2,8 +2,6 @@
  * since they were last sent, so a slow reader skips to the present. */
 #include "routes.h"
 
-#include <zkside/instance_json.h>
-
 #include <string.h>
 
 /* The most of a list that one stream copies at a time; the rest stays shared. */
@@ -35,18 +33,10 @@ typedef struct {
     bool synced, failed;
 
     /* Of the event being sent. */
-    char *name; /* until its head is written */
-    bool stale;
-    Join *join;        /* until it is finished */
+    char *name;        /* until its head is written */
     GBytes *instances; /* from then on */
     size_t offset;
-    GList turn_link; /* in `awaiting_turn` while its data is set */
 } EventStream;
-
-/* The one stream that holds an unfinished join, whose memory no budget counts. */
-static const EventStream *joining;
-/* EventStream: those that need to be that one. They sleep, and are woken one at a time. */
-static GQueue awaiting_turn;
 
 static GHashTable *name_table_new(void)
 {
@@ -112,39 +102,14 @@ static void report_problem(EventStream *events, const char *name, const GError *
     append_problem(out, error_code(error), error->message, name);
 }
 
-/* True if it is finished. */
-static bool advance_join(Join *join, int64_t slice_end)
+static void *state_of(const char *index, bool stale)
 {
-    while (join_advance(join)) {
-        if (loop_slice_is_over(slice_end))
-            return false;
-    }
-    return true;
+    return GSIZE_TO_POINTER(text_hash(index, strlen(index), stale) | 1);
 }
 
-static void stop_awaiting_turn(EventStream *events)
-{
-    if (g_steal_pointer(&events->turn_link.data))
-        g_queue_unlink(&awaiting_turn, &events->turn_link);
-}
-
-static void pass_turn_on(void)
-{
-    EventStream *next = joining ? NULL : g_queue_peek_head(&awaiting_turn);
-    if (next)
-        request_wake_stream(next->request);
-}
-
-static void drop_join(EventStream *events)
-{
-    g_clear_pointer(&events->join, join_unref);
-    if (joining == events)
-        joining = NULL;
-}
-
-/* Gives the stream a join for `name`, unless the reader already has this state. False if it must
- * try again. */
-static bool find_news(EventStream *events, char *name, GString *out, int64_t slice_end)
+/* Starts an event for the service, unless the reader already has this state. False if the stream
+ * must wait for its long work, and then try again. */
+static bool begin_event(EventStream *events, char *name, GString *out)
 {
     Query query = events->query;
     query.name = name;
@@ -162,48 +127,28 @@ static bool find_news(EventStream *events, char *name, GString *out, int64_t sli
             g_hash_table_add(events->put_off, g_ref_string_acquire(name));
         return true;
     }
-    events->stale = catalog_staleness(events->agent->catalog, selection->service) >= 0;
-    const char *index = selection->index.text;
-    void *state = GSIZE_TO_POINTER(text_hash(index, strlen(index), events->stale) | 1);
-    void *before = g_hash_table_lookup(events->sent, name);
+    bool stale = catalog_staleness(events->agent->catalog, selection->service) >= 0;
     bool is_gone = events->names->len == 0 && !selection->service->known;
-    bool is_news = before ? before != state : !is_gone;
+    void *before = g_hash_table_lookup(events->sent, name);
+    bool is_news = before ? before != state_of(selection->index.text, stale) : !is_gone;
     if (is_news) {
-        g_autoptr(Join) join = selection_join(selection, instance_json);
-        if (!advance_join(join, slice_end)) {
-            /* With output to send, a stream may have to wait for its reader. */
-            if (out->len > 0)
-                return false;
-            if (joining) {
-                events->turn_link.data = events;
-                g_queue_push_tail_link(&awaiting_turn, &events->turn_link);
-                return false;
-            }
-            joining = events;
+        g_autoptr(Join) join = lookup_join(events->request, selection, stale);
+        if (!join)
+            return false;
+        /* The service has changed while the list was made. */
+        if (!g_str_equal(join_index(join), selection->index.text)) {
+            queue_name(events, name);
+            is_gone = false;
         }
-        events->join = g_steal_pointer(&join);
+        g_hash_table_insert(events->sent, g_ref_string_acquire(name),
+                            state_of(join_index(join), stale));
+        g_string_append(out, "event: service\ndata: ");
+        lookup_append_list_head(out, name, join, stale);
+        events->instances = g_bytes_ref(join_text(join, 0, &events->offset));
     }
     if (is_gone)
         g_hash_table_remove(events->sent, name);
-    else if (is_news)
-        g_hash_table_insert(events->sent, g_ref_string_acquire(name), state);
     return true;
-}
-
-/* If the slice ends first, `events->name` stays. */
-static void begin_event(EventStream *events, GString *out, int64_t slice_end)
-{
-    if (!events->join && !find_news(events, events->name, out, slice_end))
-        return;
-    if (events->join) {
-        if (!advance_join(events->join, slice_end))
-            return;
-        g_string_append(out, "event: service\ndata: ");
-        lookup_append_list_head(out, events->name, events->join, events->stale);
-        events->instances = g_bytes_ref(join_text(events->join, 0, &events->offset));
-        drop_join(events);
-    }
-    g_clear_pointer(&events->name, g_ref_string_release);
 }
 
 static void continue_event(EventStream *events, GString *out)
@@ -229,14 +174,14 @@ static bool write_events(GString *out, void *data)
         continue_event(events, out);
         return true;
     }
-    if (!joining)
-        stop_awaiting_turn(events);
     int64_t slice_end = loop_slice_end();
-    while (out->len < PIECE_BYTES && !events->failed && !events->turn_link.data) {
+    while (out->len < PIECE_BYTES && !events->failed) {
         if (events->instances) {
             continue_event(events, out);
         } else if (events->name) {
-            begin_event(events, out, slice_end);
+            if (!begin_event(events, events->name, out))
+                break;
+            g_clear_pointer(&events->name, g_ref_string_release);
         } else if (events->reviewing && (!events->synced || events->changed.length == 0)) {
             events->name = review_next(events);
         } else if (!events->synced && g_hash_table_size(events->put_off) == 0) {
@@ -257,7 +202,6 @@ static bool write_events(GString *out, void *data)
             break;
         }
     }
-    pass_turn_on();
     return !events->failed;
 }
 
@@ -282,9 +226,6 @@ static void event_stream_free(void *data)
     g_queue_clear_full(&events->changed, (GDestroyNotify)g_ref_string_release);
     g_free(events->reviewed);
     g_clear_pointer(&events->name, g_ref_string_release);
-    drop_join(events);
-    stop_awaiting_turn(events);
-    pass_turn_on();
     g_clear_pointer(&events->instances, g_bytes_unref);
     g_free(events);
 }

@@ -77,11 +77,6 @@ static void get_pick(Request *request, void *context)
     }
 }
 
-static bool advance_join(void *join)
-{
-    return join_advance(join);
-}
-
 static void get_list(Request *request, void *context)
 {
     Agent *agent = context;
@@ -99,14 +94,10 @@ static void get_list(Request *request, void *context)
         request_await_change(request, selection->index.text, catalog_changes(agent->catalog), name))
         return;
 
-    static const LongWork joining = { advance_join, (GDestroyNotify)join_unref };
-    g_autoptr(Join) join =
-        request_take_work(request)
-            ?: request_do_work(request, &joining, selection_join(selection, instance_json));
+    int64_t staleness = catalog_staleness(agent->catalog, selection->service);
+    g_autoptr(Join) join = lookup_join(request, selection, staleness >= 0);
     if (!join)
         return;
-
-    int64_t staleness = catalog_staleness(agent->catalog, selection->service);
     reply_staleness(request, staleness);
     bool rotates = !reply_etag(request, join_index(join)) && order == ORDER_ROTATE;
     g_autoptr(GString) head = g_string_sized_new(256);
@@ -157,16 +148,16 @@ static void overview_draft_free(void *data)
 }
 
 /* False if the request has been dealt with. */
-static bool update_overview(Request *request, const Catalog *catalog)
+static bool update_overview(Request *request, const Catalog *catalog, bool stale)
 {
     static const LongWork rendering = { overview_draft_advance, overview_draft_free };
-    OverviewDraft *draft = request_take_work(request);
+    OverviewDraft *draft = request_take_work(request, stale);
     if (!draft && overview.entries && overview.version == catalog_version(catalog))
         return true;
     if (!draft) {
         draft = g_new(OverviewDraft, 1);
         *draft = (OverviewDraft){ catalog, catalog_version(catalog), .out = g_string_new(NULL) };
-        if (!request_do_work(request, &rendering, draft))
+        if (!request_do_work(request, &rendering, draft, stale))
             return false;
     }
     g_clear_pointer(&overview.entries, g_bytes_unref);
@@ -185,11 +176,11 @@ static void get_services(Request *request, void *context)
         reply_error(request, error);
         return;
     }
-    if (!update_overview(request, agent->catalog))
+    int64_t staleness = catalog_staleness(agent->catalog, NULL);
+    if (!update_overview(request, agent->catalog, staleness >= 0))
         return;
     if (request_await_change(request, overview.index.text, catalog_changes(agent->catalog), NULL))
         return;
-    int64_t staleness = catalog_staleness(agent->catalog, NULL);
     reply_staleness(request, staleness);
     reply_etag(request, overview.index.text);
     g_autoptr(GString) head = g_string_new(NULL);

@@ -1,5 +1,7 @@
 #include "routes.h"
 
+#include <zkside/instance_json.h>
+
 #include <string.h>
 
 const char *lookup_name(Request *request, const char *text)
@@ -71,6 +73,18 @@ Selection *lookup_select(Request *request, Agent *agent, const Query *query)
     if (!selection)
         reply_error(request, error);
     return selection;
+}
+
+static bool advance_join(void *join)
+{
+    return join_advance(join);
+}
+
+Join *lookup_join(Request *request, Selection *selection, bool stale)
+{
+    static const LongWork kind = { advance_join, (GDestroyNotify)join_unref };
+    return request_take_work(request, stale)
+               ?: request_do_work(request, &kind, selection_join(selection, instance_json), stale);
 }
 
 void lookup_append_list_head(GString *out, const char *name, const Join *join, bool stale)

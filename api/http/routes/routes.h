@@ -39,6 +39,9 @@ bool lookup_read_metadata(Request *request, const char *const **metadata);
  * from the request. */
 bool lookup_read_filters(Request *request, Query *query);
 
+/* The instances of a list, as long work: NULL if the request has been dealt with. The join may be
+ * of an earlier state than `selection`. The caller releases it. */
+Join *lookup_join(Request *request, Selection *selection, bool stale);
 /* A list's JSON up to its first instance; LOOKUP_LIST_TAIL follows the last. */
 void lookup_append_list_head(GString *out, const char *name, const Join *join, bool stale);
 #define LOOKUP_LIST_TAIL "]}\n"

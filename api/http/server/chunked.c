@@ -105,7 +105,8 @@ static void write_events(Chunked *chunked)
     Timer *timer = pending_timer(chunked->pending);
     GString *out = chunked->output;
     timer_stop(timer);
-    chunked->finished = !chunked->source->write(out, chunked->data);
+    if (!pending_is_queued(chunked->pending))
+        chunked->finished = !chunked->source->write(out, chunked->data);
 
     int64_t now = loop_now();
     int64_t silence = chunked->heartbeat > 0 ? chunked->heartbeat : STREAM_MAX_SILENCE;
@@ -230,7 +231,10 @@ void reply_chunked(Request *request, const char *media_type, const ChunkSource *
 
 bool request_break_off(Request *request)
 {
-    connection_close(request_connection(request));
+    if (request_status(request) == 0)
+        reply_problem(request, ERROR_NOT_READY, "what was asked for is not ready; try again");
+    else
+        connection_close(request_connection(request));
     return false;
 }
 

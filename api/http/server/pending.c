@@ -1,5 +1,10 @@
 /* A long poll is its route's handler, run again whenever the answer may have changed. So there is
- * one way to compute an answer, and no change can slip between a comparison and a wait. */
+ * one way to compute an answer, and no change can slip between a comparison and a wait.
+ *
+ * Requests with long work stand in one queue. Only the work of the first is kept and advanced. When
+ * that is finished, or if the first has none, the request is *resumed*: its handler is run again,
+ * or its stream is asked for more. Unless it then hands in new work, it leaves the queue. So a
+ * stream whose reader is not reading loses its place, and holds nobody up. */
 #include <zkside/http/pending.h>
 
 #include "request.h"
@@ -10,8 +15,6 @@
 #define DEFAULT_WAIT SECONDS(30)
 /* How soon to look again while the budget has no room for a reply. */
 #define NO_ROOM_DELAY 1
-/* Only so that a request has a timer while it waits for its turn at long work. */
-#define QUEUE_WAIT MINUTES(1)
 #define PAUSE_PER_WORK 10
 #define LONGEST_PAUSE SECONDS(1)
 
@@ -26,33 +29,45 @@ struct Pending {
     /* Of a request that is retried. */
     int64_t first_try, deadline;
     Subscription *subscription;
+    bool is_pausing; /* it ignores notices until its timer fires */
 
-    /* Of one that has long work to do. */
-    GList queue_link; /* in `work_queue` while its data is set */
-    bool has_yielded; /* in this run of its handler */
-    const LongWork *long_kind;
-    void *long_work; /* only the first in the queue has any */
-    int64_t work_began_at;
+    GList queue_link; /* in the queue while its data is set */
 };
 
-static GQueue work_queue;
+static struct {
+    GQueue requests; /* Pending */
+    Timer *timer;    /* runs while there are any */
+    const Pending *resumed;
 
-static void drop_long_work(Pending *pending)
+    /* Of the first. */
+    void *work; /* or NULL */
+    const LongWork *kind;
+    bool began_stale;
+    int64_t began_at;
+} queue;
+
+static void drop_long_work(void)
 {
-    if (pending->long_work)
-        pending->long_kind->free(g_steal_pointer(&pending->long_work));
+    if (queue.work)
+        queue.kind->free(g_steal_pointer(&queue.work));
 }
 
-static void leave_work_queue(Pending *pending)
+static void leave_queue(Pending *pending)
 {
-    drop_long_work(pending);
     if (!g_steal_pointer(&pending->queue_link.data))
         return;
-    bool was_first = work_queue.head == &pending->queue_link;
-    g_queue_unlink(&work_queue, &pending->queue_link);
-    Pending *next = g_queue_peek_head(&work_queue);
-    if (was_first && next)
-        timer_start(next->timer, 0);
+    if (queue.requests.head == &pending->queue_link) {
+        drop_long_work();
+        queue.resumed = NULL;
+    }
+    g_queue_unlink(&queue.requests, &pending->queue_link);
+    if (g_queue_is_empty(&queue.requests))
+        g_clear_pointer(&queue.timer, timer_free);
+}
+
+bool pending_is_queued(const Pending *pending)
+{
+    return pending->queue_link.data && pending != queue.resumed;
 }
 
 bool pending_is_cut_short(const Pending *pending)
@@ -61,12 +76,12 @@ bool pending_is_cut_short(const Pending *pending)
            (pending->input_ended && pending->kind->open_ended);
 }
 
-/* If not, `timed_out` is called a little later. */
-static bool check_room(Pending *pending)
+/* If not, `timer` fires a little later. */
+static bool check_room(const Pending *pending, Timer *timer)
 {
     if (connection_set_has_room(connection_set_of(request_connection(pending->request))))
         return true;
-    timer_start(pending->timer, NO_ROOM_DELAY);
+    timer_start(timer, NO_ROOM_DELAY);
     return false;
 }
 
@@ -75,13 +90,14 @@ static void on_time_up(void *data)
     Pending *pending = data;
     Request *request = pending->request;
     /* One that is not suspended has its reply, or is a stream that is busy sending. */
-    if (!connection_is_suspended(request_connection(request)) || !check_room(pending))
+    if (!connection_is_suspended(request_connection(request)) ||
+        !check_room(pending, pending->timer))
         return;
     timer_stop(pending->timer);
     if (pending->kind->timed_out)
         pending->kind->timed_out(request, pending->work);
-    /* A handler that goes on waiting has started the timer again. */
-    if (!timer_is_running(pending->timer))
+    /* A handler that goes on waiting has started the timer again, or is in the queue. */
+    if (!timer_is_running(pending->timer) && !pending_is_queued(pending))
         reply_problem(request, ERROR_UNAVAILABLE, "%s; try again",
                       request_is_stopping(request) ? "the agent is stopping"
                                                    : "there was no answer in time");
@@ -95,7 +111,7 @@ static void end_work(Pending *pending, bool succeeded)
     if (work && pending->kind->free_work)
         pending->kind->free_work(work);
     g_clear_pointer(&pending->subscription, subscription_free);
-    leave_work_queue(pending);
+    leave_queue(pending);
 }
 
 static void on_input_ended(Pending *pending)
@@ -199,41 +215,14 @@ Timer *pending_timer(const Pending *pending)
     return pending->timer;
 }
 
-/* True if the work is finished. A request that cannot wait finishes it in this turn. */
-static bool work_until(int64_t end, const LongWork *kind, void *work, bool can_wait)
-{
-    while (kind->advance(work)) {
-        if (can_wait && loop_slice_is_over(end))
-            return false;
-    }
-    return true;
-}
-
-/* A request that waits on after its long work has missed the changes during it, so it looks again.
- * The pause keeps steady change from making that work continuous. */
-static void look_again_later(Pending *pending)
-{
-    int64_t now = loop_now();
-    int64_t pause = MIN((now - pending->work_began_at) * PAUSE_PER_WORK, LONGEST_PAUSE);
-    timer_start_at(pending->timer, MIN(now + pause, pending->deadline));
-}
-
 static void run_again(Request *request, G_GNUC_UNUSED void *work)
 {
     Pending *pending = pending_of(request);
-    bool has_work = pending->long_work != NULL;
-    if (has_work && !work_until(loop_now_us() + LONG_REPLY_SLICE_US, pending->long_kind,
-                                pending->long_work, !request_is_stopping(request))) {
-        timer_start(pending->timer, 0);
-        return;
-    }
-    pending->has_yielded = false;
-    request_run_handler(request);
-    if (pending->has_yielded)
-        return;
-    leave_work_queue(pending);
-    if (has_work && request_status(request) == 0)
-        look_again_later(pending);
+    pending->is_pausing = false;
+    if (request_is_stopping(request))
+        leave_queue(pending);
+    if (!pending_is_queued(pending))
+        request_run_handler(request);
 }
 
 static const PendingKind retried = { .timed_out = run_again };
@@ -241,49 +230,8 @@ static const PendingKind retried = { .timed_out = run_again };
 static void on_change(G_GNUC_UNUSED const char *topic, void *data)
 {
     Pending *pending = data;
-    if (!pending->queue_link.data && check_room(pending))
-        request_run_handler(pending->request);
-}
-
-/* NULL if the request may not wait. */
-static Pending *join_work_queue(Request *request)
-{
-    Pending *pending = pending_of(request);
-    if (!pending && (pending = begin_wait(request, NULL)))
-        pending->first_try = loop_now();
-    if (pending && !pending->queue_link.data) {
-        pending->kind = &retried;
-        pending->queue_link.data = pending;
-        g_queue_push_tail_link(&work_queue, &pending->queue_link);
-    }
-    return pending;
-}
-
-void *request_do_work(Request *request, const LongWork *kind, void *work)
-{
-    if (work_until(loop_slice_end(), kind, work, !request_is_stopping(request)))
-        return work;
-    Pending *pending = join_work_queue(request);
-    if (!pending) {
-        work_until(0, kind, work, false);
-        return work;
-    }
-    drop_long_work(pending);
-    pending->has_yielded = true;
-    pending->long_kind = kind;
-    pending->long_work = work;
-    pending->work_began_at = loop_now();
-    bool is_first = work_queue.head == &pending->queue_link;
-    if (!is_first)
-        drop_long_work(pending);
-    timer_start(pending->timer, is_first ? 0 : QUEUE_WAIT);
-    return NULL;
-}
-
-void *request_take_work(Request *request)
-{
-    Pending *pending = pending_of(request);
-    return pending ? g_steal_pointer(&pending->long_work) : NULL;
+    if (!pending->is_pausing && check_room(pending, pending->timer))
+        run_again(pending->request, NULL);
 }
 
 bool request_is_retried(const Request *request)
@@ -336,4 +284,96 @@ bool request_await_change(Request *request, const char *index, Notifier *changes
         return true;
     return g_strcmp0(request_parameter(request, "index"), index) == 0 &&
            request_long_poll(request, changes, topic, wait);
+}
+
+/* True if the work is finished. */
+static bool work_until(int64_t slice_end, const LongWork *kind, void *work)
+{
+    while (kind->advance(work)) {
+        if (loop_slice_is_over(slice_end))
+            return false;
+    }
+    return true;
+}
+
+/* A long poll that waits on after its long work has missed the changes during it, so it looks
+ * again. The pause keeps steady change from making that work continuous. */
+static void look_again_later(Pending *pending)
+{
+    int64_t now = loop_now();
+    int64_t pause = MIN((now - queue.began_at) * PAUSE_PER_WORK, LONGEST_PAUSE);
+    pending->is_pausing = true;
+    timer_start_at(pending->timer, MIN(now + pause, pending->deadline));
+}
+
+static void serve_queue(G_GNUC_UNUSED void *data)
+{
+    g_autoptr(Pending) first = pending_ref(g_queue_peek_head(&queue.requests));
+    bool has_work = queue.work != NULL;
+    timer_start(queue.timer, 0);
+    if (!check_room(first, queue.timer) ||
+        (has_work && !work_until(loop_now_us() + LONG_REPLY_SLICE_US, queue.kind, queue.work)))
+        return;
+    queue.resumed = first;
+    on_time_up(first);
+    if (pending_is_queued(first))
+        return;
+    leave_queue(first);
+    if (has_work && pending_request(first))
+        look_again_later(first);
+}
+
+/* NULL if the request may not wait. */
+static Pending *join_queue(Request *request)
+{
+    if (request_is_stopping(request))
+        return NULL;
+    Pending *pending = pending_of(request);
+    if (!pending && (pending = begin_wait(request, NULL))) {
+        pending->kind = &retried;
+        pending->first_try = loop_now();
+    }
+    if (!pending || pending->queue_link.data)
+        return pending;
+    pending->queue_link.data = pending;
+    g_queue_push_tail_link(&queue.requests, &pending->queue_link);
+    if (!queue.timer) {
+        queue.timer = timer_new(serve_queue, NULL);
+        timer_start(queue.timer, 0);
+    }
+    return pending;
+}
+
+void *request_do_work(Request *request, const LongWork *kind, void *work, bool stale)
+{
+    if (work_until(loop_slice_end(), kind, work))
+        return work;
+    const Pending *pending = join_queue(request);
+    if (!pending) {
+        work_until(INT64_MAX, kind, work);
+        return work;
+    }
+    if (pending != g_queue_peek_head(&queue.requests)) {
+        kind->free(work);
+        return NULL;
+    }
+    drop_long_work();
+    queue.resumed = NULL;
+    queue.work = work;
+    queue.kind = kind;
+    queue.began_stale = stale;
+    queue.began_at = loop_now();
+    return NULL;
+}
+
+void *request_take_work(Request *request, bool stale)
+{
+    Pending *pending = pending_of(request);
+    if (!queue.resumed || pending != queue.resumed || (queue.began_stale && !stale))
+        return NULL;
+    void *work = g_steal_pointer(&queue.work);
+    /* A stream may have more work at once, and must queue anew for that. */
+    if (work)
+        leave_queue(pending);
+    return work;
 }

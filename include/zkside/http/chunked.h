@@ -23,8 +23,8 @@ typedef struct {
 
 /* A 200 that has an end. Takes `data`. */
 void reply_chunked(Request *request, const char *media_type, const ChunkSource *source, void *data);
-/* For the `write` of such a reply, when it cannot go on. The caller can tell that it is not whole.
- * Returns false. */
+/* For the `write` of such a reply, when it cannot go on. The reply ends with no last chunk, or
+ * is a 503 if none of it has been sent. Returns false. */
 bool request_break_off(Request *request);
 
 /* A 200 of server-sent events, which counts as a waiting caller. Takes `data`, also if the request

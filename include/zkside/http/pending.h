@@ -17,7 +17,7 @@ bool request_await_change(Request *request, const char *index, Notifier *changes
 /* Whether the handler is being run again by one of those. */
 bool request_is_retried(const Request *request);
 
-/* Work that a handler must finish before it can answer, and that may take more than a slice. */
+/* What must be finished before a reply or an event can begin, and may take more than a slice. */
 typedef struct {
     /* Takes a short step. False if that was the last. */
     bool (*advance)(void *work);
@@ -25,13 +25,15 @@ typedef struct {
 } LongWork;
 
 /* Returns `work`, finished, if one slice is enough. Otherwise it takes `work` and returns NULL, and
- * the request is dealt with: its handler is run again later, and should first try
- * request_take_work(). Requests take turns at long work, so that its memory is needed only once. */
-void *request_do_work(Request *request, const LongWork *kind, void *work);
+ * the request is dealt with: its handler, or its stream's `write`, is run again later, and should
+ * first try request_take_work(). Requests queue for long work, so that its memory is needed only
+ * once. In both calls, `stale` is whether an answer made now would be marked as stale. */
+void *request_do_work(Request *request, const LongWork *kind, void *work, bool stale);
 /* The finished work, which the caller frees; or NULL, and the handler starts afresh. The work may
  * be behind what has changed since it began. Answer from it all the same, or steady change would
- * keep the answer away for good. */
-void *request_take_work(Request *request);
+ * keep the answer away for good. Work that began on stale data is never given for a fresh answer.
+ */
+void *request_take_work(Request *request, bool stale);
 
 /* A request that waits for some work to be done. Pass it as the data of the work's callback. */
 typedef struct Pending Pending;
@@ -69,5 +71,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Pending, pending_unref)
 
 /* For a stream, whose `timed_out` looks for more to send and does not reply. */
 Timer *pending_timer(const Pending *pending);
+/* Whether it is waiting for its long work. */
+bool pending_is_queued(const Pending *pending);
 /* Whether `timed_out` is being called for the last time. */
 bool pending_is_cut_short(const Pending *pending);

@@ -9,6 +9,7 @@ import threading
 import pytest
 
 from harness import spring_instance, wait_for_value, web
+from harness.catalog import wait_stale
 from harness.consul import consul_settings
 
 PADDING = {"padding": "x" * 4000}
@@ -126,6 +127,50 @@ def test_a_change_during_a_long_rendering_ends_the_wait_that_follows_it(zk, site
         zk.put_instance("big", ids[-1], port=2 + round)
         zk.put_instance("big", ids[round], port=1)
         assert [each["Service"]["ID"] for each in call.reply().json] == ids[: round + 1]
+
+
+def test_streams_of_a_long_list_end_at_its_last_state_though_others_do_not_read(zk, site):
+    agent, _, ids = site
+
+    def stream(number):
+        return agent.send("GET", f"/v1/events?exclude=x{number}&heartbeat=1s", unix=True)
+
+    with contextlib.ExitStack() as stack:
+        with steady_change(zk, ids[0]):
+            readers = [stack.enter_context(stream(number)) for number in range(6)][::2]
+            for reader in readers:
+                assert [each["id"] for each in reader.next_event().data["instances"]] == ids
+        zk.delete_instance("big", ids[0])
+        for reader in readers:
+            events = iter(reader.next_event, None)
+            lists = (event.data["instances"] for event in events if event.name == "service")
+            assert any([each["id"] for each in listed] == ids[1:] for listed in lists)
+    wait_for_value(lambda: agent.get("/v1/status").json["api"]["waiting"], 0)
+
+
+def test_a_list_that_was_begun_while_stale_is_not_called_fresh(zk, network, make_agent, owner):
+    ids = zk.put_instances("big", 1500)
+    api, settings = consul_settings(owner.path("token"))
+    agent = make_agent(network, **settings)
+    network.cut()
+    wait_stale(agent)
+    zk.put_instance("big", ids[0], port=1)
+    network.heal()
+    # Each filter is new, so a list is being made at the moment when the service turns fresh.
+    for number in itertools.count(2):
+        path = f"/v1/health/service/big?filter=Service.Port==1+and+Service.Port!={number}"
+        reply = web.request(api.port, "GET", path).expect(200)
+        if "Zkside-Stale" not in reply.headers:
+            break
+    assert [each["Service"]["ID"] for each in reply.json] == ids[:1]
+
+
+def test_a_caller_of_http_1_0_gets_a_long_reply_with_no_chunks(site):
+    agent, _, ids = site
+    with web.connect(agent.port) as peer:
+        peer.sendall(b"GET /v1/sd/prometheus HTTP/1.0\r\nConnection: keep-alive\r\n\r\n")
+        body = peer.makefile("rb").read().partition(b"\r\n\r\n")[2]
+    assert [each["labels"]["__meta_zkside_id"] for each in json.loads(body)] == ids
 
 
 def test_a_stopping_agent_finishes_a_long_list(site):

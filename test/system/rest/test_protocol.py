@@ -1,5 +1,6 @@
 """Corners of HTTP that ordinary clients run into."""
 
+import contextlib
 import json
 import socket
 
@@ -132,3 +133,13 @@ def test_an_event_source_is_told_to_come_back(zk, network, make_agent):
     wait_for_value(lambda: agent.get("/readyz").status, 200)
     with agent.send("GET", "/v1/events?heartbeat=1s", headers=accept, timeout=10) as stream:
         assert [stream.next_event().name for _ in range(2)] == ["synced", "heartbeat"]
+
+
+def test_each_of_hundreds_of_connections_has_the_access_of_its_own_listener(agent):
+    """They arrive in a burst, and fill more than one of libmicrohttpd's daemons."""
+    with contextlib.ExitStack() as stack:
+        targets = [agent.socket, agent.port, agent.port] * 200
+        peers = [stack.enter_context(web.connect(target)) for target in targets]
+        for peer in peers:
+            peer.sendall(head("DELETE /v1/local/none").encode())
+        assert [peer.recv(12)[9:] for peer in peers] == [b"404", b"403", b"403"] * 200
