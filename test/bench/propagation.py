@@ -6,7 +6,8 @@ import statistics
 import time
 from typing import Callable, Protocol
 
-from harness import spring_instance, web
+from harness import spring_instance, wait_until, web
+from harness.process import Process
 from harness.tree import Tree
 
 from . import servers
@@ -20,6 +21,9 @@ _TEN = Shape(1, 10)
 _NEWCOMER, _NEWCOMER_PORT = "newcomer", 7999
 _PAUSE = 0.01  # Lets a long poll reach its server before the write does.
 _TIMEOUT = 20
+_CPU = Metric("CPU ms/deletion")
+_CONTEXT, _VALUES = "/config/shop", 5000
+_LISTING_PAUSE = 0.1  # Outlasts a listing, and the agent's pause before the next.
 
 # Starts to add (True) or remove an instance, and returns the function that waits for the result.
 Writer = Callable[[bool], Callable[[], object]]
@@ -61,12 +65,12 @@ class _LongPoll:
 
 
 class _BareWatcher:
-    def __init__(self, lab: Lab, tree: Tree, name: str) -> None:
+    def __init__(self, lab: Lab, tree: Tree, path: str) -> None:
         pipe = lab.path("pipe")
         os.mkfifo(pipe)
         self._pipe = os.open(pipe, os.O_RDWR)
         watcher = program(lab, "watch_service")
-        lab.spawn([*lab.pinned, watcher, tree.connect, f"{tree.root}/{name}", pipe])
+        self.process = lab.spawn([*lab.pinned, watcher, tree.connect, path, pipe])
         self.until(False)
 
     def until(self, present: bool) -> float:
@@ -162,8 +166,46 @@ def _to_agent(lab: Lab) -> Trial:
 
 def _to_bare_watcher(lab: Lab) -> Trial:
     tree = _tree(lab)
-    watcher = lab.own(_BareWatcher(lab, tree, servers.first_service(lab, _TEN)))
+    watcher = lab.own(_BareWatcher(lab, tree, f"{tree.root}/{servers.first_service(lab, _TEN)}"))
     return _trial(lab, _direct_writer(lab, tree), watcher)
+
+
+def _large_context(lab: Lab) -> Tree:
+    tree = servers.zookeeper_server(lab).tree()
+    tree.create_many((f"{_CONTEXT}/key{n}", b"value") for n in range(lab.sized(_VALUES)))
+    return tree
+
+
+def _deletions(lab: Lab, tree: Tree, process: Process, delete: Callable[[], object]) -> Trial:
+    def cost() -> float:
+        tree.client.create(f"{_CONTEXT}/extra", b"value")
+        time.sleep(_LISTING_PAUSE)
+        before = process.cpu_seconds()
+        delete()
+        time.sleep(_LISTING_PAUSE)
+        return (process.cpu_seconds() - before) * 1000
+
+    def trial() -> Sample:
+        costs, end = [cost()], time.monotonic() + lab.settings.seconds
+        while time.monotonic() < end:
+            costs.append(cost())
+        return {_CPU: statistics.median(costs)}
+
+    return trial
+
+
+def _deleted_by_agent(lab: Lab) -> Trial:
+    tree = _large_context(lab)
+    agent = servers.new_agent(lab, tree.connect).start()
+    wait_until(lambda: agent.get("/v1/config/shop", unix=True).status == 200, _TIMEOUT)
+    path = "/v1/config-values/shop/extra"
+    return _deletions(lab, tree, agent.process, lambda: agent.delete(path).expect(204))
+
+
+def _deleted_beside_bare_watcher(lab: Lab) -> Trial:
+    tree = _large_context(lab)
+    watcher = lab.own(_BareWatcher(lab, tree, _CONTEXT))
+    return _deletions(lab, tree, watcher.process, lambda: tree.client.delete(f"{_CONTEXT}/extra"))
 
 
 SCENARIOS = [
@@ -182,5 +224,11 @@ SCENARIOS = [
         {"bare watcher": _to_bare_watcher},
         [Target("bare watcher", _MEDIAN, 1, slack=1)],
         long=True,
+    ),
+    Scenario(
+        "config-delete",
+        "deleting one value of a large configuration context that the agent follows",
+        _deleted_by_agent,
+        {"bare watcher": _deleted_beside_bare_watcher},
     ),
 ]
