@@ -219,10 +219,6 @@ static void send_call(InstanceNode *node, Step step)
     if (step == STEP_READ) {
         node->stale = false;
         zk_get(node->context->zk, node->path, true, on_read, node);
-        /* A new node is nearly always missing, so its name is checked in the same round trip. */
-        if (!node->written && node->observed == OBSERVED_UNKNOWN &&
-            node->desired == DESIRED_PRESENT)
-            name_check_start(node->context->name_checker, node->name);
     } else if (step == STEP_DELETE) {
         /* If it is desired again before the reply, it must not pass for being in place. */
         node->observed = OBSERVED_UNKNOWN;
@@ -317,9 +313,18 @@ bool node_advance(InstanceNode *node)
     if (!context->connected || node->call != STEP_REST)
         return true;
 
-    NodeFacts facts = { .desired = effective_desire(node),
-                        .observed = node->observed,
-                        .stale = node->stale };
+    /* A new node is nearly always missing, so its name is checked during the other steps. */
+    bool is_new =
+        !node->written && node->observed == OBSERVED_UNKNOWN && node->desired == DESIRED_PRESENT;
+    if (is_new)
+        name_check_start(context->name_checker, node->name);
+    NodeFacts facts = {
+        .desired = effective_desire(node),
+        .observed = node->observed,
+        .stale = node->stale,
+        .presumed_missing =
+            is_new && !catalog_find_instance(context->catalog, node->name, node->id),
+    };
     if (plan_step(&facts) == STEP_RECORD) {
         SaveProgress progress = session_store_node_progress(
             context->session_store, node->path, MAX(node->revision, context->session_revision));
@@ -329,6 +334,9 @@ bool node_advance(InstanceNode *node)
     }
     if (plan_step(&facts) == STEP_CHECK_NAME)
         facts.name_clear = check_name(node);
+    /* It stays out, and only a read can tell its caller that it is withdrawn. */
+    if (node->clash && !facts.name_clear)
+        facts.presumed_missing = false;
 
     Step step = plan_step(&facts);
     if (step == STEP_REST) {

@@ -19,8 +19,11 @@ static Step plan_new_node(const NodeFacts *facts)
 
 Step plan_step(const NodeFacts *facts)
 {
-    if (facts->stale || facts->observed == OBSERVED_UNKNOWN)
+    if (facts->stale)
         return STEP_READ;
+    if (facts->observed == OBSERVED_UNKNOWN)
+        return facts->presumed_missing && facts->desired == DESIRED_PRESENT ? plan_new_node(facts)
+                                                                            : STEP_READ;
     if (facts->observed == OBSERVED_FOREIGN)
         return STEP_REST;
     if (facts->desired == DESIRED_ABSENT)

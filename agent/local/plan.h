@@ -11,7 +11,10 @@
  *     FOREIGN              rest     rest     rest
  *
  * Two steps come before a create: recording the node in the session store, and checking its name.
- * They also come before the delete that makes way for a create, to keep that gap short. */
+ * They also come before the delete that makes way for a create, to keep that gap short.
+ *
+ * A node that is *presumed missing* is created without the first read, which saves a round trip. If
+ * it is there after all, the create fails and the read follows. */
 #pragma once
 
 #include <stdbool.h>
@@ -36,9 +39,10 @@ typedef enum {
 typedef struct {
     Desired desired;
     Observed observed;
-    bool stale;      /* it may have changed since it was seen, or has no watch on it */
-    bool recorded;   /* the next process would know of the node and its session */
-    bool name_clear; /* its name is known not to nest with another service's */
+    bool stale;            /* it may have changed since it was seen, or has no watch on it */
+    bool presumed_missing; /* nothing suggests that it is there, or that it cannot be made */
+    bool recorded;         /* the next process would know of the node and its session */
+    bool name_clear;       /* its name is known not to nest with another service's */
 } NodeFacts;
 
 typedef enum {

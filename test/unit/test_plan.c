@@ -47,6 +47,7 @@ static void take(World *world, Step step, bool reply_lost)
     case STEP_CREATE:
         g_assert_cmpint(facts->desired, ==, DESIRED_PRESENT);
         g_assert_true(facts->recorded && facts->name_clear);
+        facts->presumed_missing = false;
         change_behind_our_back(world,
                                world->actual == OBSERVED_MISSING ? OBSERVED_RIGHT : world->actual);
         break;
@@ -93,7 +94,8 @@ static void disturb(World *world, GRand *random)
         break;
     case 4: /* a new session, while the last one's node may linger */
         change_behind_our_back(world, ours ? OBSERVED_EARLIER : world->actual);
-        world->facts = (NodeFacts){ .desired = world->facts.desired };
+        world->facts = (NodeFacts){ .desired = world->facts.desired,
+                                    .presumed_missing = g_rand_boolean(random) };
         break;
     default:
         take(world, plan_step(&world->facts), g_rand_int_range(random, 0, 4) == 0);
@@ -118,7 +120,7 @@ static void test_any_history_settles_as_desired_and_spares_foreign_nodes(void)
                 g_assert_cmpint(calm.actual, ==,
                                 world.facts.desired == DESIRED_PRESENT ? OBSERVED_RIGHT
                                                                        : OBSERVED_MISSING);
-            g_assert_cmpuint(calm.writes - world.writes, <=, 2);
+            g_assert_cmpuint(calm.writes - world.writes, <=, world.facts.presumed_missing ? 3 : 2);
             g_assert_true(calm.watched || !is_of_this_session(calm.actual));
         }
     }

@@ -434,7 +434,8 @@ def test_the_session_is_on_disk_before_a_node_is_made_with_it(zk, network, make_
     assert (agent.state_dir / "session").stat().st_mode & 0o777 == 0o600
 
 
-def test_a_new_node_takes_one_round_trip_before_its_create(zk, network, make_agent):
+@pytest.mark.parametrize("taken", [False, True])
+def test_a_new_node_waits_only_for_the_check_of_its_name(zk, network, make_agent, taken):
     agent = make_agent(network, services=[unchecked("first")])
     session = owner_of(zk, registered_path(agent, zk, "first-8080"))
     zk.client.ensure_path("/services/orders")
@@ -443,12 +444,18 @@ def test_a_new_node_takes_one_round_trip_before_its_create(zk, network, make_age
         return [r.op for r in network.seen(set(Op), "/services/orders") if r.session == session]
 
     wait_until(lambda: network.seen(Op.GET_CHILDREN2, "/services/orders"))
-    network.hold_replies(Op.GET_DATA, "/services/orders/")
-    agent.put("/v1/local/k", json=unchecked()).expect(202)
-    wait_for_value(asked, [Op.GET_DATA, Op.GET_CHILDREN2])
+    network.hold_replies(Op.GET_CHILDREN2, "/services/orders")
+    path = zk.path("orders", agent.put("/v1/local/k", json=unchecked()).expect(202).json["id"])
+    wait_for_value(asked, [Op.GET_CHILDREN2])
+    if taken:
+        zk.client.create(path, b"another's", ephemeral=True)
     network.heal()
+    if taken:
+        reach(agent, "conflict", "k")
+        assert zk.client.get(path)[0] == b"another's"
+        zk.client.delete(path)
     reach(agent, "registered", "k")
-    assert asked()[2] in CREATES
+    assert asked()[1] in CREATES
 
 
 def test_a_service_is_registered_and_seen_with_an_on_demand_catalog(zk, make_agent):
