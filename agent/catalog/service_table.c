@@ -356,8 +356,7 @@ void service_table_free(ServiceTable *table)
 static void explain_refusal(const ServiceTable *table, const char *path, GError **error)
 {
     error_set(error, ERROR_NOT_AUTHORISED,
-              "not authorised to read %s%s%s in ZooKeeper; give zookeeper.digest_file an identity "
-              "that the ACL accepts",
+              "not authorised to read %s%s%s in ZooKeeper; check its ACL and " ZK_IDENTITY_KEYS,
               table->root, *path ? "/" : "", path);
 }
 
