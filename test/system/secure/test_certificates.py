@@ -81,6 +81,21 @@ def test_each_server_is_held_to_its_own_name(
     wait_for_value(lambda: status(agent)["zookeeper"]["server"], two.address)
 
 
+def test_one_bad_certificate_among_good_ones_is_logged_and_passed_over(
+    zk, security, make_network, make_certificate, make_agent
+):
+    bad, *good = networks = [make_network(zk) for _ in range(3)]
+    bad.certificate = make_certificate("IP:127.0.0.1", issuer=security.authority, expired=True)
+    agent = make_agent(",".join(n.address for n in networks) + zk.chroot, services=[unchecked()])
+    reach(agent, "registered")
+    for network in good:
+        network.cut()
+    agent.wait_for_log(f"{bad.address}: TLS: the server's certificate has expired")
+    good[0].heal()
+    wait_for_value(lambda: status(agent)["zookeeper"]["server"], good[0].address)
+    assert status(agent)["zookeeper"]["sessions"] == 1 and not bad.sessions
+
+
 def test_the_systems_bundle_is_trusted_unless_there_is_a_ca_file(
     connect, security, make_certificate, make_agent
 ):
