@@ -7,6 +7,8 @@
 #include <uv.h>
 
 #define SLICE_US 100
+/* A timer that has been due for more turns than this is late. */
+#define LATE_AFTER_TURNS 8
 
 typedef struct {
     GList link;
@@ -263,7 +265,11 @@ static void run_due_timers(uv_idle_t *runner)
 {
     turn++;
     int64_t end = loop_slice_end();
-    Timer *timer;
+    /* Under a flood of requests a turn takes milliseconds. With one slice a turn, the timers of
+     * leases and checks would fall behind without end, so late ones get half of the loop. */
+    Timer *timer = g_queue_peek_head(&due);
+    if (timer && turn - timer->due_turn > LATE_AFTER_TURNS)
+        end += turn_cpu_so_far_us();
     while ((timer = g_queue_peek_head(&due)) && timer->due_turn < turn) {
         timer_stop(timer);
         call(timer->callback, timer->data);

@@ -55,15 +55,26 @@ void turn_enter(const void *function)
     running = (TurnPart){ function, now };
 }
 
+/* `reading` is of the CPU clock, and `wall` the turn's length until then. */
+static int64_t cpu_until(int64_t reading, int64_t wall)
+{
+    return CLAMP(reading - cpu_read - unread, 0, wall);
+}
+
+int64_t turn_cpu_so_far_us(void)
+{
+    return started_at ? cpu_until(read_cpu_clock(), g_get_monotonic_time() - started_at) : 0;
+}
+
 static int64_t cpu_of_turn(int64_t wall)
 {
     if (unread + wall < UNREAD_LIMIT_US) {
         unread += wall;
         return wall;
     }
-    int64_t now = read_cpu_clock();
-    int64_t cpu = CLAMP(now - cpu_read - unread, 0, wall);
-    cpu_read = now;
+    int64_t reading = read_cpu_clock();
+    int64_t cpu = cpu_until(reading, wall);
+    cpu_read = reading;
     unread = 0;
     return cpu;
 }

@@ -9,6 +9,7 @@
 
 #include <glib/gstdio.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 static void test_durations_read_as_people_type_them(void)
@@ -132,6 +133,43 @@ static void test_a_timer_that_restarts_itself_does_not_starve_the_loop(void)
     g_assert_true(timer_is_running(busy));
 }
 
+static void use_cpu(int64_t microseconds)
+{
+    for (clock_t end = clock() + microseconds * CLOCKS_PER_SEC / G_USEC_PER_SEC; clock() < end;)
+        continue;
+}
+
+static void serve_flood(G_GNUC_UNUSED unsigned events, void *turns)
+{
+    ++*(unsigned *)turns;
+    use_cpu(2000);
+}
+
+static void count_down(void *left)
+{
+    use_cpu(100);
+    if (--*(unsigned *)left == 0)
+        loop_stop();
+}
+
+static void test_timers_keep_up_while_sockets_fill_each_turn(void)
+{
+    unsigned timer_count = 400, left = timer_count, turns = 0;
+    g_autoptr(GPtrArray) timers = g_ptr_array_new_with_free_func((GDestroyNotify)timer_free);
+    for (unsigned i = 0; i < timer_count; i++) {
+        g_ptr_array_add(timers, timer_new(count_down, &left));
+        timer_start(timers->pdata[i], 1);
+    }
+    int always_ready = eventfd(1, EFD_CLOEXEC);
+    Poller *poller = poller_new(always_ready, POLLER_READ, serve_flood, &turns);
+    loop_run();
+    poller_free(poller);
+    close(always_ready);
+    /* With one slice a turn, each timer would take a turn. */
+    g_assert_cmpuint(turns, <, timer_count / 2);
+    g_assert_cmpuint(turns, >, 10);
+}
+
 enum {
     POSTERS = 4,
     POSTS_EACH = 20000
@@ -232,6 +270,7 @@ int main(int argc, char **argv)
     g_test_add_func("/base/endpoints", test_endpoints_split_into_host_and_port);
     g_test_add_func("/base/notifier", test_notices_are_coalesced_and_reach_only_their_topic);
     g_test_add_func("/base/timer", test_a_timer_that_restarts_itself_does_not_starve_the_loop);
+    g_test_add_func("/base/late-timers", test_timers_keep_up_while_sockets_fill_each_turn);
     g_test_add_func("/base/posts", test_posts_from_many_threads_all_run_in_order);
     g_test_add_func("/base/state-file",
                     test_a_state_file_is_read_only_when_whole_and_of_its_version);

@@ -16,9 +16,10 @@ typedef struct {
 } TurnCounts;
 
 TurnCounts turn_counts(void);
+/* Of the present turn. It costs a system call. */
+int64_t turn_cpu_so_far_us(void);
 
-/* The loop is about to run `function`. A long turn is logged with the function that took longest.
- */
+/* The loop is about to run `function`. The log of a long turn names the one that took longest. */
 void turn_enter(const void *function);
 /* The loop is about to look at its sockets. */
 void turn_end(void);
