@@ -4,12 +4,12 @@
 #include <zkside/base/log.h>
 
 #include <fcntl.h>
-#include <netinet/tcp.h>
 #include <unistd.h>
 
 /* The kernel would otherwise keep megabytes for each caller that does not read, where the budget
- * for unsent replies cannot see them. Accepted sockets inherit the setting. */
-#define MAX_UNSENT_IN_KERNEL (256 * 1024)
+ * for unsent replies cannot see them. It would also take megabytes in one send for a caller that
+ * reads fast, which is a long turn. Accepted sockets inherit the setting. */
+#define SEND_BUFFER_BYTES (192 * 1024)
 
 struct HttpListener {
     ConnectionSet *connections;
@@ -84,7 +84,7 @@ HttpListener *listener_new_tcp(ConnectionSet *connections, Router *router, const
         return NULL;
     Address address = { .v6 = { 0 } };
     getsockname(fd, &address.any, &(socklen_t){ sizeof address });
-    setsockopt(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){ MAX_UNSENT_IN_KERNEL }, sizeof(int));
+    setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){ SEND_BUFFER_BYTES }, sizeof(int));
     return listener_new(
         connections, router, fd,
         (ListenerKind){ .is_loopback = address_is_loopback(&address), .is_monitor = is_monitor });
