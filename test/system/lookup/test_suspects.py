@@ -127,3 +127,19 @@ def test_a_probe_that_lacks_a_descriptor_avoids_nobody(zk, agent, backend):
         finally:
             resource.prlimit(agent.process.pid, resource.RLIMIT_NOFILE, limits)
         wait_for_value(listed, ["a"])
+
+
+def test_a_report_names_the_instance_that_is_there_and_none_that_is_only_excluded(
+    zk, agent, backend
+):
+    dead = [free_port(), free_port()]
+    zk.put_instance("orders", "alive", port=backend.port)
+    zk.put_instance("orders", "excluded", port=dead[0])
+    path = f"/v1/pick/orders?exclude=excluded&failed=127.0.0.1:{dead[1]}"
+    wait_for_value(lambda: agent.ids("orders"), ["alive", "excluded"])
+    agent.get(path).expect(200)
+    zk.put_instance("orders", "late", port=dead[1])
+    wait_for_value(lambda: agent.ids("orders"), ["alive", "excluded", "late"])
+    assert agent.get(path).json["id"] == "alive"
+    wait_for_value(lambda: agent.ids("orders"), ["alive", "excluded"])
+    assert_stays(lambda: status(agent)["catalog"]["avoided"] == 1, 0.3)
