@@ -28,6 +28,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#define SEND_BUFFER_BYTES (192 * 1024)
 #define MAX_WAITING 10000
 /* For look-ups and heartbeats, beyond the callers that wait. Trusted callers may wait on half. */
 #define SPARE_CONNECTIONS 2000
@@ -363,6 +364,11 @@ void connection_mark_arrived(Connection *connection, int64_t now)
 void connection_charge(Connection *connection, size_t own, GBytes *shared)
 {
     budget_charge(connection->set->budget, &connection->charge, connection, own, shared);
+}
+
+void connection_limit_sends(Connection *connection)
+{
+    setsockopt(connection->fd, SOL_SOCKET, SO_SNDBUF, &(int){ SEND_BUFFER_BYTES }, sizeof(int));
 }
 
 void connection_release_charge(Connection *connection)

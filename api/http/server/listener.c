@@ -6,11 +6,6 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-/* The kernel would otherwise keep megabytes for each caller that does not read, where the budget
- * for unsent replies cannot see them. It would also take megabytes in one send for a caller that
- * reads fast, which is a long turn. Accepted sockets inherit the setting. */
-#define SEND_BUFFER_BYTES (192 * 1024)
-
 struct HttpListener {
     ConnectionSet *connections;
     Router *router;
@@ -84,7 +79,6 @@ HttpListener *listener_new_tcp(ConnectionSet *connections, Router *router, const
         return NULL;
     Address address = { .v6 = { 0 } };
     getsockname(fd, &address.any, &(socklen_t){ sizeof address });
-    setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){ SEND_BUFFER_BYTES }, sizeof(int));
     return listener_new(
         connections, router, fd,
         (ListenerKind){ .is_loopback = address_is_loopback(&address), .is_monitor = is_monitor });

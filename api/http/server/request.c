@@ -17,6 +17,7 @@
 #include <string.h>
 #include <time.h>
 
+#define LONGEST_SEND_BYTES ((size_t)1536 * 1024)
 #define NS_PER_MS 1000000
 
 static const char body_too_large[] = "a request body may have at most 64 KiB";
@@ -176,6 +177,9 @@ static void store_reply(Request *request, Reply reply)
     request->status = is_unchanged ? MHD_HTTP_NOT_MODIFIED : reply.status;
     request->response = response;
     request->is_stream = reply.is_stream;
+    size_t shared = reply.shared_bytes ? g_bytes_get_size(reply.shared_bytes) : 0;
+    if (reply.is_stream || reply.own_bytes + shared > LONGEST_SEND_BYTES)
+        connection_limit_sends(request->connection);
     connection_charge(request->connection, reply.own_bytes, reply.shared_bytes);
     connection_resume(request->connection);
 }
