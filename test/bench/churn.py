@@ -5,7 +5,7 @@ import itertools
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from typing import Callable, Iterator, Sequence
+from typing import Iterator, Sequence
 
 from harness import wait_for_value, wait_until, web
 from harness.agent import Agent
@@ -14,11 +14,12 @@ from . import proxies, servers
 from .estate import Shape
 from .lab import Lab
 from .load import one_caller_trial
-from .model import P99, RATE, Bound, Metric, Sample, Scenario, Target, Trial
+from .model import P99, RATE, Bound, Contender, Metric, Sample, Scenario, Target, Trial
 from .programs import program
 
 _ESTATE = Shape(500, 20)
 _CHANGES_PER_SECOND, _WAITERS, _REQUESTS_PER_SECOND = 1000, 5000, 2000
+_PICK_BYTES = 300
 _CHANGING_SHARE = 10  # One service in so many changes, and callers wait on the rest.
 _CHANGES = Metric("changes/s", more_is_better=True, compared=False)
 _SCRAPES = Metric("scrapes/s", more_is_better=True, compared=False)
@@ -48,19 +49,28 @@ def _picks(lab: Lab) -> Trial:
     return _steady_caller(lab, lab.shared(_agent).port, path)
 
 
-def _proxied_service(lab: Lab) -> None:
+def _fixed_replies(lab: Lab) -> Trial:
+    return _steady_caller(lab, servers.nginx(lab, _PICK_BYTES).port, "/")
+
+
+def _proxied_service(lab: Lab) -> list[int]:
     """Its instances run on the agent's core. On the other, they would wait for ZooKeeper."""
     agent, tree = lab.shared(_agent), lab.shared(servers.zookeeper, _ESTATE)
-    for _ in range(3):
-        port = proxies.http_backend(lab, measured=True).server.port
+    ports = [proxies.http_backend(lab, measured=True).server.port for _ in range(3)]
+    for port in ports:
         tree.put_instance(proxies.SERVICE, port=port, metadata={"version": "1.0.0"})
     wait_until(lambda: len(agent.ids(proxies.SERVICE)) == 3)
+    return ports
 
 
 def _proxied_requests(lab: Lab) -> Trial:
     lab.shared(_proxied_service)
     port = lab.shared(_features, lab.binary_name).proxy_port
     return _steady_caller(lab, port, f"/{proxies.SERVICE}/small")
+
+
+def _requests_through_nginx(lab: Lab) -> Trial:
+    return _steady_caller(lab, proxies.nginx(lab, lab.shared(_proxied_service)).port, "/small")
 
 
 @contextlib.contextmanager
@@ -141,18 +151,23 @@ def _busy(lab: Lab, requests: Trial) -> Trial:
     return trial
 
 
-def _scenario(name: str, what: str, requests: Callable[[Lab], Trial]) -> Scenario:
+def _scenario(name: str, what: str, requests: Contender, of_nginx: Contender) -> Scenario:
+    """nginx does none of the agent's work, so it shows what merely sharing the core costs."""
     return Scenario(
         name,
         f"{what} during 1,000 changes a second and scrapes, with 5,000 callers waiting",
         lambda lab: _busy(lab, requests(lab)),
-        {"at rest": requests},
+        {
+            "at rest": requests,
+            "nginx beside it": lambda lab: _busy(lab, of_nginx(lab)),
+            "nginx at rest": of_nginx,
+        },
         [Target("at rest", P99, 1 / 1.5, in_every_round=True)],
         [Bound(_CHANGES, 0.98 * _CHANGES_PER_SECOND)],
     )
 
 
 SCENARIOS = [
-    _scenario("pick-churn", "picks", _picks),
-    _scenario("proxy-churn", "proxied requests", _proxied_requests),
+    _scenario("pick-churn", "picks", _picks, _fixed_replies),
+    _scenario("proxy-churn", "proxied requests", _proxied_requests, _requests_through_nginx),
 ]
