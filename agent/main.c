@@ -19,13 +19,12 @@
 #include <unistd.h>
 
 #define SHORTEST_TIME_SLICE_NS 100000
-#define RESET_ON_FORK 1
 
 /* On a core that it shares, the loop would wait for the rest of another thread's time slice, which
  * is over a millisecond, and would make the instance that it calls wait as long. Since Linux 6.12,
  * a thread that asks for short slices runs sooner and gives way sooner, for the same share of the
- * core. Older kernels ignore the request. A priority that the operator has raised is left alone,
- * since our other threads would lose it. */
+ * core. Older kernels ignore the request. The other threads must inherit it: if the loop's slices
+ * were the shorter, it would interrupt libzookeeper at each reply, and a load would cost double. */
 static void ask_for_short_time_slices(void)
 {
     /* The kernel's struct sched_attr, which glibc has only since 2.41. */
@@ -36,10 +35,9 @@ static void ask_for_short_time_slices(void)
         uint32_t priority;
         uint64_t slice, deadline, period;
     } wanted = { .size = sizeof wanted,
-                 .flags = RESET_ON_FORK,
                  .nice = getpriority(PRIO_PROCESS, 0),
                  .slice = SHORTEST_TIME_SLICE_NS };
-    if (sched_getscheduler(0) == SCHED_OTHER && wanted.nice >= 0)
+    if (sched_getscheduler(0) == SCHED_OTHER)
         syscall(SYS_sched_setattr, 0, &wanted, 0);
 }
 

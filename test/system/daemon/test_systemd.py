@@ -1,7 +1,9 @@
 """The agent's side of systemd's protocols. test/package/ has it under the real one."""
 
 import os
+import re
 import socket
+from pathlib import Path
 from signal import SIGINT, SIGTERM, SIGUSR2
 
 import dns.message
@@ -11,6 +13,8 @@ import pytest
 from harness.callers import steady_callers
 from harness.local import reach, unchecked
 from harness.manager import Manager
+
+KERNEL = [int(number) for number in re.findall(r"\d+", os.uname().release)[:2]]
 from harness.ports import free_port, is_listening
 from harness.waiting import TIMEOUT, assert_stays, wait_until
 
@@ -109,18 +113,16 @@ def test_a_passed_socket_that_no_setting_names_is_an_error(zk, make_agent, manag
     assert "systemctl edit zkside.socket" in agent.log
 
 
-@pytest.mark.parametrize(
-    "wrapper, loop_policy, other_policy",
-    [
-        (["nice", "-n3"], os.SCHED_OTHER | os.SCHED_RESET_ON_FORK, os.SCHED_OTHER),
-        (["nice", "-n3", "chrt", "--batch", "0"], os.SCHED_BATCH, os.SCHED_BATCH),
-    ],
-)
-def test_short_time_slices_are_the_loops_alone_and_keep_the_units_priority(
-    make_agent, wrapper, loop_policy, other_policy
-):
-    pid = make_agent(wrapper=wrapper).process.pid
-    threads = [int(name) for name in os.listdir(f"/proc/{pid}/task")]
-    assert os.sched_getscheduler(pid) == loop_policy
-    assert os.sched_getscheduler(threads[1]) == other_policy
+@pytest.mark.parametrize("name, policy", [("--other", os.SCHED_OTHER), ("--batch", os.SCHED_BATCH)])
+def test_the_units_policy_and_priority_are_kept(make_agent, name, policy):
+    pid = make_agent(wrapper=["nice", "-n3", "chrt", name, "0"]).process.pid
+    assert os.sched_getscheduler(pid) == policy
     assert os.getpriority(os.PRIO_PROCESS, pid) == min(os.nice(0) + 3, 19)
+
+
+@pytest.mark.skipif(KERNEL < [6, 12], reason="only newer kernels let a thread choose")
+def test_its_threads_have_short_time_slices(agent):
+    threads = sorted(Path(f"/proc/{agent.process.pid}/task").iterdir(), key=lambda t: int(t.name))
+    assert len(threads) > 2
+    for thread in threads[:3]:  # Later ones may end meanwhile.
+        assert re.search(r"se\.slice +: +100000\n", (thread / "sched").read_text())
