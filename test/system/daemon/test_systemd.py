@@ -13,10 +13,10 @@ import pytest
 from harness.callers import steady_callers
 from harness.local import reach, unchecked
 from harness.manager import Manager
-
-KERNEL = [int(number) for number in re.findall(r"\d+", os.uname().release)[:2]]
 from harness.ports import free_port, is_listening
 from harness.waiting import TIMEOUT, assert_stays, wait_until
+
+KERNEL = [int(number) for number in re.findall(r"\d+", os.uname().release)[:2]]
 
 
 @pytest.fixture
