@@ -23,6 +23,7 @@ static void test_the_last_request_is_sent_before_the_process_exits(void)
     Server target = { .name = "127.0.0.1" };
     address_parse(target.name, 0, &target.address);
     int listener = socket(AF_INET, SOCK_STREAM, 0);
+    g_assert_cmpint(listener, >=, 0);
     g_assert_no_errno(bind(listener, &target.address.any, address_length(&target.address)));
     g_assert_no_errno(listen(listener, 1));
     getsockname(listener, &target.address.any, &(socklen_t){ sizeof target.address });
@@ -33,6 +34,7 @@ static void test_the_last_request_is_sent_before_the_process_exits(void)
 
     const Address *port = &g_array_index(relay_addresses(relay), Address, 0);
     int library = socket(port->any.sa_family, SOCK_STREAM, 0);
+    g_assert_cmpint(library, >=, 0);
     g_assert_no_errno(connect(library, &port->any, address_length(port)));
     ConnectRequest request = { 0 };
     ZkSession secret = relay_library_session(relay);
