@@ -62,8 +62,8 @@ void connection_mark_arrived(Connection *connection, int64_t now);
 /* Says what its reply takes until it is sent, as budget_charge() does. */
 void connection_charge(Connection *connection, size_t own, GBytes *shared);
 void connection_release_charge(Connection *connection);
-/* The kernel would otherwise take megabytes in one send, which is a long turn, and keep them for a
- * caller that does not read, where the budget cannot see them. It makes large replies dearer. */
+/* The kernel would otherwise take megabytes in one send for a caller that reads fast, which is a
+ * long turn. It makes large replies dearer. */
 void connection_limit_sends(Connection *connection);
 
 void connection_close(Connection *connection);

@@ -4,7 +4,12 @@
 #include <zkside/base/log.h>
 
 #include <fcntl.h>
+#include <netinet/tcp.h>
 #include <unistd.h>
+
+/* The kernel would otherwise keep megabytes for each caller that does not read, where the budget
+ * for unsent replies cannot see them. Accepted sockets inherit the setting. */
+#define MAX_UNSENT_IN_KERNEL (256 * 1024)
 
 struct HttpListener {
     ConnectionSet *connections;
@@ -79,6 +84,7 @@ HttpListener *listener_new_tcp(ConnectionSet *connections, Router *router, const
         return NULL;
     Address address = { .v6 = { 0 } };
     getsockname(fd, &address.any, &(socklen_t){ sizeof address });
+    setsockopt(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){ MAX_UNSENT_IN_KERNEL }, sizeof(int));
     return listener_new(
         connections, router, fd,
         (ListenerKind){ .is_loopback = address_is_loopback(&address), .is_monitor = is_monitor });
