@@ -19,7 +19,7 @@
 /* How long a connection that has no channel any more is given to end in good order. */
 #define LINGER SECONDS(5)
 #define LLHTTP_SKIP_BODY 1
-/* From this size, splicing a body saves more than its two further system calls cost. */
+/* Splicing takes more system calls, so it is kept for bodies whose copying costs much. */
 #define LARGE_BODY_BYTES (32 * 1024)
 
 typedef enum {

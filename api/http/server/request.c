@@ -17,6 +17,7 @@
 #include <string.h>
 #include <time.h>
 
+/* Sending more than this at once would make a turn of about a millisecond. */
 #define LONGEST_SEND_BYTES ((size_t)1536 * 1024)
 #define NS_PER_MS 1000000
 
