@@ -8,7 +8,7 @@
 #include <string.h>
 
 #define DEFAULT_WAIT MINUTES(5)
-/* A filter writes and parses a document for each instance, while other long lists wait. */
+/* A filter writes and reads a document for each instance, while other long lists wait. */
 #define MAX_FILTERED 10000
 
 static bool check_filter_limit(const Listing *listing, const Expression *filter, GError **error)

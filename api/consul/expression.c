@@ -6,7 +6,10 @@
  *   test   FIELD ("==" | "!=") VALUE  |  FIELD "is" ["not"] "empty"
  *          |  FIELD ["not"] "contains" VALUE  |  VALUE ["not"] "in" FIELD
  *
- * Every test is evaluated, so one run on a sample document finds every mistake. */
+ * Every test is evaluated, so one run on a sample document finds every mistake.
+ *
+ * Parsing a document with cJSON would cost more than writing it. Our documents have no white space
+ * and quote a text in only one way, so their fields are compared where they stand. */
 #include "expression.h"
 
 #include <zkside/base/error.h>
@@ -15,15 +18,70 @@
 #include <string.h>
 
 #define MAX_WORDS 200
+/* More than any field's path has. */
+#define MAX_NAMES 8
 #define QUOTED "\"(?:[^\"\\\\]|\\\\.)*+\"|`[^`]*+`"
 
+/* It is read in advance as a value and as a field's path, since it may be either. */
+typedef struct {
+    char *typed;
+    char *value;
+    char *quoted;    /* the value as a document has it */
+    GPtrArray *path; /* its names, quoted likewise */
+} Word;
+
+/* A value in a document's text. Its members follow it in the array of fields. */
+typedef struct {
+    const char *name; /* at its quote; NULL in an array */
+    const char *text;
+    unsigned size; /* itself and all the fields within it */
+} Field;
+
 struct Expression {
-    GPtrArray *words; /* as typed, with their quotes */
+    GArray *words; /* Word; the last stands for the end */
     /* Of one run. */
-    unsigned next;
-    const cJSON *document;
+    const Word *next;
+    GArray *fields;
     char *mistake; /* the first one, or NULL */
 };
+
+static const char *skip_string(const char *text)
+{
+    while (*++text != '"')
+        if (*text == '\\')
+            text++;
+    return text + 1;
+}
+
+/* Returns where the value ends. */
+static const char *read_field(GArray *fields, const char *name, const char *text)
+{
+    unsigned position = fields->len;
+    g_array_append_vals(fields, &(Field){ name, text, 1 }, 1);
+    if (*text != '{' && *text != '[')
+        return *text == '"' ? skip_string(text) : text + strcspn(text, ",]}");
+    const char *rest = text + 1;
+    while (*rest != '}' && *rest != ']') {
+        rest = *text == '{' ? read_field(fields, rest, skip_string(rest) + 1)
+                            : read_field(fields, NULL, rest);
+        rest += *rest == ',' ? 1 : 0;
+    }
+    g_array_index(fields, Field, position).size = fields->len - position;
+    return rest + 1;
+}
+
+static bool is_string(const char *text, const char *quoted)
+{
+    return text && strncmp(text, quoted, strlen(quoted)) == 0;
+}
+
+static const Field *find_member(const Field *object, const char *quoted_name)
+{
+    for (const Field *member = object + 1; member < object + object->size; member += member->size)
+        if (is_string(member->name, quoted_name))
+            return member;
+    return NULL;
+}
 
 static bool fail(Expression *expression, const char *word, const char *expected)
 {
@@ -32,10 +90,14 @@ static bool fail(Expression *expression, const char *word, const char *expected)
     return false;
 }
 
+static bool is_at_end(const Expression *expression)
+{
+    return expression->next == &g_array_index(expression->words, Word, expression->words->len - 1);
+}
+
 static const char *peek(const Expression *expression)
 {
-    const GPtrArray *words = expression->words;
-    return expression->next < words->len ? words->pdata[expression->next] : "the end";
+    return expression->next->typed;
 }
 
 static bool accept_word(Expression *expression, const char *word)
@@ -46,82 +108,71 @@ static bool accept_word(Expression *expression, const char *word)
     return true;
 }
 
-static const char *take_operand(Expression *expression)
+static const Word *take_operand(Expression *expression)
 {
-    const char *word = peek(expression);
-    if (expression->next == expression->words->len || strchr("()=!", *word))
-        fail(expression, word, "a field or a value");
+    const Word *word = expression->next;
+    if (is_at_end(expression) || strchr("()=!", *word->typed))
+        fail(expression, word->typed, "a field or a value");
     else
         expression->next++;
     return word;
 }
 
-/* The caller frees it. */
-static char *unquote(const char *word, size_t length)
+/* NULL for a key that the metadata lacks. */
+static const Field *find_field(Expression *expression, const Word *word)
 {
-    if (length < 2 || !strchr("\"`", *word))
-        return g_strndup(word, length);
-    g_autoptr(cJSON) json = *word == '"' ? json_parse(word, length, NULL, NULL) : NULL;
-    return json ? g_strdup(json->valuestring) : g_strndup(word + 1, length - 2);
-}
-
-/* Follows a path such as Service.Meta["a.b"]. NULL for a key that the metadata lacks. */
-static const cJSON *find_field(Expression *expression, const char *path)
-{
-    const cJSON *field = expression->document;
-    for (const char *rest = path; field && *rest; rest += strspn(rest, "].")) {
-        bool in_brackets = *rest == '[';
-        rest += in_brackets ? 1 : 0;
-        size_t length = strcspn(rest, in_brackets ? "]" : ".[");
-        g_autofree char *name = unquote(rest, length);
-        rest += length;
+    const Field *field = &g_array_index(expression->fields, Field, 0);
+    bool is_metadata = false;
+    for (unsigned i = 0; field && i < word->path->len; i++) {
+        const char *name = word->path->pdata[i];
         /* The only array of objects is Checks, which has one. */
-        const cJSON *parent = cJSON_IsArray(field) ? field->child : field;
-        bool is_metadata = field->string && g_str_has_suffix(field->string, "Meta");
-        field = json_get(parent, name);
+        field = find_member(*field->text == '[' && field->size > 1 ? field + 1 : field, name);
         /* Consul leaves Kind out of an ordinary service's document. */
-        static const cJSON no_kind = { .type = cJSON_String, .valuestring = "" };
-        if (!field && !is_metadata && strcmp(name, "Kind") == 0)
+        static const Field no_kind = { .text = "\"\"", .size = 1 };
+        if (!field && !is_metadata && strcmp(name, "\"Kind\"") == 0)
             return &no_kind;
         if (!field && !is_metadata)
-            fail(expression, path, "a field of this route's answer");
+            fail(expression, word->typed, "a field of this route's answer");
+        is_metadata = g_str_has_suffix(name, "Meta\"");
     }
     return field;
 }
 
-static bool equals(const cJSON *field, const char *value)
+static bool equals(const Field *field, const Word *word)
 {
-    if (cJSON_IsNumber(field))
-        return g_ascii_strtod(value, NULL) == field->valuedouble;
-    if (cJSON_IsBool(field))
-        return strcmp(value, cJSON_IsTrue(field) ? "true" : "false") == 0;
-    return g_strcmp0(cJSON_GetStringValue(field), value) == 0;
+    if (g_ascii_isdigit(*field->text))
+        return g_ascii_strtod(word->value, NULL) == g_ascii_strtod(field->text, NULL);
+    if (*field->text == 't' || *field->text == 'f')
+        return strcmp(word->value, *field->text == 't' ? "true" : "false") == 0;
+    return is_string(field->text, word->quoted);
 }
 
-static bool contains(const cJSON *field, const char *value)
+static bool contains(const Field *field, const Word *word)
 {
-    if (cJSON_IsString(field))
-        return strstr(field->valuestring, value) != NULL;
-    for (const cJSON *item = field ? field->child : NULL; item; item = item->next) {
-        if (item->string ? strcmp(item->string, value) == 0 : equals(item, value))
+    if (*field->text == '"') {
+        size_t length = (size_t)(skip_string(field->text) - field->text);
+        g_autoptr(cJSON) string = cJSON_ParseWithLength(field->text, length);
+        return strstr(string->valuestring, word->value) != NULL;
+    }
+    for (const Field *item = field + 1; item < field + field->size; item += item->size) {
+        if (item->name ? is_string(item->name, word->quoted) : equals(item, word))
             return true;
     }
     return false;
 }
 
-static bool compare(Expression *expression, bool (*holds)(const cJSON *, const char *),
-                    const char *path, const char *word)
+static bool compare(Expression *expression, bool (*holds)(const Field *, const Word *),
+                    const Word *path, const Word *value)
 {
-    const cJSON *field = find_field(expression, path);
-    if (holds == equals && (cJSON_IsArray(field) || cJSON_IsObject(field)))
-        return fail(expression, path, "a single value before == or !=; use `in` for a list");
-    g_autofree char *value = unquote(word, strlen(word));
-    return holds(field, value);
+    const Field *field = find_field(expression, path);
+    if (field && holds == equals && strchr("[{", *field->text))
+        return fail(expression, path->typed, "a single value before == or !=; use `in` for a list");
+    return field && holds(field, value);
 }
 
 static bool evaluate_test(Expression *expression)
 {
-    const char *left = take_operand(expression);
+    const Word *left = take_operand(expression);
     if (accept_word(expression, "=="))
         return compare(expression, equals, left, take_operand(expression));
     if (accept_word(expression, "!="))
@@ -129,8 +180,8 @@ static bool evaluate_test(Expression *expression)
     bool asks_empty = accept_word(expression, "is");
     bool negated = accept_word(expression, "not");
     if (asks_empty && accept_word(expression, "empty")) {
-        const cJSON *field = find_field(expression, left);
-        bool empty = cJSON_IsString(field) ? !*field->valuestring : cJSON_GetArraySize(field) == 0;
+        const Field *field = find_field(expression, left);
+        bool empty = !field || (*field->text == '"' ? field->text[1] == '"' : field->size == 1);
         return empty != negated;
     }
     if (!asks_empty && accept_word(expression, "contains"))
@@ -177,19 +228,62 @@ bool expression_matches(Expression *expression, const char *document)
 {
     if (expression_is_empty(expression))
         return true;
-    g_autoptr(cJSON) json = cJSON_Parse(document);
-    expression->document = json;
-    expression->next = 0;
+    read_field(g_array_set_size(expression->fields, 0), NULL, document);
+    expression->next = &g_array_index(expression->words, Word, 0);
     return evaluate_any(expression);
+}
+
+/* The caller frees it. */
+static char *unquote(const char *word, size_t length)
+{
+    if (length < 2 || !strchr("\"`", *word))
+        return g_strndup(word, length);
+    g_autoptr(cJSON) json = *word == '"' ? json_parse(word, length, NULL, NULL) : NULL;
+    return json ? g_strdup(json->valuestring) : g_strndup(word + 1, length - 2);
+}
+
+/* The caller frees it. */
+static char *quote(const char *text)
+{
+    GString *quoted = g_string_new(NULL);
+    json_append_quoted(quoted, text);
+    return g_string_free(quoted, false);
+}
+
+/* Takes `typed`. A path is such as Service.Meta["a.b"]. */
+static void add_word(Expression *expression, char *typed)
+{
+    Word word = { typed, unquote(typed, strlen(typed)) };
+    word.quoted = quote(word.value);
+    word.path = g_ptr_array_new_with_free_func(g_free);
+    for (const char *rest = typed; *rest && word.path->len < MAX_NAMES;
+         rest += strspn(rest, "].")) {
+        bool in_brackets = *rest == '[';
+        rest += in_brackets ? 1 : 0;
+        size_t length = strcspn(rest, in_brackets ? "]" : ".[");
+        g_autofree char *name = unquote(rest, length);
+        g_ptr_array_add(word.path, quote(name));
+        rest += length;
+    }
+    g_array_append_val(expression->words, word);
+}
+
+static void word_clear(void *data)
+{
+    Word *word = data;
+    g_free(word->typed);
+    g_free(word->value);
+    g_free(word->quoted);
+    g_ptr_array_unref(word->path);
 }
 
 static void split_words(Expression *expression, const char *text)
 {
     g_autoptr(GRegex) word = g_regex_new("[=!]=|(?:" QUOTED "|[^\\s()=!\"`])++|\\S", 0, 0, NULL);
     g_autoptr(GMatchInfo) match = NULL;
-    for (bool found = g_regex_match(word, text, 0, &match); found;
-         found = g_match_info_next(match, NULL))
-        g_ptr_array_add(expression->words, g_match_info_fetch(match, 0));
+    for (bool found = g_regex_match(word, text, 0, &match);
+         found && expression->words->len <= MAX_WORDS; found = g_match_info_next(match, NULL))
+        add_word(expression, g_match_info_fetch(match, 0));
 }
 
 static void try_on_sample(Expression *expression, DocumentWriter write)
@@ -198,21 +292,24 @@ static void try_on_sample(Expression *expression, DocumentWriter write)
         instance_new(&(InstanceFields){ .id = "a", .name = "a", .host = "a", .port = 1 });
     g_autoptr(GString) sample = g_string_new(NULL);
     write(sample, &(ConsulEntry){ .instance = instance, .datacenter = "a", .id = "a" });
+    add_word(expression, g_strdup("the end"));
     expression_matches(expression, sample->str);
-    if (expression->next < expression->words->len)
+    if (!is_at_end(expression))
         fail(expression, peek(expression), "and, or, or the end");
 }
 
 Expression *expression_new(const char *text, DocumentWriter write, GError **error)
 {
     g_autoptr(Expression) expression = g_new0(Expression, 1);
-    expression->words = g_ptr_array_new_with_free_func(g_free);
+    expression->words = g_array_new(false, false, sizeof(Word));
+    g_array_set_clear_func(expression->words, word_clear);
+    expression->fields = g_array_new(false, false, sizeof(Field));
     if (!text)
         return g_steal_pointer(&expression);
     split_words(expression, text);
     if (expression->words->len > MAX_WORDS)
         fail(expression, "too many words", "at most " G_STRINGIFY(MAX_WORDS));
-    else
+    else if (!expression_is_empty(expression))
         try_on_sample(expression, write);
     if (!expression->mistake)
         return g_steal_pointer(&expression);
@@ -222,7 +319,8 @@ Expression *expression_new(const char *text, DocumentWriter write, GError **erro
 
 void expression_free(Expression *expression)
 {
-    g_ptr_array_unref(expression->words);
+    g_array_unref(expression->words);
+    g_array_unref(expression->fields);
     g_free(expression->mistake);
     g_free(expression);
 }

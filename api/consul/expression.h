@@ -12,4 +12,5 @@ void expression_free(Expression *expression);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Expression, expression_free)
 
 bool expression_is_empty(const Expression *expression);
+/* `document` must be from documents.c. */
 bool expression_matches(Expression *expression, const char *document);

@@ -26,6 +26,7 @@ struct Rendering {
     Instance **passing;   /* those of them that get traffic, in the same order */
     size_t position, passing_count, passed;
     bool has_entry;
+    GString *document; /* of the instance whose turn it is */
 
     GTree *sorted; /* tags or addresses, to their text, for a layout that has each once */
 };
@@ -154,8 +155,7 @@ static void lay_out(Rendering *rendering, const ConsulEntry *entry)
         }
         if (layout == LAYOUT_NODE)
             document_append(out, "$:", entry->id);
-        rendering->listing.write(out, entry);
-        g_string_append_c(out, ',');
+        document_append(out, "@,", rendering->document->str);
     }
     rendering->has_entry = true;
 }
@@ -185,13 +185,11 @@ static void add_if_wanted(Rendering *rendering, const Instance *instance, bool p
         .id = instance_metadata(instance, CONSUL_ID_KEY) ?: instance->id,
         .passing = passing,
     };
-    if (!expression_is_empty(rendering->filter)) {
-        g_autoptr(GString) document = g_string_new(NULL);
-        listing->write(document, &entry);
-        if (!expression_matches(rendering->filter, document->str))
-            return;
-    }
-    lay_out(rendering, &entry);
+    bool shows_document = listing->layout == LAYOUT_ARRAY || listing->layout == LAYOUT_NODE;
+    if (shows_document || !expression_is_empty(rendering->filter))
+        listing->write(g_string_truncate(rendering->document, 0), &entry);
+    if (expression_matches(rendering->filter, rendering->document->str))
+        lay_out(rendering, &entry);
 }
 
 static void write_instance(Rendering *rendering)
@@ -286,6 +284,7 @@ Rendering *rendering_new(const Listing *listing, Expression *filter, const KeptA
         .body = { .source = source,
                   .parts = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL) },
         .instances = g_ptr_array_new_with_free_func((GDestroyNotify)instance_unref),
+        .document = g_string_new(NULL),
         .sorted = g_tree_new_full((GCompareDataFunc)(void (*)(void))strcmp, NULL, g_free, g_free),
     };
     if (last->body.text)
@@ -305,6 +304,7 @@ void rendering_free(void *data)
     g_free(rendering->name);
     g_ptr_array_unref(rendering->instances);
     g_free(rendering->passing);
+    g_string_free(rendering->document, true);
     g_tree_unref(rendering->sorted);
     g_free(rendering);
 }

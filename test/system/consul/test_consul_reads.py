@@ -72,10 +72,22 @@ def test_filters(zk, make_api):
         "zone in Service.Meta": "a",
         "Service.Meta.zone is empty": "bc",
         "Node.Meta is not empty": "a",
+        "Service.Meta.blue is empty and Service.Meta.zone contains as": "a",
+        "Service.Meta.zone == eas or zon in Service.Meta or v in Service.Tags": "",
+        "Service.EnableTagOverride == false and Service.Weights.Passing == 3.0": "b",
+        'Service.Kind == "" and Service.Port != 8': "abc",
     }.items():
         assert api.ids("orders", f"filter={quote(text)}") == list(ids), text
     text = quote(r'ServiceMeta["a.b"] == "say \"x\""')
     assert list(api.read(f"catalog/services?filter={text}")) == ["team/mail"]
+    # What looks like JSON inside a text is not taken for the document's own.
+    zk.put_instance("odd", "o", port=85, metadata={"k": '\\","Port":1}]\n\\', "é": "é"})
+    for text, ids in {
+        "Service.Port == 85 and Service.Meta.é == é": ["o"],
+        r'Service.Meta.k contains "]\n" and Service.Meta["\u00e9"] == "\u00e9"': ["o"],
+        "Service.Meta.k contains n or Port in Service.Meta": [],
+    }.items():
+        wait_for_value(lambda: api.ids("odd", f"filter={quote(text)}"), ids)
 
     for text, named in {
         "Service.Prot == 1": "Service.Prot",
