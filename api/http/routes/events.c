@@ -181,6 +181,7 @@ static bool write_events(GString *out, void *data)
         } else if (events->name) {
             if (!begin_event(events, events->name, out))
                 break;
+            request_drop_work(events->request);
             g_clear_pointer(&events->name, g_ref_string_release);
         } else if (events->reviewing && (!events->synced || events->changed.length == 0)) {
             events->name = review_next(events);

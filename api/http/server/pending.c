@@ -366,6 +366,12 @@ void *request_do_work(Request *request, const LongWork *kind, void *work, bool s
     return NULL;
 }
 
+void request_drop_work(Request *request)
+{
+    if (pending_of(request) == queue.resumed && queue.resumed)
+        drop_long_work();
+}
+
 void *request_take_work(Request *request, bool stale)
 {
     Pending *pending = pending_of(request);

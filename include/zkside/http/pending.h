@@ -34,6 +34,8 @@ void *request_do_work(Request *request, const LongWork *kind, void *work, bool s
  * keep the answer away for good. Work that began on stale data is never given for a fresh answer.
  */
 void *request_take_work(Request *request, bool stale);
+/* For a stream that goes on to another event, which must not be given the last one's work. */
+void request_drop_work(Request *request);
 
 /* A request that waits for some work to be done. Pass it as the data of the work's callback. */
 typedef struct Pending Pending;

@@ -83,12 +83,12 @@ def site(zk, make_agent, owner):
 
 
 @contextlib.contextmanager
-def steady_change(zk, id):
+def repeating(step):
     stop = threading.Event()
 
     def change():
         for number in itertools.takewhile(lambda _: not stop.is_set(), itertools.count()):
-            zk.put_instance("big", id, metadata={"n": number})
+            step(number)
 
     thread = threading.Thread(target=change)
     thread.start()
@@ -97,6 +97,10 @@ def steady_change(zk, id):
     finally:
         stop.set()
         thread.join()
+
+
+def steady_change(zk, id):
+    return repeating(lambda number: zk.put_instance("big", id, metadata={"n": number}))
 
 
 def test_long_lists_are_whole_under_steady_change_and_though_callers_hang_up(zk, site):
@@ -146,6 +150,28 @@ def test_streams_of_a_long_list_end_at_its_last_state_though_others_do_not_read(
             lists = (event.data["instances"] for event in events if event.name == "service")
             assert any([each["id"] for each in listed] == ids[1:] for listed in lists)
     wait_for_value(lambda: agent.get("/v1/status").json["api"]["waiting"], 0)
+
+
+def test_a_list_that_is_no_news_once_it_is_made_is_not_sent_as_another_service(zk, make_agent):
+    ids = {"big": [f"{number:02}" for number in range(60)] + ["z"], "small": ["s"]}
+    for id in ids["big"][:-1]:
+        zk.put_instance("big", id, metadata={"padding": "x" * 60000})
+    zk.put_instance("big", "z")
+    zk.put_instance("small", "s")
+    agent = make_agent()
+
+    def change_and_change_back(number):
+        writes = [("big", "z", 1), ("small", "s", 1 + number % 60000), ("big", "z", 2)]
+        for name, id, port in writes:
+            zk.client.set(zk.path(name, id), spring_instance(name, id, port=port))
+
+    with repeating(change_and_change_back), agent.send("GET", "/v1/events", unix=True) as stream:
+        events = (event.data for event in iter(stream.next_event, None) if event.name == "service")
+        long_lists = 0
+        while long_lists < 50:
+            event = next(events)
+            assert [each["id"] for each in event["instances"]] == ids[event["name"]]
+            long_lists += event["name"] == "big"
 
 
 def test_a_list_that_was_begun_while_stale_is_not_called_fresh(zk, network, make_agent, owner):
