@@ -9,7 +9,9 @@
  *   locking    the lock is granted                    counting
  *   counting   ZooKeeper lists enough                 draining
  *              it does not                            waiting, without the lock
- *   draining   the nodes are gone                     succeeds */
+ *   draining   the nodes are gone                     succeeds
+ *
+ * A host may have a thousand services, so a stage goes through them in *steps*, a slice a turn. */
 #include <zkside/base/error.h>
 #include <zkside/drain_guard.h>
 
@@ -29,6 +31,8 @@ typedef enum {
     STAGE_DRAINING,
 } Stage;
 
+typedef void (*Step)(DrainGuard *guard);
+
 /* Counted by reference, since each call that it makes is answered even if the owner has let go. */
 struct DrainGuard {
     Agent *agent;
@@ -39,12 +43,14 @@ struct DrainGuard {
     Stage stage;
     Timer *timer;
     int64_t stage_ends;
+    Step step;      /* NULL between walks */
+    char *position; /* the last key or name of this walk, or NULL */
+    size_t keys_walked;
     LeaseId lease;
     bool has_lock;
     GQueue asked; /* for each read that is under way, its name in `leaving`; NULL for the sync */
     unsigned outstanding; /* changes that are not on disk yet */
-    GHashTable
-        *leaving; /* a service's name to the set of its endpoints that the drain takes away */
+    GTree *leaving; /* a service's name to the set of its endpoints that the drain takes away */
     GError *error;
 
     LocalDone done; /* NULL once it has been called, or the owner has let go */
@@ -55,7 +61,8 @@ static void clear_guard(void *data)
 {
     DrainGuard *guard = data;
     g_queue_clear(&guard->asked);
-    g_hash_table_unref(guard->leaving);
+    g_tree_unref(guard->leaving);
+    g_free(guard->position);
     g_clear_error(&guard->error);
     g_strfreev(guard->keys);
     g_free(guard->reason);
@@ -83,34 +90,54 @@ static void finish(DrainGuard *guard)
     done(error, guard->data);
 }
 
-/* The caller frees the list. */
-static char **keys_to_drain(const DrainGuard *guard)
+static void begin_walk(DrainGuard *guard, Step step)
 {
-    return guard->keys ? g_strdupv(guard->keys) : local_keys(guard->agent->local, NULL);
+    guard->step = step;
+    guard->keys_walked = 0;
+    g_clear_pointer(&guard->position, g_free);
+    timer_start(guard->timer, 0);
+}
+
+/* Of the services to drain. NULL after the last. */
+static const char *next_key(DrainGuard *guard)
+{
+    LocalService service;
+    if (guard->keys)
+        return guard->keys[guard->keys_walked];
+    return local_next(guard->agent->local, guard->position, &service) ? service.spec->key : NULL;
+}
+
+static void pass_key(DrainGuard *guard, const char *key)
+{
+    guard->keys_walked++;
+    text_replace(&guard->position, g_strdup(key));
+}
+
+/* Moves on to the next name in `leaving`. After the last, it ends the walk and returns NULL. */
+static const char *take_name(DrainGuard *guard)
+{
+    GTreeNode *node = g_tree_upper_bound(guard->leaving, guard->position ?: "");
+    const char *name = node ? g_tree_node_key(node) : NULL;
+    text_replace(&guard->position, g_strdup(name));
+    if (!name)
+        guard->step = NULL;
+    return name;
 }
 
 /* A drain takes nothing from a service whose instance is out already. Nor does a host's drain from
  * a shared service, which another host takes over. */
-static bool find_leaving(DrainGuard *guard, GError **error)
+static void note_if_leaving(DrainGuard *guard, const LocalService *service)
 {
-    g_hash_table_remove_all(guard->leaving);
-    g_auto(GStrv) keys = keys_to_drain(guard);
-    for (char **key = keys; *key; key++) {
-        LocalService service;
-        if (!local_find(guard->agent->local, *key, &service, error))
-            return false;
-        bool is_out = !service.instance || service.drain ||
-                      (service.withdrawn && service.code != LOCAL_REGISTERING);
-        if (is_out || (service.spec->shared && !guard->keys))
-            continue;
-        GHashTable *endpoints = g_hash_table_lookup(guard->leaving, service.spec->name);
-        if (!endpoints) {
-            endpoints = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-            g_hash_table_insert(guard->leaving, g_strdup(service.spec->name), endpoints);
-        }
-        g_hash_table_add(endpoints, instance_endpoint(service.instance));
+    bool is_out = !service->instance || service->drain ||
+                  (service->withdrawn && service->code != LOCAL_REGISTERING);
+    if (is_out || (service->spec->shared && !guard->keys))
+        return;
+    GHashTable *endpoints = g_tree_lookup(guard->leaving, service->spec->name);
+    if (!endpoints) {
+        endpoints = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+        g_tree_insert(guard->leaving, g_strdup(service->spec->name), endpoints);
     }
-    return true;
+    g_hash_table_add(endpoints, instance_endpoint(service->instance));
 }
 
 /* Counts the endpoints that would still get traffic. Unless `listed` is NULL, only instances with
@@ -128,7 +155,7 @@ static bool check_enough(const DrainGuard *guard, const char *name, GHashTable *
                          "the instances of %s cannot be counted while ZooKeeper does not answer",
                          name);
 
-    GHashTable *leaving = g_hash_table_lookup(guard->leaving, name);
+    GHashTable *leaving = g_tree_lookup(guard->leaving, name);
     g_autoptr(GHashTable) left = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     for (size_t i = 0; i < selection->count && g_hash_table_size(left) < guard->min_healthy; i++) {
         const Instance *instance = selection->instances[i];
@@ -156,6 +183,7 @@ static void wait_or_refuse(DrainGuard *guard)
 {
     unlock(guard, 0);
     guard->stage = STAGE_WAITING;
+    guard->step = NULL;
     if (loop_now() >= guard->deadline) {
         refuse(guard);
         return;
@@ -190,20 +218,15 @@ static void start_draining(DrainGuard *guard)
     timer_start(guard->timer, POLL_MS);
 }
 
-static bool is_all_withdrawn(const DrainGuard *guard)
+static void await_next_withdrawal(DrainGuard *guard)
 {
-    g_auto(GStrv) keys = keys_to_drain(guard);
-    for (char **key = keys; *key; key++) {
-        if (!local_is_withdrawn(guard->agent->local, *key))
-            return false;
+    const char *key = guard->error || !guard->has_lock ? NULL : next_key(guard);
+    if (key && guard->outstanding == 0 && local_is_withdrawn(guard->agent->local, key)) {
+        pass_key(guard, key);
+        return;
     }
-    return true;
-}
-
-static void poll_draining(DrainGuard *guard)
-{
-    bool settled =
-        guard->outstanding == 0 && (guard->error || !guard->has_lock || is_all_withdrawn(guard));
+    guard->step = NULL;
+    bool settled = guard->outstanding == 0 && !key;
     if (!settled && loop_now() < guard->stage_ends) {
         timer_start(guard->timer, POLL_MS);
         return;
@@ -213,6 +236,16 @@ static void poll_draining(DrainGuard *guard)
                   "the drain has not reached the disk yet, and may still be made");
     unlock(guard, settled ? 0 : UNCONFIRMED_KEEP_MS);
     finish(guard);
+}
+
+static void decide_if_counted(DrainGuard *guard)
+{
+    if (guard->step || guard->asked.length > 0)
+        return;
+    if (guard->error)
+        wait_or_refuse(guard);
+    else
+        start_draining(guard);
 }
 
 /* The reply to the sync, or to the listing of one service. */
@@ -232,30 +265,29 @@ static void on_read(const ZkReply *reply, void *data)
             g_hash_table_add(listed, (char *)reply->children[i]);
         check_enough(guard, name, listed, &guard->error);
     }
-    if (guard->asked.length > 0)
-        return;
-    if (guard->error)
-        wait_or_refuse(guard);
-    else
-        start_draining(guard);
+    decide_if_counted(guard);
 }
 
-static void start_counting(DrainGuard *guard)
+static Zk *watching_session(const DrainGuard *guard)
 {
-    guard->stage = STAGE_COUNTING;
-    timer_start(guard->timer, STAGE_LIMIT_MS);
-    Zk *zk = ensemble_session(guard->agent->ensemble, PURPOSE_WATCHING);
-    g_queue_push_tail(&guard->asked, NULL);
-    zk_sync(zk, on_read, g_rc_box_acquire(guard));
-    g_autoptr(GList) names = g_hash_table_get_keys(guard->leaving);
-    for (const GList *name = names; name; name = name->next) {
-        g_autofree char *path =
-            g_build_path("/", guard->agent->config->zookeeper.root, name->data, NULL);
-        rules_reread(guard->agent->rules, name->data);
-        g_queue_push_tail(&guard->asked, name->data);
-        zk_children(zk, path, false, on_read, g_rc_box_acquire(guard));
-    }
+    return ensemble_session(guard->agent->ensemble, PURPOSE_WATCHING);
 }
+
+static void list_next(DrainGuard *guard)
+{
+    const char *name = take_name(guard);
+    if (!name) {
+        timer_start(guard->timer, STAGE_LIMIT_MS);
+        decide_if_counted(guard);
+        return;
+    }
+    g_autofree char *path = g_build_path("/", guard->agent->config->zookeeper.root, name, NULL);
+    rules_reread(guard->agent->rules, name);
+    g_queue_push_tail(&guard->asked, (char *)name);
+    zk_children(watching_session(guard), path, false, on_read, g_rc_box_acquire(guard));
+}
+
+static void start_finding(DrainGuard *guard);
 
 static void on_locked(const CoordReply *reply, void *data)
 {
@@ -269,26 +301,19 @@ static void on_locked(const CoordReply *reply, void *data)
         error_set(&guard->error, error_code(reply->error),
                   "the lock " DRAIN_GUARD_LOCK " cannot be taken: %s", reply->error->message);
         wait_or_refuse(guard);
-    } else if (find_leaving(guard, &guard->error)) {
-        start_counting(guard);
     } else {
-        refuse(guard);
+        guard->stage = STAGE_COUNTING;
+        start_finding(guard);
     }
 }
 
-static void poll_waiting(DrainGuard *guard)
+static void check_next_in_catalog(DrainGuard *guard)
 {
-    if (!find_leaving(guard, &guard->error)) {
-        refuse(guard);
-        return;
-    }
-    g_autoptr(GList) names = g_hash_table_get_keys(guard->leaving);
-    for (const GList *name = names; name && !guard->error; name = name->next)
-        check_enough(guard, name->data, NULL, &guard->error);
-
-    if (guard->error) {
-        wait_or_refuse(guard);
-    } else if (!names) {
+    const char *name = take_name(guard);
+    if (name) {
+        if (!check_enough(guard, name, NULL, &guard->error))
+            wait_or_refuse(guard);
+    } else if (g_tree_nnodes(guard->leaving) == 0) {
         start_draining(guard);
     } else {
         const LeaseAsk ask = { .path = DRAIN_GUARD_LOCK,
@@ -296,21 +321,52 @@ static void poll_waiting(DrainGuard *guard)
                                .wait = LOCK_WAIT_MS,
                                .ttl = DRAIN_GUARD_OVERHEAD_MS };
         guard->stage = STAGE_LOCKING;
+        timer_stop(guard->timer);
         guard->lease = coord_acquire(guard->agent->coord, &ask, on_locked, g_rc_box_acquire(guard));
     }
+}
+
+static void find_next_leaving(DrainGuard *guard)
+{
+    const char *key = next_key(guard);
+    LocalService service;
+    if (!key && guard->stage == STAGE_WAITING) {
+        begin_walk(guard, check_next_in_catalog);
+    } else if (!key) {
+        g_queue_push_tail(&guard->asked, NULL);
+        zk_sync(watching_session(guard), on_read, g_rc_box_acquire(guard));
+        begin_walk(guard, list_next);
+    } else if (local_find(guard->agent->local, key, &service, &guard->error)) {
+        note_if_leaving(guard, &service);
+        pass_key(guard, key);
+    } else {
+        refuse(guard);
+    }
+}
+
+static void start_finding(DrainGuard *guard)
+{
+    g_tree_remove_all(guard->leaving);
+    begin_walk(guard, find_next_leaving);
 }
 
 static void on_timer(void *data)
 {
     g_autoptr(DrainGuard) guard = g_rc_box_acquire((DrainGuard *)data);
-    if (guard->stage == STAGE_WAITING) {
-        poll_waiting(guard);
-    } else if (guard->stage == STAGE_DRAINING) {
-        poll_draining(guard);
-    } else {
+    if (!guard->step && guard->stage == STAGE_WAITING) {
+        start_finding(guard);
+    } else if (!guard->step && guard->stage == STAGE_DRAINING) {
+        begin_walk(guard, await_next_withdrawal);
+    } else if (!guard->step) {
         g_clear_error(&guard->error);
         error_set(&guard->error, ERROR_UNAVAILABLE, "ZooKeeper does not answer");
         refuse(guard);
+    }
+    for (int64_t end = loop_slice_end(); guard->done && guard->step; guard->step(guard)) {
+        if (loop_slice_is_over(end)) {
+            timer_start(guard->timer, 0);
+            return;
+        }
     }
 }
 
@@ -324,8 +380,8 @@ DrainGuard *drain_guard_new(Agent *agent, const GuardedDrain *drain, LocalDone d
         .min_healthy = drain->min_healthy,
         .deadline = loop_now() + MAX(drain->timeout, SHORTEST_WAIT_MS),
         .timer = timer_new(on_timer, guard),
-        .leaving = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
-                                         (GDestroyNotify)g_hash_table_unref),
+        .leaving = g_tree_new_full((GCompareDataFunc)(void (*)(void))strcmp, NULL, g_free,
+                                   (GDestroyNotify)g_hash_table_unref),
         .done = done,
         .data = data,
     };
