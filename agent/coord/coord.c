@@ -227,8 +227,8 @@ Notifier *coord_election_changes(Coord *coord)
     return elections_changes(coord->elections);
 }
 
-const Properties *coord_properties(Coord *coord, const PropertiesQuery *query,
-                                   int64_t *stale_seconds, GError **error)
+Merge *coord_properties(Coord *coord, const PropertiesQuery *query, int64_t *stale_seconds,
+                        GError **error)
 {
     return config_tree_properties(coord->config_tree, query, stale_seconds, error);
 }

@@ -15,16 +15,21 @@
 #define MAX_WORK (32 * 1024 * 1024)
 #define WORK_OF_LOOK_UP 256
 
-typedef struct {
+struct Resolving {
     const Properties *properties;
     const PropertiesQuery *query;
+    const PropertiesReading *reading;
     GHashTable *spellings; /* a uniform form to the Property that ranks highest */
     GHashTable *variables; /* the environment: name to value */
     GPtrArray *open;       /* the names whose values are being resolved, the outermost first */
     unsigned depth;
     size_t work;
-    GError **error;
-} Resolving;
+
+    bool (*step)(Resolving *resolving); /* false at the end */
+    GTreeNode *position;
+    Properties *copy;
+    GError *error;
+};
 
 /* Looking names up */
 
@@ -136,7 +141,7 @@ static bool append_text(Resolving *resolving, const char *text, const char **fal
 {
     for (const char *c = text; *c; c++) {
         if (++resolving->work > MAX_WORK)
-            return error_set(resolving->error, ERROR_LIMIT,
+            return error_set(&resolving->error, ERROR_LIMIT,
                              "the placeholders expand to more than %d MiB", MAX_WORK >> 20);
         bool escaped = c > text && c[-1] == '\\';
         const char *closing = c[0] == '$' && c[1] == '{' ? find_closing(resolving, c + 2) : NULL;
@@ -151,7 +156,7 @@ static bool append_text(Resolving *resolving, const char *text, const char **fal
         } else {
             g_autofree char *body = g_strndup(c + 2, (size_t)(closing - c - 2));
             if (++resolving->depth > MAX_DEPTH)
-                return error_set(resolving->error, ERROR_LIMIT,
+                return error_set(&resolving->error, ERROR_LIMIT,
                                  "placeholders are nested more than %d deep", MAX_DEPTH);
             if (!append_placeholder(resolving, body, out))
                 return false;
@@ -165,7 +170,7 @@ static bool append_text(Resolving *resolving, const char *text, const char **fal
 static bool append_value(Resolving *resolving, const char *name, const char *value, GString *out)
 {
     if (g_ptr_array_find_with_equal_func(resolving->open, name, g_str_equal, NULL))
-        return error_set(resolving->error, ERROR_CONFLICT,
+        return error_set(&resolving->error, ERROR_CONFLICT,
                          "the placeholder ${%.100s} is circular: its value leads back to it", name);
     g_ptr_array_add(resolving->open, (char *)name);
     bool appended = append_text(resolving, value, NULL, out);
@@ -191,22 +196,29 @@ static bool append_placeholder(Resolving *resolving, const char *body, GString *
     if (fallback)
         return append_text(resolving, fallback, NULL, out);
     /* The body is named, and not the name, which may have been made from a secret. */
-    return error_set(resolving->error, ERROR_CONFLICT,
+    return error_set(&resolving->error, ERROR_CONFLICT,
                      "the placeholder ${%.100s} has no value; set that key or variable, or give a "
                      "default after a colon",
                      body);
 }
 
-static bool copy_property(Resolving *resolving, const Property *property, bool resolve,
-                          Properties *copy)
+/* The steps, from the last to the first */
+
+static bool finish_copy(Resolving *resolving)
 {
-    if (!resolve || !strstr(property->value, "${")) {
+    return properties_advance(resolving->copy);
+}
+
+static bool copy_property(Resolving *resolving, const Property *property)
+{
+    Properties *copy = resolving->copy;
+    if (!resolving->reading->resolve || !strstr(property->value, "${")) {
         properties_put(copy, property->key, property->value, property->rank);
         return true;
     }
     g_autoptr(GString) text = g_string_new(NULL);
     if (!append_text(resolving, property->value, NULL, text)) {
-        g_prefix_error(resolving->error, "%.100s in %s: ", property->key,
+        g_prefix_error(&resolving->error, "%.100s in %s: ", property->key,
                        copy->contexts[property->rank]);
         return false;
     }
@@ -215,18 +227,38 @@ static bool copy_property(Resolving *resolving, const Property *property, bool r
     return true;
 }
 
-static GHashTable *index_spellings(const Properties *properties)
+static bool copy_next(Resolving *resolving)
 {
-    GHashTable *spellings = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    Property *property;
-    PROPERTIES_FOR_EACH(property, properties) {
-        bool canonical;
-        g_autofree char *form = uniform_form(property->key, &canonical);
-        const Property *rival = g_hash_table_lookup(spellings, form);
-        if (!rival || property->rank < rival->rank)
-            g_hash_table_insert(spellings, g_steal_pointer(&form), property);
+    const Property *property = properties_next(resolving->properties, &resolving->position);
+    if (!property)
+        resolving->step = finish_copy;
+    return !property || copy_property(resolving, property);
+}
+
+static bool copy_wanted(Resolving *resolving)
+{
+    resolving->step = finish_copy;
+    const Property *wanted = find_property(resolving, resolving->reading->key);
+    if (wanted)
+        return copy_property(resolving, wanted);
+    g_autofree char *contexts = g_strjoinv(" ", resolving->copy->contexts);
+    return error_set(&resolving->error, ERROR_NOT_FOUND, "%s is in none of these contexts: %s",
+                     resolving->reading->key, contexts);
+}
+
+static bool note_next_spelling(Resolving *resolving)
+{
+    const Property *property = properties_next(resolving->properties, &resolving->position);
+    if (!property) {
+        resolving->step = resolving->reading->key ? copy_wanted : copy_next;
+        return true;
     }
-    return spellings;
+    bool canonical;
+    g_autofree char *form = uniform_form(property->key, &canonical);
+    const Property *rival = g_hash_table_lookup(resolving->spellings, form);
+    if (!rival || property->rank < rival->rank)
+        g_hash_table_insert(resolving->spellings, g_steal_pointer(&form), (Property *)property);
+    return true;
 }
 
 static GHashTable *index_variables(const char *const *environment)
@@ -241,29 +273,55 @@ static GHashTable *index_variables(const char *const *environment)
     return variables;
 }
 
+Resolving *resolving_new(const Properties *properties, const PropertiesQuery *query,
+                         const PropertiesReading *reading)
+{
+    Resolving *resolving = g_new(Resolving, 1);
+    *resolving = (Resolving){
+        .properties = properties,
+        .query = query,
+        .reading = reading,
+        .spellings = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+        .variables = index_variables(reading->environment),
+        .open = g_ptr_array_new(),
+        .step = note_next_spelling,
+        .copy = properties_new(properties->contexts, query->as_variables),
+    };
+    resolving->copy->warning = g_strdup(properties->warning);
+    return resolving;
+}
+
+void resolving_free(Resolving *resolving)
+{
+    g_hash_table_unref(resolving->spellings);
+    g_hash_table_unref(resolving->variables);
+    g_ptr_array_unref(resolving->open);
+    g_clear_pointer(&resolving->copy, properties_free);
+    g_clear_error(&resolving->error);
+    g_free(resolving);
+}
+
+bool resolving_advance(Resolving *resolving)
+{
+    return !resolving->error && resolving->step(resolving);
+}
+
+const Properties *resolving_result(const Resolving *resolving, GError **error)
+{
+    if (!resolving->error)
+        return resolving->copy;
+    g_propagate_error(error, g_error_copy(resolving->error));
+    return NULL;
+}
+
 Properties *properties_read(const Properties *properties, const PropertiesQuery *query,
                             const PropertiesReading *reading, GError **error)
 {
-    g_autoptr(GHashTable) spellings = index_spellings(properties);
-    g_autoptr(GHashTable) variables = index_variables(reading->environment);
-    g_autoptr(GPtrArray) open = g_ptr_array_new();
-    Resolving resolving = { properties, query, spellings, variables, open, .error = error };
-
-    const Property *wanted = reading->key ? find_property(&resolving, reading->key) : NULL;
-    if (reading->key && !wanted) {
-        g_autofree char *contexts = g_strjoinv(" ", properties->contexts);
-        error_set(error, ERROR_NOT_FOUND, "%s is in none of these contexts: %s", reading->key,
-                  contexts);
-        return NULL;
-    }
-    g_autoptr(Properties) copy = properties_new(properties->contexts);
-    copy->warning = g_strdup(properties->warning);
-    const Property *property;
-    PROPERTIES_FOR_EACH(property, properties) {
-        if ((!wanted || property == wanted) &&
-            !copy_property(&resolving, property, reading->resolve, copy))
-            return NULL;
-    }
-    return query->as_variables ? properties_as_variables(copy)
-                               : properties_finish(g_steal_pointer(&copy));
+    Resolving *resolving = resolving_new(properties, query, reading);
+    while (resolving_advance(resolving))
+        continue;
+    Properties *copy =
+        resolving_result(resolving, error) ? g_steal_pointer(&resolving->copy) : NULL;
+    resolving_free(resolving);
+    return copy;
 }

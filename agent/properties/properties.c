@@ -19,10 +19,12 @@ static void property_free(void *data)
     g_free(property);
 }
 
-Properties *properties_new(char **contexts)
+Properties *properties_new(char **contexts, bool as_variables)
 {
     Properties *properties = g_new0(Properties, 1);
     properties->all = g_tree_new_full(compare_keys, NULL, NULL, property_free);
+    if (as_variables)
+        properties->unnamed = g_tree_new_full(compare_keys, NULL, NULL, property_free);
     properties->contexts = g_strdupv(contexts);
     return properties;
 }
@@ -30,34 +32,31 @@ Properties *properties_new(char **contexts)
 void properties_free(Properties *properties)
 {
     g_tree_unref(properties->all);
+    g_clear_pointer(&properties->unnamed, g_tree_unref);
     g_strfreev(properties->contexts);
     g_free(properties->warning);
     g_free(properties);
 }
 
-void properties_put(Properties *properties, const char *key, char *value, unsigned rank)
+const Property *properties_next(const Properties *properties, GTreeNode **node)
 {
-    const Property *present = g_tree_lookup(properties->all, key);
+    *node = *node ? g_tree_node_next(*node) : g_tree_node_first(properties->all);
+    return *node ? g_tree_node_value(*node) : NULL;
+}
+
+static void put(GTree *tree, const char *key, char *value, unsigned rank)
+{
+    const Property *present = g_tree_lookup(tree, key);
     if (present && present->rank < rank)
         return;
     Property *property = g_new(Property, 1);
     *property = (Property){ g_strdup(key), g_ref_string_acquire(value), rank };
-    g_tree_replace(properties->all, property->key, property);
+    g_tree_replace(tree, property->key, property);
 }
 
-Properties *properties_finish(Properties *properties)
+void properties_put(Properties *properties, const char *key, char *value, unsigned rank)
 {
-    uint64_t hash = 0, origins = 0;
-    const Property *property;
-    PROPERTIES_FOR_EACH(property, properties) {
-        const char *context = properties->contexts[property->rank];
-        hash = text_hash(property->key, strlen(property->key), hash);
-        hash = text_hash(property->value, strlen(property->value), hash);
-        origins = text_hash(context, strlen(context), origins);
-    }
-    properties->index = index_from_hash(hash);
-    properties->origins_index = index_from_hash(hash ^ origins);
-    return properties;
+    put(properties->unnamed ?: properties->all, key, value, rank);
 }
 
 /* "db.pool-size" becomes DB_POOL_SIZE, and "hosts[0]" HOSTS_0. */
@@ -74,14 +73,34 @@ static char *variable_name(const char *key)
     return g_string_free(name, false);
 }
 
-Properties *properties_as_variables(const Properties *properties)
+/* False if none is left. */
+static bool name_next(Properties *properties)
 {
-    Properties *variables = properties_new(properties->contexts);
-    variables->warning = g_strdup(properties->warning);
-    const Property *property;
-    PROPERTIES_FOR_EACH(property, properties) {
-        g_autofree char *name = variable_name(property->key);
-        properties_put(variables, name, property->value, property->rank);
+    GTreeNode *first = properties->unnamed ? g_tree_node_first(properties->unnamed) : NULL;
+    if (!first)
+        return false;
+    const Property *property = g_tree_node_value(first);
+    g_autofree char *name = variable_name(property->key);
+    put(properties->all, name, property->value, property->rank);
+    return g_tree_remove(properties->unnamed, property->key);
+}
+
+static bool hash_next(Properties *properties)
+{
+    const Property *property = properties_next(properties, &properties->hashed);
+    if (!property) {
+        properties->index = index_from_hash(properties->hash);
+        properties->origins_index = index_from_hash(properties->hash ^ properties->origins_hash);
+        return false;
     }
-    return properties_finish(variables);
+    const char *context = properties->contexts[property->rank];
+    properties->hash = text_hash(property->key, strlen(property->key), properties->hash);
+    properties->hash = text_hash(property->value, strlen(property->value), properties->hash);
+    properties->origins_hash = text_hash(context, strlen(context), properties->origins_hash);
+    return true;
+}
+
+bool properties_advance(Properties *properties)
+{
+    return !*properties->index.text && (name_next(properties) || hash_next(properties));
 }

@@ -10,34 +10,39 @@ const char *const properties_format_names[] = {
     [PROPERTIES_JSON] = "json", [PROPERTIES_FILE] = "properties", [PROPERTIES_ENV] = "env", NULL
 };
 
-/* An object from each key to its value, or to its context. */
-static void append_object(const Properties *properties, bool of_contexts, GString *out)
+/* Opens the object from each key to its value, or to its context. */
+static void open_object(const Properties *properties, const PropertiesStyle *style, bool of_origins,
+                        GString *out)
 {
-    const char *separator = "";
-    const Property *property;
-    g_string_append_c(out, '{');
-    PROPERTIES_FOR_EACH(property, properties) {
-        json_append_quoted(g_string_append(out, separator), property->key);
-        json_append_quoted(g_string_append(out, ":"),
-                           of_contexts ? properties->contexts[property->rank] : property->value);
-        separator = ",";
+    if (!of_origins) {
+        const Index *index = style->origins ? &properties->origins_index : &properties->index;
+        g_string_append_printf(out, "{\"index\":\"%s\",\"stale\":%s,\"properties\":{", index->text,
+                               style->stale ? "true" : "false");
+        return;
     }
-    g_string_append_c(out, '}');
+    for (size_t i = 0; properties->contexts[i]; i++)
+        json_append_quoted(g_string_append(out, i == 0 ? ",\"contexts\":[" : ","),
+                           properties->contexts[i]);
+    g_string_append(out, "],\"origins\":{");
 }
 
-static void append_json(const Properties *properties, const PropertiesStyle *style, GString *out)
+static bool append_json(const Properties *properties, const PropertiesStyle *style,
+                        PropertiesPosition *position, GString *out)
 {
-    g_string_append_printf(out, "{\"index\":\"%s\",\"stale\":%s,\"properties\":",
-                           style->origins ? properties->origins_index.text : properties->index.text,
-                           style->stale ? "true" : "false");
-    append_object(properties, false, out);
-    if (style->origins) {
-        for (size_t i = 0; properties->contexts[i]; i++)
-            json_append_quoted(g_string_append(out, i == 0 ? ",\"contexts\":[" : ","),
-                               properties->contexts[i]);
-        append_object(properties, true, g_string_append(out, "],\"origins\":"));
+    bool is_first = !position->node;
+    if (is_first)
+        open_object(properties, style, position->in_origins, out);
+    const Property *property = properties_next(properties, &position->node);
+    if (!property) {
+        position->in_origins = style->origins && !position->in_origins;
+        g_string_append(out, position->in_origins ? "}" : "}}");
+        return position->in_origins;
     }
-    g_string_append_c(out, '}');
+    json_append_quoted(g_string_append(out, is_first ? "" : ","), property->key);
+    json_append_quoted(g_string_append_c(out, ':'), position->in_origins
+                                                        ? properties->contexts[property->rank]
+                                                        : property->value);
+    return true;
 }
 
 Properties *properties_from_json(const cJSON *json)
@@ -51,7 +56,7 @@ Properties *properties_from_json(const cJSON *json)
             g_strv_builder_add(builder, item->valuestring);
     }
     g_auto(GStrv) contexts = g_strv_builder_end(builder);
-    g_autoptr(Properties) properties = properties_new(contexts);
+    g_autoptr(Properties) properties = properties_new(contexts, false);
     /* Both objects have their keys in the same order. */
     const cJSON *origin = origins->child;
     cJSON_ArrayForEach(item, values) {
@@ -64,7 +69,9 @@ Properties *properties_from_json(const cJSON *json)
         properties_put(properties, item->string, value, rank);
         origin = origin->next;
     }
-    return properties_finish(g_steal_pointer(&properties));
+    while (properties_advance(properties))
+        continue;
+    return g_steal_pointer(&properties);
 }
 
 cJSON *properties_first_to_json(const Properties *properties)
@@ -111,23 +118,30 @@ char *properties_variable(const Property *property, const char *prefix)
     return g_strconcat(!*name || g_ascii_isdigit(*name) ? "_" : "", name, NULL);
 }
 
+bool properties_append_next(const Properties *properties, const PropertiesStyle *style,
+                            PropertiesPosition *position, GString *out)
+{
+    if (style->format == PROPERTIES_JSON)
+        return append_json(properties, style, position, out);
+    const Property *property = properties_next(properties, &position->node);
+    if (!property)
+        return false;
+    if (style->format == PROPERTIES_FILE) {
+        append_escaped(out, property->key, true);
+        g_string_append_c(out, '=');
+        append_escaped(out, property->value, false);
+    } else {
+        g_autofree char *name = properties_variable(property, style->prefix);
+        g_autofree char *quoted = g_shell_quote(property->value);
+        g_string_append_printf(out, "%s=%s", name, quoted);
+    }
+    g_string_append_c(out, '\n');
+    return true;
+}
+
 void properties_append(const Properties *properties, const PropertiesStyle *style, GString *out)
 {
-    if (style->format == PROPERTIES_JSON) {
-        append_json(properties, style, out);
-        return;
-    }
-    const Property *property;
-    PROPERTIES_FOR_EACH(property, properties) {
-        if (style->format == PROPERTIES_FILE) {
-            append_escaped(out, property->key, true);
-            g_string_append_c(out, '=');
-            append_escaped(out, property->value, false);
-        } else {
-            g_autofree char *name = properties_variable(property, style->prefix);
-            g_autofree char *quoted = g_shell_quote(property->value);
-            g_string_append_printf(out, "%s=%s", name, quoted);
-        }
-        g_string_append_c(out, '\n');
-    }
+    PropertiesPosition position = { 0 };
+    while (properties_append_next(properties, style, &position, out))
+        continue;
 }

@@ -10,11 +10,21 @@
 #define COORD_MAX_CONTEXT_BYTES (4 * 1024 * 1024)
 #define COORD_MAX_PROFILES 16
 
+/* The merging of an application's contexts, as they were at one moment. Callers that ask for the
+ * same share it, and each may advance it. */
+typedef struct Merge Merge;
+Merge *merge_ref(Merge *merge);
+void merge_unref(Merge *merge);
+/* Takes a short step. False once it is finished. */
+bool merge_advance(Merge *merge);
+/* NULL until then. */
+const Properties *merge_result(const Merge *merge);
+
 /* What a Spring application would see. Follows its contexts from now on, and fails with
  * ERROR_NOT_READY until they have been read. Valid until the next call or the loop's next turn.
  * `*stale_seconds` is negative while they are current. */
-const Properties *coord_properties(Coord *coord, const PropertiesQuery *query,
-                                   int64_t *stale_seconds, GError **error);
+Merge *coord_properties(Coord *coord, const PropertiesQuery *query, int64_t *stale_seconds,
+                        GError **error);
 Notifier *coord_config_changes(Coord *coord);
 
 /* What a write expects to find, when it is not a version. */

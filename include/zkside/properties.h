@@ -21,7 +21,7 @@ typedef struct {
     const char *application;
     const char *profiles; /* "a,b", or NULL */
     ContextOrder order;
-    bool as_variables; /* the keys are to be as properties_as_variables() makes them */
+    bool as_variables; /* as for properties_new() */
 } PropertiesQuery;
 
 typedef struct {
@@ -33,27 +33,30 @@ typedef struct {
     GTree *all;      /* key to Property */
     char **contexts; /* the one that wins first */
     char *warning;   /* names the keys to which another order gives other values; or NULL */
-    /* Set by properties_finish(). The second changes also when a value's context does. */
+    /* Empty until they are finished. The second changes also when a value's context does. */
     Index index, origins_index;
+
+    /* The rest belongs to properties.c. */
+    GTree *unnamed; /* those that have yet to be made variables; or NULL */
+    GTreeNode *hashed;
+    uint64_t hash, origins_hash;
 } Properties;
 
+/* Moves `*node` on by one. Before the first and after the last, it and the result are NULL. */
+const Property *properties_next(const Properties *properties, GTreeNode **node);
 #define PROPERTIES_FOR_EACH(property, properties)                                                  \
-    for (GTreeNode *node_ = g_tree_node_first((properties)->all);                                  \
-         node_ && ((property) = g_tree_node_value(node_)); node_ = g_tree_node_next(node_))
+    for (GTreeNode *node_ = NULL; ((property) = properties_next(properties, &node_));)
 
-/* Copies `contexts`. */
-Properties *properties_new(char **contexts);
+/* Copies `contexts`. With `as_variables`, finishing turns keys into names such as DB_POOL_SIZE. */
+Properties *properties_new(char **contexts, bool as_variables);
 void properties_free(Properties *properties);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Properties, properties_free)
 
 /* Does nothing if the key has a value from a context that ranks higher. Copies `key`, and adds a
  * reference to `value`, a GRefString. */
 void properties_put(Properties *properties, const char *key, char *value, unsigned rank);
-/* After the last put. Returns its argument. */
-Properties *properties_finish(Properties *properties);
-
-/* A copy whose keys are names such as DB_POOL_SIZE. */
-Properties *properties_as_variables(const Properties *properties);
+/* After the last put, takes a step towards finishing them. False once they are finished. */
+bool properties_advance(Properties *properties);
 
 /* From placeholders.c. */
 
@@ -68,3 +71,13 @@ typedef struct {
  * circular, and ERROR_LIMIT if placeholders grow beyond reason. */
 Properties *properties_read(const Properties *properties, const PropertiesQuery *query,
                             const PropertiesReading *reading, GError **error);
+
+/* The same in steps. It borrows its arguments until the last step. */
+typedef struct Resolving Resolving;
+Resolving *resolving_new(const Properties *properties, const PropertiesQuery *query,
+                         const PropertiesReading *reading);
+void resolving_free(Resolving *resolving);
+/* False once it has ended. */
+bool resolving_advance(Resolving *resolving);
+/* After that: the copy, or NULL if it failed. */
+const Properties *resolving_result(const Resolving *resolving, GError **error);

@@ -7,7 +7,7 @@
 typedef enum {
     PROPERTIES_JSON, /* {"index", "stale", "properties"} */
     PROPERTIES_FILE, /* a Java .properties file */
-    PROPERTIES_ENV,  /* assignments for a POSIX shell, from properties_as_variables() */
+    PROPERTIES_ENV,  /* assignments for a POSIX shell, of properties that are variables */
 } PropertiesFormat;
 
 /* As users type them. Ends with NULL. */
@@ -25,6 +25,14 @@ bool properties_check_prefix(const char *prefix, GError **error);
 char *properties_variable(const Property *property, const char *prefix);
 
 void properties_append(const Properties *properties, const PropertiesStyle *style, GString *out);
+/* The same a property at a time, from a position that starts zeroed. False after the last piece. */
+typedef struct {
+    GTreeNode *node;
+    bool in_origins;
+} PropertiesPosition;
+bool properties_append_next(const Properties *properties, const PropertiesStyle *style,
+                            PropertiesPosition *position, GString *out);
+
 /* {"key", "value", "context"} of the first one. The caller frees it. */
 cJSON *properties_first_to_json(const Properties *properties);
 /* From JSON with `origins`. NULL if it is anything else. */

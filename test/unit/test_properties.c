@@ -6,27 +6,33 @@
 
 static const PropertiesQuery plain = { .application = "app", .profiles = "p" };
 
-static void value_free(void *data)
-{
-    g_ref_string_release(((ConfigValue *)data)->text);
-    g_free(data);
-}
-
-static GHashTable *whole_tree(G_GNUC_UNUSED const char *context, void *tree)
+static GTree *whole_tree(G_GNUC_UNUSED const char *context, void *tree)
 {
     return tree;
 }
 
-/* Each node is "path=value". */
+/* Each node is "path=value". The tree is gone before the first step. */
+static Merge *begin_merge(PropertiesQuery query, const char *const *nodes)
+{
+    g_autoptr(GTree) tree = config_values_new();
+    for (; *nodes; nodes++) {
+        g_auto(GStrv) parts = g_strsplit(*nodes, "=", 2);
+        config_values_put(tree, parts[0], parts[1], 0);
+    }
+    return merge_new(&query, whole_tree, tree);
+}
+
 static Properties *merge(PropertiesQuery query, const char *const *nodes)
 {
-    g_autoptr(GHashTable) tree = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, value_free);
-    for (; *nodes; nodes++) {
-        size_t length = strcspn(*nodes, "=");
-        ConfigValue value = { .text = g_ref_string_new(*nodes + length + 1) };
-        g_hash_table_insert(tree, g_strndup(*nodes, length), g_memdup2(&value, sizeof value));
-    }
-    return properties_merge(&query, whole_tree, tree);
+    Merge *merging = begin_merge(query, nodes);
+    while (merge_advance(merging))
+        g_assert_null(merge_result(merging));
+    query.as_variables = false; /* they are already */
+    Properties *copy =
+        properties_read(merge_result(merging), &query, &(PropertiesReading){ 0 }, NULL);
+    g_assert_cmpstr(copy->index.text, ==, merge_result(merging)->index.text);
+    merge_unref(merging);
+    return copy;
 }
 
 static void assert_merged(PropertiesQuery query, const char *const *nodes, const char *expected)
@@ -82,6 +88,9 @@ static void test_an_empty_node_is_a_key_only_as_a_leaf(void)
                   NODES("app/db=", "app/db/url=x", "app/mode=", "application/db=own",
                         "application/db/url=y", "application/mode=fast"),
                   "db=own;db.url=x;mode=;");
+    assert_merged(plain,
+                  NODES("app/a=", "app/a-b=", "app/a/c=x", "app/a0=", "app-b/d=y", "app0/e=z"),
+                  "a-b=;a.c=x;a0=;");
 }
 
 static void test_the_nested_spelling_of_a_key_wins(void)
@@ -118,6 +127,11 @@ static void test_the_warning_names_the_keys_that_depend_on_the_order(void)
     g_autoptr(Properties) by_default =
         merge((PropertiesQuery){ .application = "app" }, NODES("app,default/size=1"));
     g_assert_nonnull(strstr(by_default->warning, "bootstrap disagree on size;"));
+    g_autoptr(Properties) many =
+        merge((PropertiesQuery){ "app", .order = ORDER_BOOTSTRAP },
+              NODES("app,default/a=1", "app/b=1", "app/c=1", "app,default/c=2", "app,default/d=1",
+                    "app,default/e=1", "app/f=1"));
+    g_assert_nonnull(strstr(many->warning, "profile-first disagree on a, c, d and 1 more;"));
 }
 
 static void test_each_key_comes_from_the_first_context_that_has_it(void)

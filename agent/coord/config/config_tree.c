@@ -14,7 +14,7 @@
 
 /* Its paths are relative to the configuration root. */
 typedef struct {
-    GHashTable *values; /* path to ConfigValue */
+    GTree *values;      /* path to ConfigValue */
     GHashTable *denied; /* the paths that may not be read */
     size_t bytes;
     int64_t oversize_at; /* 0: within the limits */
@@ -25,7 +25,7 @@ struct ConfigTree {
     const char *root;
     Notifier *changes;
     Timer *notice;
-    GHashTable *views;   /* a query, as text, to its Properties; emptied by any change */
+    GHashTable *views;   /* a query, as text, to its Merge; emptied by any change */
     GPtrArray *oversize; /* names of branches that the mirror has yet to stop following */
 
     /* NULL until first used. */
@@ -34,17 +34,10 @@ struct ConfigTree {
     Freshness *freshness;
 };
 
-static void value_free(void *data)
-{
-    ConfigValue *value = data;
-    g_ref_string_release(value->text);
-    g_free(value);
-}
-
 static void branch_free(void *data)
 {
     ConfigBranch *branch = data;
-    g_hash_table_unref(branch->values);
+    g_tree_unref(branch->values);
     g_hash_table_unref(branch->denied);
     g_free(branch);
 }
@@ -64,7 +57,7 @@ static ConfigBranch *branch_of(const ConfigTree *tree, const char *path)
 
 static GHashTable *no_views(void)
 {
-    return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)properties_free);
+    return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)merge_unref);
 }
 
 /* Freeing them costs as much as they have properties, so a worker does it. */
@@ -82,17 +75,17 @@ static void note_change(ConfigTree *tree)
     timer_ensure(tree->notice, NOTICE_DELAY);
 }
 
-static size_t value_size(const char *path, const ConfigValue *value)
+static size_t value_size(const ConfigValue *value)
 {
-    return strlen(strchr(path, '/') + 1) + g_ref_string_length(value->text);
+    return strlen(strchr(value->path, '/') + 1) + g_ref_string_length(value->text);
 }
 
 static void remove_value(ConfigBranch *branch, const char *path)
 {
-    const ConfigValue *value = g_hash_table_lookup(branch->values, path);
+    const ConfigValue *value = g_tree_lookup(branch->values, path);
     if (value)
-        branch->bytes -= value_size(path, value);
-    g_hash_table_remove(branch->values, path);
+        branch->bytes -= value_size(value);
+    g_tree_remove(branch->values, path);
 }
 
 static void on_removed(const char *path, G_GNUC_UNUSED bool live, void *data)
@@ -112,7 +105,7 @@ static void on_put(const char *path, const ZkReply *reply, void *data)
     if (!branch)
         return;
     /* A new session reads every node again. */
-    const ConfigValue *known = g_hash_table_lookup(branch->values, path);
+    const ConfigValue *known = g_tree_lookup(branch->values, path);
     if (known && reply->result == ZK_OK && known->zxid == reply->stat.modified_zxid &&
         reply->length == g_ref_string_length(known->text) &&
         (reply->length == 0 || memcmp(reply->data, known->text, reply->length) == 0))
@@ -123,16 +116,14 @@ static void on_put(const char *path, const ZkReply *reply, void *data)
         g_hash_table_add(branch->denied, g_strdup(path));
     } else if (strchr(path, '/')) {
         g_autofree char *text = g_utf8_make_valid(reply->data, (gssize)reply->length);
-        ConfigValue *value = g_new(ConfigValue, 1);
-        *value = (ConfigValue){ g_ref_string_new(text), reply->stat.modified_zxid };
-        branch->bytes += value_size(path, value);
-        g_hash_table_insert(branch->values, g_strdup(path), value);
+        branch->bytes +=
+            value_size(config_values_put(branch->values, path, text, reply->stat.modified_zxid));
     }
     if (branch->bytes > COORD_MAX_CONTEXT_BYTES ||
-        g_hash_table_size(branch->values) + g_hash_table_size(branch->denied) >
+        (unsigned)g_tree_nnodes(branch->values) + g_hash_table_size(branch->denied) >
             COORD_MAX_CONTEXT_NODES) {
         branch->oversize_at = loop_now();
-        g_hash_table_remove_all(branch->values);
+        g_tree_remove_all(branch->values);
         g_hash_table_remove_all(branch->denied);
         g_ptr_array_add(tree->oversize, branch_name(path));
     }
@@ -238,7 +229,7 @@ static bool follow(ConfigTree *tree, const char *context, GError **error)
                          COORD_MAX_CONTEXTS);
     branch = g_new(ConfigBranch, 1);
     *branch = (ConfigBranch){
-        .values = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, value_free),
+        .values = config_values_new(),
         .denied = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
     };
     mirror_cache_add(tree->branches, name, branch);
@@ -270,14 +261,14 @@ static bool check_context(const ConfigTree *tree, const char *context, GError **
     return true;
 }
 
-static GHashTable *values_of(const char *context, void *data)
+static GTree *values_of(const char *context, void *data)
 {
     const ConfigBranch *branch = branch_of(data, context);
     return branch->values;
 }
 
-const Properties *config_tree_properties(ConfigTree *tree, const PropertiesQuery *query,
-                                         int64_t *stale_seconds, GError **error)
+Merge *config_tree_properties(ConfigTree *tree, const PropertiesQuery *query,
+                              int64_t *stale_seconds, GError **error)
 {
     /* This order has every context that another has, and the warning compares them all. */
     PropertiesQuery widest = *query;
@@ -298,14 +289,14 @@ const Properties *config_tree_properties(ConfigTree *tree, const PropertiesQuery
     g_autofree char *key =
         g_strdup_printf("%d %d %s,%s", query->order, query->as_variables, query->application,
                         query->profiles ? query->profiles : "");
-    Properties *properties = g_hash_table_lookup(tree->views, key);
-    if (!properties) {
+    Merge *merge = g_hash_table_lookup(tree->views, key);
+    if (!merge) {
         if (g_hash_table_size(tree->views) >= MAX_VIEWS)
             drop_views(tree);
-        properties = properties_merge(query, values_of, tree);
-        g_hash_table_insert(tree->views, g_steal_pointer(&key), properties);
+        merge = merge_new(query, values_of, tree);
+        g_hash_table_insert(tree->views, g_steal_pointer(&key), merge);
     }
-    return properties;
+    return merge;
 }
 
 bool config_tree_shows(const ConfigTree *tree, const char *path, int64_t zxid)
@@ -313,6 +304,6 @@ bool config_tree_shows(const ConfigTree *tree, const char *path, int64_t zxid)
     const ConfigBranch *branch = branch_of(tree, path);
     if (!branch || !strchr(path, '/'))
         return true;
-    const ConfigValue *value = g_hash_table_lookup(branch->values, path);
+    const ConfigValue *value = g_tree_lookup(branch->values, path);
     return zxid ? value && value->zxid >= zxid : !value;
 }

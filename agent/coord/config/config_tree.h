@@ -20,8 +20,8 @@ void config_tree_free(ConfigTree *tree);
 Notifier *config_tree_changes(const ConfigTree *tree);
 
 /* As coord_properties(). */
-const Properties *config_tree_properties(ConfigTree *tree, const PropertiesQuery *query,
-                                         int64_t *stale_seconds, GError **error);
+Merge *config_tree_properties(ConfigTree *tree, const PropertiesQuery *query,
+                              int64_t *stale_seconds, GError **error);
 /* Whether the mirror shows a write to `path`, which is relative to the root: the write of `zxid` or
  * a later one, or with 0 the node's deletion. True also for a path that is not mirrored. */
 bool config_tree_shows(const ConfigTree *tree, const char *path, int64_t zxid);

@@ -8,6 +8,23 @@
 #define MAX_NAME_BYTES 255
 #define KEYS_IN_WARNING 3
 
+/* It merges in the order that was asked for. Then it makes a *rival* in each other order that ranks
+ * the contexts differently, and compares the two for the warning. */
+struct Merge {
+    ContextOrder order;
+    bool as_variables;
+    char **contexts[ORDER_COUNT];
+    GHashTable *values; /* a context to an array of its ConfigValue, sorted by path */
+    Properties *merged;
+
+    Properties *making;      /* `merged`, then a rival, and NULL at the end */
+    unsigned rank, position; /* of the value that is put next */
+    unsigned next_order;     /* one more than the rival's */
+    GTreeNode *compared;     /* the next of `merged` */
+    GString *keys;           /* the first of those that differ */
+    unsigned differences;
+};
+
 static bool is_name(const char *name, const char *forbidden)
 {
     g_autofree char *path = g_strconcat("/", name, NULL);
@@ -71,100 +88,196 @@ char **properties_contexts(const PropertiesQuery *query)
     return (char **)g_ptr_array_free(contexts, false);
 }
 
-static int compare_text(const void *a, const void *b)
+static void value_clear(void *value)
 {
-    return strcmp(a, b);
+    g_ref_string_release(((ConfigValue *)value)->text);
 }
 
-static void apply_context(Properties *merged, unsigned rank, GHashTable *values)
+/* Atomic, since a worker frees the merges that are out of date. */
+static void value_unref(void *value)
 {
-    /* Spring lets chance decide between the nodes a.b and a/b. In sorted order the latter wins. */
-    g_autoptr(GList) paths = g_list_sort(g_hash_table_get_keys(values), compare_text);
-    g_autoptr(GHashTable) parents = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    for (const GList *link = paths; link; link = link->next)
-        g_hash_table_add(parents, g_path_get_dirname(link->data));
+    g_atomic_rc_box_release_full(value, value_clear);
+}
 
-    g_autofree char *prefix = g_strconcat(merged->contexts[rank], "/", NULL);
-    for (const GList *link = paths; link; link = link->next) {
-        const char *path = link->data;
-        const ConfigValue *value = g_hash_table_lookup(values, path);
-        if (!g_str_has_prefix(path, prefix) ||
-            (!*value->text && g_hash_table_contains(parents, path)))
-            continue;
-        g_autofree char *key = g_strdelimit(g_strdup(path + strlen(prefix)), "/", '.');
-        properties_put(merged, key, value->text, rank);
+GTree *config_values_new(void)
+{
+    return g_tree_new_full((GCompareDataFunc)(void (*)(void))strcmp, NULL, NULL, value_unref);
+}
+
+const ConfigValue *config_values_put(GTree *values, const char *path, const char *text,
+                                     int64_t zxid)
+{
+    size_t size = strlen(path) + 1;
+    ConfigValue *value = g_atomic_rc_box_alloc(sizeof *value + size);
+    *value = (ConfigValue){ g_ref_string_new(text), zxid };
+    g_tree_replace(values, memcpy(value->path, path, size), value);
+    return value;
+}
+
+static GPtrArray *values_below(GTree *all, const char *context)
+{
+    g_autofree char *first = g_strconcat(context, "/", NULL);
+    g_autofree char *past = g_strconcat(context, "0", NULL); /* the character after a slash */
+    const GTreeNode *end = g_tree_lower_bound(all, past);
+    GPtrArray *values = g_ptr_array_new_with_free_func(value_unref);
+    for (GTreeNode *node = g_tree_lower_bound(all, first); node != end;
+         node = g_tree_node_next(node))
+        g_ptr_array_add(values, g_atomic_rc_box_acquire(g_tree_node_value(node)));
+    return values;
+}
+
+static int compare_with_prefix(const void *prefix, const void *value)
+{
+    return strncmp(prefix, (*(ConfigValue *const *)value)->path, strlen(prefix));
+}
+
+static bool has_children(const GPtrArray *values, const ConfigValue *value)
+{
+    g_autofree char *prefix = g_strconcat(value->path, "/", NULL);
+    return bsearch(prefix, values->pdata, values->len, sizeof(void *), compare_with_prefix) != NULL;
+}
+
+/* False if none is left. Spring lets chance decide between the nodes a.b and a/b. In sorted order
+ * the latter wins. */
+static bool put_next(Merge *merge)
+{
+    const char *context = merge->making->contexts[merge->rank];
+    if (!context)
+        return false;
+    const GPtrArray *values = g_hash_table_lookup(merge->values, context);
+    if (merge->position == values->len) {
+        merge->rank++;
+        merge->position = 0;
+        return true;
     }
+    const ConfigValue *value = values->pdata[merge->position++];
+    if (*value->text || !has_children(values, value)) {
+        g_autofree char *key = g_strdelimit(g_strdup(value->path + strlen(context) + 1), "/", '.');
+        properties_put(merge->making, key, value->text, merge->rank);
+    }
+    return true;
 }
 
-static Properties *merge(const PropertiesQuery *query, ContextValues values_of, void *data)
+/* Takes the lowest key that is left of either. False if there is none. */
+static bool compare_next(Merge *merge)
 {
-    g_auto(GStrv) contexts = properties_contexts(query);
-    g_autoptr(Properties) merged = properties_new(contexts);
-    for (unsigned rank = 0; contexts[rank]; rank++)
-        apply_context(merged, rank, values_of(contexts[rank], data));
-    return query->as_variables ? properties_as_variables(merged)
-                               : properties_finish(g_steal_pointer(&merged));
+    GTreeNode *first = g_tree_node_first(merge->making->all);
+    if (merge->making == merge->merged || (!first && !merge->compared))
+        return false;
+    const Property *own = merge->compared ? g_tree_node_value(merge->compared) : NULL;
+    const Property *rival = first ? g_tree_node_value(first) : NULL;
+    bool takes_own = own && (!rival || strcmp(own->key, rival->key) <= 0);
+    bool takes_rival = rival && (!own || strcmp(own->key, rival->key) >= 0);
+    bool differs = !takes_own || !takes_rival || !g_str_equal(own->value, rival->value);
+    if (differs && merge->differences++ < KEYS_IN_WARNING)
+        g_string_append_printf(merge->keys, "%s%.100s", merge->differences > 1 ? ", " : "",
+                               (const char *)g_tree_node_key(takes_own ? merge->compared : first));
+    if (takes_own)
+        merge->compared = g_tree_node_next(merge->compared);
+    if (takes_rival)
+        g_tree_remove(merge->making->all, rival->key);
+    return true;
 }
 
-/* Its contexts that may have nodes, in order, as one text. The caller frees it. */
-static char *ranking(const PropertiesQuery *query, ContextValues values_of, void *data)
+/* An order's contexts that have nodes, as one text. The caller frees it. */
+static char *ranking(const Merge *merge, unsigned order)
 {
     GString *text = g_string_new(NULL);
-    g_auto(GStrv) contexts = properties_contexts(query);
-    for (char **context = contexts; *context; context++)
-        if (g_hash_table_size(values_of(*context, data)) > 0)
+    for (char **context = merge->contexts[order]; *context; context++)
+        if (((const GPtrArray *)g_hash_table_lookup(merge->values, *context))->len > 0)
             g_string_append_printf(text, "%s\n", *context);
     return g_string_free(text, false);
 }
 
-/* The keys that the two do not agree on, sorted. The caller frees the list. */
-static GList *differing_keys(const Properties *one, const Properties *other)
+/* It names keys, but no values. */
+static void warn_of_rival(Merge *merge)
 {
-    GList *keys = NULL;
-    const Property *property;
-    PROPERTIES_FOR_EACH(property, one) {
-        const Property *rival = g_tree_lookup(other->all, property->key);
-        if (!rival || !g_str_equal(rival->value, property->value))
-            keys = g_list_prepend(keys, property->key);
-    }
-    PROPERTIES_FOR_EACH(property, other) {
-        if (!g_tree_lookup(one->all, property->key))
-            keys = g_list_prepend(keys, property->key);
-    }
-    return g_list_sort(keys, compare_text);
+    if (merge->differences > KEYS_IN_WARNING)
+        g_string_append_printf(merge->keys, " and %u more", merge->differences - KEYS_IN_WARNING);
+    merge->merged->warning = g_strdup_printf(
+        "the orders %s (used here) and %s disagree on %s; choose the order that the Spring "
+        "application uses",
+        context_order_names[merge->order], context_order_names[merge->next_order - 1],
+        merge->keys->str);
 }
 
-/* NULL if every order gives the same as `merged`. It names keys, but no values. */
-static char *describe_disagreement(const PropertiesQuery *query, const Properties *merged,
-                                   ContextValues values_of, void *data)
+static void drop_rival(Merge *merge)
 {
-    g_autofree char *own_ranking = ranking(query, values_of, data);
-    PropertiesQuery other = *query;
-    for (other.order = 0; other.order < ORDER_COUNT; other.order++) {
-        g_autofree char *other_ranking = ranking(&other, values_of, data);
-        if (g_str_equal(other_ranking, own_ranking))
-            continue;
-        g_autoptr(Properties) rival = merge(&other, values_of, data);
-        g_autoptr(GList) keys = differing_keys(merged, rival);
-        if (!keys)
-            continue;
-        GString *text = g_string_new(NULL);
-        g_string_printf(text, "the orders %s (used here) and %s disagree on ",
-                        context_order_names[query->order], context_order_names[other.order]);
-        const GList *link = keys;
-        for (int i = 0; link && i < KEYS_IN_WARNING; i++, link = link->next)
-            g_string_append_printf(text, "%s%.100s", i > 0 ? ", " : "", (const char *)link->data);
-        if (link)
-            g_string_append_printf(text, " and %u more", g_list_length((GList *)link));
-        g_string_append(text, "; choose the order that the Spring application uses");
-        return g_string_free(text, false);
-    }
-    return NULL;
+    if (merge->making && merge->making != merge->merged)
+        properties_free(merge->making);
+    merge->making = NULL;
 }
 
-Properties *properties_merge(const PropertiesQuery *query, ContextValues values_of, void *data)
+static void begin_rival(Merge *merge)
 {
-    Properties *properties = merge(query, values_of, data);
-    properties->warning = describe_disagreement(query, properties, values_of, data);
-    return properties;
+    g_autofree char *own = ranking(merge, merge->order);
+    for (; !merge->making && merge->next_order < ORDER_COUNT; merge->next_order++) {
+        g_autofree char *other = ranking(merge, merge->next_order);
+        if (!g_str_equal(other, own))
+            merge->making = properties_new(merge->contexts[merge->next_order], merge->as_variables);
+    }
+    merge->rank = 0;
+    merge->compared = g_tree_node_first(merge->merged->all);
+}
+
+bool merge_advance(Merge *merge)
+{
+    if (!merge->making)
+        return false;
+    if (put_next(merge) || properties_advance(merge->making) || compare_next(merge))
+        return true;
+    drop_rival(merge);
+    if (merge->differences > 0)
+        warn_of_rival(merge);
+    else
+        begin_rival(merge);
+    return merge->making != NULL;
+}
+
+const Properties *merge_result(const Merge *merge)
+{
+    return merge->making ? NULL : merge->merged;
+}
+
+Merge *merge_new(const PropertiesQuery *query, ContextValues values_of, void *data)
+{
+    Merge *merge = g_atomic_rc_box_new(Merge);
+    *merge = (Merge){
+        .order = query->order,
+        .as_variables = query->as_variables,
+        .values =
+            g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)g_ptr_array_unref),
+        .keys = g_string_new(NULL),
+    };
+    for (PropertiesQuery each = { query->application, query->profiles }; each.order < ORDER_COUNT;
+         each.order++)
+        merge->contexts[each.order] = properties_contexts(&each);
+    /* This order has every context that another has. */
+    for (char **context = merge->contexts[ORDER_PROFILE_FIRST]; *context; context++)
+        g_hash_table_insert(merge->values, *context,
+                            values_below(values_of(*context, data), *context));
+    merge->making = merge->merged =
+        properties_new(merge->contexts[query->order], query->as_variables);
+    return merge;
+}
+
+Merge *merge_ref(Merge *merge)
+{
+    return g_atomic_rc_box_acquire(merge);
+}
+
+static void merge_clear(void *data)
+{
+    Merge *merge = data;
+    drop_rival(merge);
+    properties_free(merge->merged);
+    g_hash_table_unref(merge->values);
+    for (size_t i = 0; i < ORDER_COUNT; i++)
+        g_strfreev(merge->contexts[i]);
+    g_string_free(merge->keys, true);
+}
+
+void merge_unref(Merge *merge)
+{
+    g_atomic_rc_box_release_full(merge, merge_clear);
 }

@@ -47,24 +47,93 @@ static bool read_config_request(Request *request, ConfigRequest *asked)
     return !error;
 }
 
-static void reply_properties(Request *request, const Properties *properties, const char *index,
-                             const ConfigRequest *asked)
+static bool needs_reading(const ConfigRequest *asked)
 {
+    return asked->reading.key || asked->reading.resolve;
+}
+
+static const char *index_of(const Properties *properties, const ConfigRequest *asked)
+{
+    bool shows_origins = asked->reading.key || asked->style.origins;
+    return shows_origins ? properties->origins_index.text : properties->index.text;
+}
+
+/* The long work of a reply: merging, then reading if that is asked for, then the text. */
+typedef struct {
+    ConfigRequest asked;
+    Merge *merge;
+    Resolving *resolving; /* or NULL */
+    PropertiesPosition position;
+    GString *body;
+} ConfigDraft;
+
+static const Properties *draft_properties(const ConfigDraft *draft, GError **error)
+{
+    return draft->resolving ? resolving_result(draft->resolving, error)
+                            : merge_result(draft->merge);
+}
+
+static bool draft_advance(void *data)
+{
+    ConfigDraft *draft = data;
+    const ConfigRequest *asked = &draft->asked;
+    if (merge_advance(draft->merge))
+        return true;
+    if (needs_reading(asked) && !draft->resolving)
+        draft->resolving =
+            resolving_new(merge_result(draft->merge), &asked->query, &asked->reading);
+    if (draft->resolving && resolving_advance(draft->resolving))
+        return true;
+    const Properties *properties = draft_properties(draft, NULL);
+    return properties && !asked->reading.key &&
+           properties_append_next(properties, &asked->style, &draft->position, draft->body);
+}
+
+static void draft_free(void *data)
+{
+    ConfigDraft *draft = data;
+    g_clear_pointer(&draft->resolving, resolving_free);
+    merge_unref(draft->merge);
+    if (draft->body)
+        g_string_free(draft->body, true);
+    g_free(draft);
+}
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(ConfigDraft, draft_free)
+
+/* A finished draft, which the caller frees; or NULL if the request has been dealt with. */
+static ConfigDraft *obtain_draft(Request *request, const ConfigRequest *asked, Merge *merge,
+                                 Notifier *changes)
+{
+    static const LongWork kind = { draft_advance, draft_free };
+    g_autoptr(ConfigDraft) finished = request_take_work(request, asked->style.stale);
+    /* Its body says whether it is stale. */
+    if (finished && finished->asked.style.stale == asked->style.stale)
+        return g_steal_pointer(&finished);
+    const Properties *merged = needs_reading(asked) ? NULL : merge_result(merge);
+    if (merged && request_await_change(request, index_of(merged, asked), changes, NULL))
+        return NULL;
+    ConfigDraft *draft = g_new(ConfigDraft, 1);
+    *draft = (ConfigDraft){ *asked, merge_ref(merge), .body = g_string_new(NULL) };
+    return request_do_work(request, &kind, draft, asked->style.stale);
+}
+
+static void reply_properties(Request *request, const Properties *properties, ConfigDraft *draft)
+{
+    const ConfigRequest *asked = &draft->asked;
+    reply_etag(request, index_of(properties, asked));
     if (properties->warning) {
         g_autofree char *ascii = g_strescape(properties->warning, NULL);
         reply_header(request, "Zkside-Warning", ascii);
     }
     if (asked->reading.key) {
         g_autoptr(cJSON) json = properties_first_to_json(properties);
-        json_add_string(json, "index", index);
+        json_add_string(json, "index", index_of(properties, asked));
         cJSON_AddBoolToObject(json, "stale", asked->style.stale);
         reply_json(request, 200, json);
         return;
     }
-    GString *body = g_string_new(NULL);
-    properties_append(properties, &asked->style, body);
     reply_string(request, 200, asked->style.format == PROPERTIES_JSON ? MEDIA_JSON : MEDIA_TEXT,
-                 body);
+                 g_steal_pointer(&draft->body));
 }
 
 static void handle_config(Request *request, void *context)
@@ -73,30 +142,27 @@ static void handle_config(Request *request, void *context)
     ConfigRequest asked = { 0 };
     if (!read_config_request(request, &asked))
         return;
-    bool needs_reading = asked.reading.key || asked.reading.resolve;
     PropertiesQuery merging = asked.query;
-    if (needs_reading)
+    if (needs_reading(&asked))
         merging.as_variables = false;
 
     Notifier *changes = coord_config_changes(agent->coord);
     int64_t stale;
     g_autoptr(GError) error = NULL;
-    g_autoptr(Properties) copy = NULL;
-    const Properties *properties = coord_properties(agent->coord, &merging, &stale, &error);
-    if (properties && needs_reading)
-        properties = copy = properties_read(properties, &asked.query, &asked.reading, &error);
-    if (!properties) {
+    Merge *merge = coord_properties(agent->coord, &merging, &stale, &error);
+    if (!merge) {
         refuse_or_await_loading(request, error, changes, NULL);
         return;
     }
-    bool shows_origins = asked.reading.key || asked.style.origins;
-    const char *index = shows_origins ? properties->origins_index.text : properties->index.text;
-    if (request_await_change(request, index, changes, NULL))
-        return;
     asked.style.stale = stale >= 0;
+    g_autoptr(ConfigDraft) draft = obtain_draft(request, &asked, merge, changes);
+    const Properties *properties = draft ? draft_properties(draft, &error) : NULL;
+    if (error)
+        reply_error(request, error);
+    if (!properties || request_await_change(request, index_of(properties, &asked), changes, NULL))
+        return;
     reply_staleness(request, stale);
-    reply_etag(request, index);
-    reply_properties(request, properties, index, &asked);
+    reply_properties(request, properties, draft);
 }
 
 /* By application first, so that "a,prod" follows "a" even if there is an "a+". */

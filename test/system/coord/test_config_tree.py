@@ -248,3 +248,35 @@ def test_the_manuals_script_stops_when_the_agent_is_down(zk, agent, tmp_path):
     assert run() == (True, b"pool of 10\n")
     agent.stop()
     assert run() == (False, b"")
+
+
+def test_many_properties_are_merged_and_read_while_they_change(zk, agent):
+    """Each of these answers takes many turns."""
+    keys = sorted(f"key{number}" for number in range(1500))
+    zk.create_many((f"/config/app/{key}", b"${base}") for key in keys)
+    zk.put("/config/application,p/key0", b"rival")
+    zk.put("/config/application/base", b"0")
+    first = wait_until(lambda: read(agent, "app?resolve=true").json.get("index"))
+
+    def ask(query):
+        return agent.send("GET", f"/v1/config/app?{query}", unix=True, check=None)
+
+    poll = ask(f"resolve=true&index={first}&wait=1m")
+    for value in "123":
+        earlier = ask("resolve=true&origins=true")
+        ask("profile=p&format=env").close()
+        agent.put(f"{VALUES}/application/base", body=value).expect(200)
+        plain, one = ask("profile=p"), ask("key=key-7&resolve=true")
+        variables = ask("format=env&resolve=true")
+        expected = dict.fromkeys(keys, "${base}") | {"base": value, "key0": "rival"}
+        reply = plain.reply()
+        assert reply.json["properties"] == expected
+        assert "disagree on key0;" in reply.headers["Zkside-Warning"]
+        assert one.reply().json["value"] == value
+        assert variables.reply().text.count(f"='{value}'\n") == len(expected)
+        whole = earlier.reply().json
+        assert len(set(whole["properties"].values())) == 1
+        assert whole["origins"] == dict.fromkeys(keys, "app") | {"base": "application"}
+    assert poll.reply().json["properties"]["key1"] != "0"
+    zk.put(f"/config/app/{keys[-1]}", b"${unknown}")
+    wait_for_value(lambda: read(agent, "app?resolve=true").status, 409)
