@@ -35,7 +35,7 @@ typedef struct {
     const char *name; /* at its quote; NULL in an array */
     const char *text;
     unsigned size; /* itself and all the fields within it */
-} Field;
+} DocumentField;
 
 struct Expression {
     GArray *words; /* Word; the last stands for the end */
@@ -57,7 +57,7 @@ static const char *skip_string(const char *text)
 static const char *read_field(GArray *fields, const char *name, const char *text)
 {
     unsigned position = fields->len;
-    g_array_append_vals(fields, &(Field){ name, text, 1 }, 1);
+    g_array_append_vals(fields, &(DocumentField){ name, text, 1 }, 1);
     if (*text != '{' && *text != '[')
         return *text == '"' ? skip_string(text) : text + strcspn(text, ",]}");
     const char *rest = text + 1;
@@ -66,7 +66,7 @@ static const char *read_field(GArray *fields, const char *name, const char *text
                             : read_field(fields, NULL, rest);
         rest += *rest == ',' ? 1 : 0;
     }
-    g_array_index(fields, Field, position).size = fields->len - position;
+    g_array_index(fields, DocumentField, position).size = fields->len - position;
     return rest + 1;
 }
 
@@ -75,9 +75,10 @@ static bool is_string(const char *text, const char *quoted)
     return text && strncmp(text, quoted, strlen(quoted)) == 0;
 }
 
-static const Field *find_member(const Field *object, const char *quoted_name)
+static const DocumentField *find_member(const DocumentField *object, const char *quoted_name)
 {
-    for (const Field *member = object + 1; member < object + object->size; member += member->size)
+    for (const DocumentField *member = object + 1; member < object + object->size;
+         member += member->size)
         if (is_string(member->name, quoted_name))
             return member;
     return NULL;
@@ -119,16 +120,16 @@ static const Word *take_operand(Expression *expression)
 }
 
 /* NULL for a key that the metadata lacks. */
-static const Field *find_field(Expression *expression, const Word *word)
+static const DocumentField *find_field(Expression *expression, const Word *word)
 {
-    const Field *field = &g_array_index(expression->fields, Field, 0);
+    const DocumentField *field = &g_array_index(expression->fields, DocumentField, 0);
     bool is_metadata = false;
     for (unsigned i = 0; field && i < word->path->len; i++) {
         const char *name = word->path->pdata[i];
         /* The only array of objects is Checks, which has one. */
         field = find_member(*field->text == '[' && field->size > 1 ? field + 1 : field, name);
         /* Consul leaves Kind out of an ordinary service's document. */
-        static const Field no_kind = { .text = "\"\"", .size = 1 };
+        static const DocumentField no_kind = { .text = "\"\"", .size = 1 };
         if (!field && !is_metadata && strcmp(name, "\"Kind\"") == 0)
             return &no_kind;
         if (!field && !is_metadata)
@@ -138,7 +139,7 @@ static const Field *find_field(Expression *expression, const Word *word)
     return field;
 }
 
-static bool equals(const Field *field, const Word *word)
+static bool equals(const DocumentField *field, const Word *word)
 {
     if (g_ascii_isdigit(*field->text))
         return g_ascii_strtod(word->value, NULL) == g_ascii_strtod(field->text, NULL);
@@ -147,24 +148,24 @@ static bool equals(const Field *field, const Word *word)
     return is_string(field->text, word->quoted);
 }
 
-static bool contains(const Field *field, const Word *word)
+static bool contains(const DocumentField *field, const Word *word)
 {
     if (*field->text == '"') {
         size_t length = (size_t)(skip_string(field->text) - field->text);
         g_autoptr(cJSON) string = cJSON_ParseWithLength(field->text, length);
         return strstr(string->valuestring, word->value) != NULL;
     }
-    for (const Field *item = field + 1; item < field + field->size; item += item->size) {
+    for (const DocumentField *item = field + 1; item < field + field->size; item += item->size) {
         if (item->name ? is_string(item->name, word->quoted) : equals(item, word))
             return true;
     }
     return false;
 }
 
-static bool compare(Expression *expression, bool (*holds)(const Field *, const Word *),
+static bool compare(Expression *expression, bool (*holds)(const DocumentField *, const Word *),
                     const Word *path, const Word *value)
 {
-    const Field *field = find_field(expression, path);
+    const DocumentField *field = find_field(expression, path);
     if (field && holds == equals && strchr("[{", *field->text))
         return fail(expression, path->typed, "a single value before == or !=; use `in` for a list");
     return field && holds(field, value);
@@ -180,7 +181,7 @@ static bool evaluate_test(Expression *expression)
     bool asks_empty = accept_word(expression, "is");
     bool negated = accept_word(expression, "not");
     if (asks_empty && accept_word(expression, "empty")) {
-        const Field *field = find_field(expression, left);
+        const DocumentField *field = find_field(expression, left);
         bool empty = !field || (*field->text == '"' ? field->text[1] == '"' : field->size == 1);
         return empty != negated;
     }
@@ -303,7 +304,7 @@ Expression *expression_new(const char *text, DocumentWriter write, GError **erro
     g_autoptr(Expression) expression = g_new0(Expression, 1);
     expression->words = g_array_new(false, false, sizeof(Word));
     g_array_set_clear_func(expression->words, word_clear);
-    expression->fields = g_array_new(false, false, sizeof(Field));
+    expression->fields = g_array_new(false, false, sizeof(DocumentField));
     if (!text)
         return g_steal_pointer(&expression);
     split_words(expression, text);
