@@ -83,12 +83,12 @@ def site(zk, make_agent, owner):
 
 
 @contextlib.contextmanager
-def repeating(step):
+def steady_change(zk, id):
     stop = threading.Event()
 
     def change():
         for number in itertools.takewhile(lambda _: not stop.is_set(), itertools.count()):
-            step(number)
+            zk.put_instance("big", id, metadata={"n": number})
 
     thread = threading.Thread(target=change)
     thread.start()
@@ -97,10 +97,6 @@ def repeating(step):
     finally:
         stop.set()
         thread.join()
-
-
-def steady_change(zk, id):
-    return repeating(lambda number: zk.put_instance("big", id, metadata={"n": number}))
 
 
 def test_long_lists_are_whole_under_steady_change_and_though_callers_hang_up(zk, site):
@@ -153,25 +149,24 @@ def test_streams_of_a_long_list_end_at_its_last_state_though_others_do_not_read(
 
 
 def test_a_list_that_is_no_news_once_it_is_made_is_not_sent_as_another_service(zk, make_agent):
-    ids = {"big": [f"{number:02}" for number in range(60)] + ["z"], "small": ["s"]}
-    for id in ids["big"][:-1]:
-        zk.put_instance("big", id, metadata={"padding": "x" * 60000})
-    zk.put_instance("big", "z")
-    zk.put_instance("small", "s")
+    big = [id for _ in range(8) for id in zk.put_instances("big", 200, metadata=PADDING)]
+    ids = {"big": [*sorted(big), "z"], "small": ["s"]}
+    zk.put_instance("big", "z", port=2)
+    zk.put_instance("small", "s", port=2)
     agent = make_agent()
-
-    def change_and_change_back(number):
-        writes = [("big", "z", 1), ("small", "s", 1 + number % 60000), ("big", "z", 2)]
-        for name, id, port in writes:
-            zk.client.set(zk.path(name, id), spring_instance(name, id, port=port))
-
-    with repeating(change_and_change_back), agent.send("GET", "/v1/events", unix=True) as stream:
+    with agent.send("GET", "/v1/events", unix=True) as stream:
         events = (event.data for event in iter(stream.next_event, None) if event.name == "service")
-        long_lists = 0
-        while long_lists < 50:
-            event = next(events)
-            assert [each["id"] for each in event["instances"]] == ids[event["name"]]
-            long_lists += event["name"] == "big"
+        ports: dict[str, int] = {}
+        for number in range(2, 10):
+            while ports != {"big": 2, "small": number}:
+                event = next(events)
+                assert [each["id"] for each in event["instances"]] == ids[event["name"]]
+                ports[event["name"]] = event["instances"][-1]["port"]
+            # The big service changes back while its list is being made.
+            zk.client.set(zk.path("big", "z"), spring_instance("big", "z", port=1))
+            with zk.client.transaction() as both:
+                both.set_data(zk.path("small", "s"), spring_instance("small", "s", port=number + 1))
+                both.set_data(zk.path("big", "z"), spring_instance("big", "z", port=2))
 
 
 def test_a_list_that_was_begun_while_stale_is_not_called_fresh(zk, network, make_agent, owner):
