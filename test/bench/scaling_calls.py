@@ -107,9 +107,10 @@ MONITOR_ROUTES = [
 ]
 
 CONSUL_ROUTES = [
-    [Call("GET /v1/health/service/{big}?passing", grows=True)],
+    [Call("GET /v1/health/service/{big}", grows=True)],
+    [_CHANGE_BIG, Call("GET /v1/health/service/{big}?passing", grows=True)],
     [Call("GET /v1/health/service/{big}?tag=track=canary", grows=True)],
-    [Call("GET /v1/health/service/{big}?filter=Service.Port!=1", grows=True)],
+    [_CHANGE_BIG, Call("GET /v1/health/service/{big}?filter=Service.Port!=1", grows=True)],
     [Call("GET /v1/health/service/local-0?passing")],
     [_CHANGE, Call("GET /v1/health/service/{other}"), Call("GET /v1/catalog/service/{other}")],
     [Call("GET /v1/health/checks/{big}", grows=True)],

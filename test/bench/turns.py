@@ -25,6 +25,7 @@ _CONSUL_LISTS = [
     "/v1/health/state/any",
     "/v1/agent/services",
 ]
+_PROPERTIES = ["", "?format=env", "?resolve=true&origins=true"]
 
 
 class _Watch:
@@ -54,6 +55,27 @@ class _Watch:
             for _ in range(_REPEATS):
                 self.site.change(self.site.others[0])  # So that no kept answer will do.
                 web.request(port, method, path, token=TOKEN, timeout=TIMEOUT).expect(200)
+
+    def filter(self) -> None:
+        site = self.site
+        with self.phase("Consul's filter on the largest service"):
+            for number in range(_REPEATS):
+                path = f"/v1/health/service/{site.big[0].service}?filter=Service.Port!={number}"
+                web.request(site.ports["consul"], "GET", path, timeout=TIMEOUT).expect(200)
+
+    def properties(self) -> None:
+        agent = self.site.agent
+        wait_until(lambda: agent.get("/v1/config/shop?key=key0", unix=True).status == 200, TIMEOUT)
+        with self.phase("merging and reading properties"):
+            for query in _PROPERTIES * _REPEATS:
+                agent.put("/v1/config-values/shop/key0", body=query).expect(200)
+                agent.get(f"/v1/config/shop{query}", unix=True, timeout=TIMEOUT).expect(200)
+
+    def drain(self) -> None:
+        with self.phase("a guarded drain of the host"):
+            self.site.agent.put("/v1/drain?min_healthy=0&wait=60s", timeout=TIMEOUT).expect(200)
+        self.site.agent.delete("/v1/drain?wait=60s", timeout=TIMEOUT).expect(200)
+        self.site.wait_until_it_lists(self.site.count)
 
     def snapshot(self) -> None:
         file = self.site.agent.state_dir / "catalog"
@@ -101,6 +123,9 @@ def _run(lab: Lab) -> None:
         watch.requests(path, port, "GET", path)
     for path in _CONSUL_LISTS:
         watch.requests(f"Consul's {path}", consul_port, "GET", path)
+    watch.filter()
+    watch.properties()
+    watch.drain()
     watch.requests("doctor", port, "GET", "/v1/doctor")
     watch.requests("a reload", port, "POST", "/v1/reload")
     watch.outages()
