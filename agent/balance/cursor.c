@@ -1,21 +1,6 @@
 #include "cursor.h"
 
-#include <zkside/balance.h>
-
-#include <string.h>
-
-size_t instances_first_after(Instance *const *instances, size_t count, const char *id)
-{
-    size_t low = 0, high = count;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (strcmp(instances[middle]->id, id) <= 0)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
+#include <zkside/catalog.h>
 
 size_t cursor_advance(Cursor *cursor, Instance *const *instances, size_t count)
 {

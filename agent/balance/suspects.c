@@ -6,8 +6,6 @@
 #include <zkside/balance.h>
 #include <zkside/base/duration.h>
 
-#include <string.h>
-
 #define MAX_SUSPECTS 10000
 #define PROBE_TIMEOUT SECONDS(1)
 
@@ -90,11 +88,6 @@ static void suspect_free(void *data)
     g_free(suspect);
 }
 
-static int compare_id(const void *id, const void *element)
-{
-    return strcmp(id, (*(Instance *const *)element)->id);
-}
-
 /* Only what is listed is ever probed. */
 static bool is_still_suspect(Suspect *suspect)
 {
@@ -106,9 +99,8 @@ static bool is_still_suspect(Suspect *suspect)
         return instance_is_same(listed, instance) && suspicion_lasts(&suspect->suspicion);
 
     const Service *service = catalog_find(catalog, instance->name, NULL);
-    return service && service->count > 0 &&
-           bsearch(instance->id, service->instances, service->count, sizeof(Instance *),
-                   compare_id);
+    return service && sorted_find((void *const *)service->instances, (unsigned)service->count,
+                                  offsetof(Instance, id), instance->id, &(unsigned){ 0 });
 }
 
 static void on_verdict(const ProbeResult *result, void *data)

@@ -20,6 +20,8 @@
  * Only a service's last instance lingers. One from the snapshot starts as missing. */
 #include "instance_set.h"
 
+#include <zkside/base/sorted.h>
+
 /* Freeing 10,000 instances at once would hold the loop up. */
 #define FREED_PER_TICK 256
 
@@ -61,20 +63,7 @@ static Withdrawal *find_withdrawal(const InstanceSet *set, const char *id)
 /* `*position` is where the id is, or belongs. */
 static Instance *search(const GPtrArray *sorted, const char *id, unsigned *position)
 {
-    unsigned low = 0, high = sorted->len;
-    while (low < high) {
-        *position = low + (high - low) / 2;
-        Instance *instance = sorted->pdata[*position];
-        int order = strcmp(id, instance->id);
-        if (order == 0)
-            return instance;
-        if (order < 0)
-            high = *position;
-        else
-            low = *position + 1;
-    }
-    *position = low;
-    return NULL;
+    return sorted_find(sorted->pdata, sorted->len, offsetof(Instance, id), id, position);
 }
 
 static bool should_retain(const InstanceSet *set)
@@ -394,12 +383,6 @@ bool instance_set_tick(InstanceSet *set, int64_t now)
 Instance *instance_set_find(const InstanceSet *set, const char *id)
 {
     return search(set->instances, id, &(unsigned){ 0 });
-}
-
-size_t instance_set_index_after(const InstanceSet *set, const char *id)
-{
-    unsigned position;
-    return search(set->instances, id, &position) ? position + 1 : position;
 }
 
 const Instance *instance_set_find_confirmed(const InstanceSet *set, const char *id)

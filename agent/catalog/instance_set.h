@@ -31,8 +31,6 @@ void instance_set_free(InstanceSet *set);
 InstanceSetView instance_set_view(const InstanceSet *set);
 /* The instance, if callers see it. */
 Instance *instance_set_find(const InstanceSet *set, const char *id);
-/* The index in the view of the first instance after this id, which need not exist. */
-size_t instance_set_index_after(const InstanceSet *set, const char *id);
 /* The instance, if callers see it and ZooKeeper has it. */
 const Instance *instance_set_find_confirmed(const InstanceSet *set, const char *id);
 

@@ -754,8 +754,3 @@ void service_table_restore(ServiceTable *table, const Snapshot *snapshot)
         refresh(entry, true);
     }
 }
-
-size_t service_table_index_after(const Service *service, const char *id)
-{
-    return instance_set_index_after(((const ServiceEntry *)service)->instances, id);
-}

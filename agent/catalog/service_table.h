@@ -86,5 +86,3 @@ void service_table_unwatch(ServiceTable *table, const char *name);
 
 /* Fills an empty table. On demand, only the services that are watched get their instances. */
 void service_table_restore(ServiceTable *table, const Snapshot *snapshot);
-/* The index in the service's instances of the first after this id, which need not exist. */
-size_t service_table_index_after(const Service *service, const char *id);

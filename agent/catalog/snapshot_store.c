@@ -65,7 +65,7 @@ static bool extend_draft(SnapshotStore *store)
         text_replace(&store->last_name, g_strdup(service->name));
         snapshot_writer_add_service(store->draft, service->name, service->counted);
     }
-    size_t first = last_id ? service_table_index_after(service, last_id) : 0;
+    size_t first = last_id ? instances_first_after(service->instances, service->count, last_id) : 0;
     size_t end = MIN(first + INSTANCES_PER_STEP, service->count);
     for (size_t i = first; i < end; i++) {
         const Instance *instance = service->instances[i];

@@ -56,9 +56,6 @@ const Service *balancer_find_by_host(Balancer *balancer, const char *host, GErro
 /* Whether some service's host name ends with a dot and then `ending`. */
 bool balancer_has_host_ending(const Balancer *balancer, const char *ending);
 
-/* Among instances that are sorted by id, the position of the first whose id sorts after `id`. */
-size_t instances_first_after(Instance *const *instances, size_t count, const char *id);
-
 /* The position that a list puts first; each call moves it on. 0 when empty. */
 size_t selection_rotate(Selection *selection);
 /* The next instance by weight, or with a `key` always the same one. NULL when empty. Under a

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <zkside/base/notifier.h>
+#include <zkside/base/sorted.h>
 #include <zkside/ensemble.h>
 #include <zkside/instance.h>
 
@@ -26,6 +27,16 @@ typedef struct {
     size_t retained_count;
     int64_t retained_since; /* when ZooKeeper last confirmed those */
 } Service;
+
+/* Among instances that are sorted by id, the position of the first whose id sorts after `id`. */
+static inline size_t instances_first_after(Instance *const *instances, size_t count, const char *id)
+{
+    unsigned index;
+    return sorted_find((void *const *)instances, (unsigned)count, offsetof(Instance, id), id,
+                       &index)
+               ? index + 1
+               : index;
+}
 
 /* Loads the snapshot, and connects in the background. */
 Catalog *catalog_new(const Config *config, Ensemble *ensemble);

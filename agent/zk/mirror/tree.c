@@ -6,6 +6,7 @@
  * and lets a walk go on from a name. */
 #include "tree.h"
 
+#include <zkside/base/sorted.h>
 #include <zkside/base/text.h>
 
 #include <stddef.h>
@@ -93,20 +94,8 @@ static void node_free(Node *node)
 /* `*index` is where the key is among the children, or belongs. */
 static Node *search(const Node *node, const char *key, unsigned *index)
 {
-    unsigned low = 0, high = node_child_count(node);
-    while (low < high) {
-        *index = low + (high - low) / 2;
-        Node *child = node->branch->children[*index];
-        int order = strcmp(key, child->key);
-        if (order == 0)
-            return child;
-        if (order < 0)
-            high = *index;
-        else
-            low = *index + 1;
-    }
-    *index = low;
-    return NULL;
+    void *const *children = node->has_branch ? (void *const *)node->branch->children : NULL;
+    return sorted_find(children, node_child_count(node), offsetof(Node, key), key, index);
 }
 
 Tree *tree_new(const char *root)
