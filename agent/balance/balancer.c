@@ -218,7 +218,9 @@ Selection *balancer_select(Balancer *balancer, const Query *query, GError **erro
     }
     view->selection.service = service;
     view->selection.settling =
-        service->retained_count > 0 && suspects_are_settling(suspects, service->name);
+        service->known
+            ? service->retained_count > 0 && suspects_are_settling(suspects, service->name)
+            : !query->walks_all && catalog_is_reading(balancer->catalog, service);
     return &view->selection;
 }
 

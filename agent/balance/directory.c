@@ -106,9 +106,12 @@ static bool load_parents(Directory *directory, const char *folded, GError **erro
     return true;
 }
 
-/* During the first load there is no list of all names to make the index from. */
+/* While the registry is being read, the index lacks the names that have not had their turn. */
 static const Service *find_early(Directory *directory, const char *host, GError **error)
 {
+    /* To the catalog that would be the root, and so ask for everything. */
+    if (!*host)
+        return not_found(host, error);
     g_autofree char *folded = fold(host);
     const Service *plain = catalog_find(directory->catalog, folded, error);
     if (!plain || plain->count > 0)
@@ -140,14 +143,19 @@ const Service *directory_find(Directory *directory, const char *host, GError **e
         return find_among(directory, spellings, error);
     if (directory->watch == WATCH_ON_DEMAND && !load_parents(directory, folded, error))
         return NULL;
-    return not_found(host, error);
+    if (!catalog_is_reading(catalog, NULL))
+        return not_found(host, error);
+    if (directory->watch == WATCH_ALL)
+        return find_early(directory, host, error);
+    error_set(error, ERROR_NOT_READY, "the registry's names are being read again; try again");
+    return NULL;
 }
 
 bool directory_has_ending(const Directory *directory, const char *ending)
 {
     /* Until all names are known, any may turn out to be the ending of one. */
     g_autofree char *folded = fold(ending);
-    return !catalog_is_ready(directory->catalog) ||
+    return !catalog_is_ready(directory->catalog) || catalog_is_reading(directory->catalog, NULL) ||
            g_hash_table_contains(directory->endings, folded);
 }
 

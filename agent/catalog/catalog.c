@@ -19,6 +19,7 @@ struct Catalog {
     MirrorCache *on_demand; /* of WatchedName; NULL when everything is watched */
     int64_t idle;
     SnapshotStore *store;
+    Timer *first_wait; /* wakes those who wait for the first connection, if it does not come */
     bool restoring;
 };
 
@@ -100,7 +101,7 @@ static bool demand(Catalog *catalog, const char *name, GError **error)
 
 /* The catalog as a whole */
 
-static void on_freshness_changed(void *data)
+static void publish_all(void *data)
 {
     Catalog *catalog = data;
     notifier_publish(catalog->notifier, NULL);
@@ -141,8 +142,10 @@ Catalog *catalog_new(const Config *config, Ensemble *ensemble)
     Catalog *catalog = g_new0(Catalog, 1);
     catalog->ensemble = ensemble;
     catalog->zk = ensemble_session(ensemble, PURPOSE_WATCHING);
-    catalog->freshness = freshness_new(catalog->zk, on_freshness_changed, catalog);
+    catalog->freshness = freshness_new(catalog->zk, publish_all, catalog);
     catalog->notifier = notifier_new();
+    catalog->first_wait = timer_new(publish_all, catalog);
+    timer_start(catalog->first_wait, CATALOG_LOAD_WAIT_MS);
     catalog->table =
         service_table_new(config, catalog->freshness, catalog->notifier, on_table_changed, catalog);
     catalog->mirror = catalog_mirror_new(config, catalog->zk, catalog->freshness, catalog->notifier,
@@ -167,6 +170,7 @@ void catalog_free(Catalog *catalog)
     catalog_mirror_free(catalog->mirror);
     service_table_free(catalog->table);
     freshness_free(catalog->freshness);
+    timer_free(catalog->first_wait);
     notifier_free(catalog->notifier);
     g_free(catalog);
 }
@@ -221,23 +225,33 @@ static void add_if_spelt(const char *child, void *data)
         g_ptr_array_add(spelling->names, g_strconcat(spelling->parent, child, NULL));
 }
 
+/* Whether the mirror has what ZooKeeper has at and below this name, or is as near as it can get. */
+static bool check_read(Catalog *catalog, const char *name, GError **error)
+{
+    const Service *service = catalog_find(catalog, name, error);
+    if (service && !catalog_is_reading(catalog, service))
+        return true;
+    explain_not_ready(catalog, name, error);
+    return false;
+}
+
 GPtrArray *catalog_find_spellings(Catalog *catalog, const char *host, GError **error)
 {
     /* Any answer for a top-level name shows that the root has been listed. */
-    if (!catalog_find(catalog, host, error))
+    if (!check_read(catalog, host, error))
         return NULL;
     const Mirror *mirror = catalog_mirror_services(catalog->mirror);
     g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
     mirror_each_child(mirror, "", add_if_spelt, &(Spelling){ "", host, names });
     for (unsigned i = 0; i < names->len;) {
+        if (!check_read(catalog, names->pdata[i], error))
+            return NULL;
         size_t length = strlen(names->pdata[i]);
         if (host[length] == '\0') {
             i++;
             continue;
         }
         g_autofree char *name = g_ptr_array_steal_index(names, i);
-        if (!catalog_find(catalog, name, error))
-            return NULL;
         g_autofree char *parent = g_strconcat(name, "/", NULL);
         mirror_each_child(mirror, name, add_if_spelt,
                           &(Spelling){ parent, host + length + 1, names });
@@ -254,8 +268,13 @@ bool catalog_knows(const Catalog *catalog, const char *name)
 bool catalog_is_loading(const Catalog *catalog)
 {
     const ZkStatus *status = zk_status(catalog->zk);
-    return status->connected ||
-           (status->sessions == 0 && loop_now() - status->since < CATALOG_LOAD_WAIT_MS);
+    return status->connected || (status->sessions == 0 && timer_is_running(catalog->first_wait));
+}
+
+bool catalog_is_reading(const Catalog *catalog, const Service *service)
+{
+    return (service ? service->in_gap : service_table_is_in_gap(catalog->table)) &&
+           catalog_is_loading(catalog);
 }
 
 bool catalog_check_listable(const Catalog *catalog, GError **error)

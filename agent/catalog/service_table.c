@@ -6,7 +6,7 @@
  * - It is *counted* if its instances can be told: they have been read from ZooKeeper or the
  *   snapshot, and no ACL hides them. Otherwise it shows none, and a look-up of it fails.
  * - One that is new to a re-read is not known until it has been read whole, so that no list is ever
- *   partial. */
+ *   partial. That includes a name that had an entry, but was not known, when the gap began. */
 #include "service_table.h"
 
 #include "instance_set.h"
@@ -29,7 +29,7 @@ typedef struct {
     unsigned refused_count; /* the unreadable that an ACL refuses */
     bool has_node;          /* says the mirror */
     bool below_refusal;     /* that node was found while an ancestor was refused, as it still is */
-    bool read;              /* whole, from ZooKeeper, at some time */
+    bool read;              /* whole, from ZooKeeper; a gap undoes that unless it is known */
     bool in_snapshot;       /* until ZooKeeper has been read */
     bool restored;          /* its instances came from the snapshot; likewise */
     bool in_last_list;      /* on demand: only while the root's list is compared */
@@ -79,6 +79,7 @@ static bool is_current(const ServiceTable *table, const char *name)
 static void begin_gap(ServiceEntry *entry, int64_t confirmed_at)
 {
     instance_set_begin_gap(entry->instances, confirmed_at);
+    entry->read = entry->read && entry->service.known;
     entry->service.in_gap = true;
     entry->service.gap_start = instance_set_view(entry->instances).gap_start;
 }
@@ -244,7 +245,7 @@ static void refresh(ServiceEntry *entry, bool changed)
     entry->below_refusal = entry->below_refusal && refused_path(entry);
     service->counted = is_counted(entry);
     service->in_gap = view.in_gap;
-    bool is_partial = service->counted && !entry->read && !entry->restored && !table->on_demand;
+    bool is_partial = service->counted && !entry->read && !entry->restored;
     if (is_partial)
         service->known = false;
     if (!service->counted || is_partial)
@@ -555,7 +556,7 @@ void service_table_begin_gap(ServiceTable *table)
     table->ends_all_gaps = false;
     table->begins_gaps = true;
     start_review(table);
-    table->changed(table->data);
+    publish_all(table);
 }
 
 static void end_gap_if_current(ServiceEntry *entry)
@@ -700,10 +701,16 @@ void service_table_watch(ServiceTable *table, const char *name)
     refresh(entry, false);
 }
 
+static void note_read(ServiceEntry *entry, G_GNUC_UNUSED void *data)
+{
+    entry->read = true;
+    refresh_or_free(entry, false);
+}
+
 void service_table_note_loaded(ServiceTable *table, const char *name)
 {
     if (table->on_demand)
-        each_entry(table, name, refresh_visitor, NULL);
+        each_entry(table, name, note_read, NULL);
     /* Also when all that was learnt is that we may not read it. */
     notifier_publish(table->notifier, name);
 }

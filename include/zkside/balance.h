@@ -32,8 +32,9 @@ typedef struct {
     /* With no instance: "unknown_name", "none_healthy", "disabled", "filtered", "all_excluded" or
      * "no_http". */
     const char *why_empty;
-    /* Retained instances are getting their first probe. A caller that can should wait for the
-     * change that ends this, which comes within BALANCER_SETTLE_MS. */
+    /* A better answer is about to come, so a caller that can should wait for the change that ends
+     * this. Either retained instances are getting their first probe, for BALANCER_SETTLE_MS at
+     * most, or the name is not known and is being read. */
     bool settling;
 } Selection;
 
@@ -51,7 +52,8 @@ bool selection_is_worth_waiting_for(const Selection *selection, const GError *er
                                     const Catalog *catalog);
 
 /* The service that a host name stands for: without regard to letter case, and with a dot for each
- * slash. ERROR_UNKNOWN_SERVICE if there is none, in which case no watch has been started. */
+ * slash. ERROR_UNKNOWN_SERVICE if there is none, in which case no watch has been started, and
+ * ERROR_NOT_READY while the reading of the registry may yet find one. */
 const Service *balancer_find_by_host(Balancer *balancer, const char *host, GError **error);
 /* Whether some service's host name ends with a dot and then `ending`. */
 bool balancer_has_host_ending(const Balancer *balancer, const char *ending);

@@ -51,11 +51,15 @@ const Service *catalog_find(Catalog *catalog, const char *name, GError **error);
 const Service *catalog_peek(Catalog *catalog, const char *name, GError **error);
 /* Whether there is such a service. Unlike catalog_find(), it starts no watch. */
 bool catalog_knows(const Catalog *catalog, const char *name);
-/* For the first load, before catalog_check_listable() passes: the names that `host` spells, in any
- * letter case and with a dot for each slash. Fails as catalog_find() does. The caller frees it. */
+/* For while the registry is being read, and not on demand: the names that `host` spells, in any
+ * letter case and with a dot for each slash. ERROR_NOT_READY until those have been read. The caller
+ * frees it. */
 GPtrArray *catalog_find_spellings(Catalog *catalog, const char *host, GError **error);
 /* After ERROR_NOT_READY: whether a load is under way that is worth CATALOG_LOAD_WAIT_MS. */
 bool catalog_is_loading(const Catalog *catalog);
+/* Whether that load has yet to read the service, or with NULL any service. So a name that is not
+ * known may be about to appear. The end of that is published as a change. */
+bool catalog_is_reading(const Catalog *catalog, const Service *service);
 /* Whether the names of all services can be told; fails as catalog_find() does. */
 bool catalog_check_listable(const Catalog *catalog, GError **error);
 /* The known service whose name sorts next after `after`, which need not exist; the first for NULL,

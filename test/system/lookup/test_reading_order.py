@@ -3,11 +3,12 @@
 import json
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from signal import SIGCONT, SIGSTOP
 
 import pytest
 from kazoo.security import make_acl, make_digest_acl
 
-from harness import Op, free_port, spring_instance, wait_for_value, wait_until, web
+from harness import Op, assert_stays, free_port, spring_instance, wait_for_value, wait_until, web
 from harness.catalog import counts, is_stale, status, unseen, wait_in_sync, wait_stale
 from harness.dns_client import DnsClient
 from harness.local import unchecked
@@ -28,6 +29,12 @@ def instances_read(network, ops=Op.GET_DATA):
     """Those read with a watch, which leaves out the background comparison."""
     seen = network.seen(ops, "/services/")
     return [request.path for request in seen if request.watch and request.path.count("/") == 3]
+
+
+def hold_up(network, path):
+    """Each refusal holds the reading of that node up, while other requests still come through."""
+    refusals = [network.refuse_next(READS, path) for _ in range(1000)]
+    return refusals[0]
 
 
 def listed(agent, name):
@@ -80,8 +87,7 @@ def test_a_cold_agent_reads_what_is_asked_for_first(zk, network, make_agent, bac
 def test_a_name_that_does_not_exist_is_told_before_the_load_ends(zk, network, make_agent):
     zk.put_instance("orders", "a")
     zk.put_instance("team/mail", "slow")
-    for _ in range(1000):
-        network.refuse_next(Op.GET_DATA, "/slow")
+    hold_up(network, "/slow")
     dns = DnsClient()
     agent = make_agent(network, ready=False, dns=dns.settings)
     for name in ("nobody", "orders/nobody", "team/nobody"):
@@ -91,13 +97,107 @@ def test_a_name_that_does_not_exist_is_told_before_the_load_ends(zk, network, ma
     assert agent.get("/v1/pick/team/mail").expect(503).json["code"] == "not_ready"
 
 
+@pytest.mark.parametrize("watch", ["all", "on-demand"])
+@pytest.mark.parametrize("restart", [False, True], ids=["new session", "restart"])
+def test_a_service_made_during_an_outage_is_read_before_it_is_denied(
+    zk, network, make_agent, backend, restart, watch
+):
+    zk.put_instance("team/old", "a")
+    dns, proxy, consul = DnsClient(), free_port(), free_port()
+    agent = make_agent(
+        network,
+        catalog={"watch": watch},
+        dns=dns.settings,
+        proxy={"listen": f"127.0.0.1:{proxy}"},
+        consul={"listen": f"127.0.0.1:{consul}"},
+    )
+    assert (agent.ids("team"), agent.ids("new")) == ([], [])
+    if restart:
+        agent.stop()
+    else:
+        network.cut()
+        wait_stale(agent)
+        network.expire()
+        assert dns.outcome("new") == ("NXDOMAIN", 0)
+        agent.signal(SIGSTOP)
+    for name in ("new", "Upper", "team/new"):
+        zk.put_instance(name, "a", port=backend.port)
+        zk.put_instance(name, "b", status="OUT_OF_SERVICE")
+
+    def count(name):
+        return len(agent.get(f"/v1/services/{name}?all=true").expect(200).json["instances"])
+
+    questions = [
+        (lambda: count("new"), 2),
+        (lambda: count("team/new"), 2),
+        (lambda: agent.get("/v1/pick/new").status, 200),
+        (lambda: len(web.request(consul, "GET", "/v1/health/service/new").json), 2),
+        (lambda: web.request(proxy, "GET", "/Upper/").status, 200),
+        (lambda: dns.outcome("new"), ("NOERROR", 1)),
+        (lambda: dns.outcome("upper"), ("NOERROR", 1)),
+        (lambda: dns.outcome("team.new"), ("NOERROR", 1)),
+    ]
+    network.heal()
+    held = network.hold_replies(Op.GET_DATA, "/services")
+    if restart:
+        agent.start()
+    else:
+        agent.signal(SIGCONT)
+    assert held.wait(30)
+    with ThreadPoolExecutor(len(questions)) as callers:
+        answers = [callers.submit(ask) for ask, _ in questions]
+        assert_stays(lambda: not any(answer.done() for answer in answers), 0.1)
+        network.heal()
+    assert [answer.result() for answer in answers] == [expected for _, expected in questions]
+
+
+def test_a_name_that_is_slow_to_read_again_is_not_denied(zk, network, make_agent):
+    dns = DnsClient()
+    agent = make_agent(network, dns=dns.settings)
+    agent.stop()
+    zk.put_instance("new", "a")
+    zk.put_instance("new", "slow")
+    refused = hold_up(network, "/slow")
+    agent.start()
+    assert refused.wait(30)
+    with ThreadPoolExecutor() as callers:
+        outcome = callers.submit(dns.outcome, "new")
+        assert listed(agent, "new") == (True, {})
+    assert outcome.result() == ("SERVFAIL", 0)
+    wait_for_value(lambda: dns.outcome("nobody"), ("NOERROR", 0))
+    assert dns.outcome("_._tcp") == ("NOERROR", 0)
+    network.cut()
+    wait_for_value(lambda: dns.outcome("new"), ("NXDOMAIN", 0))
+
+
+def test_an_unknown_name_waits_only_briefly_for_a_first_connection(zk, network, make_agent):
+    dns = DnsClient()
+    agent = make_agent(network, dns=dns.settings)
+    network.cut()
+    agent.restart()
+    assert dns.outcome("nobody") == ("NXDOMAIN", 0)
+
+
+@pytest.mark.parametrize("watch", ["all", "on-demand"])
+def test_a_stream_gets_a_service_made_during_an_outage_whole(zk, network, make_agent, watch):
+    agent = make_agent(network, catalog={"watch": watch})
+    with agent.send("GET", "/v1/events?service=new") as stream:
+        assert stream.next_event().json["instances"] == []
+        assert stream.next_event().name == "synced"
+        with unseen(agent, network, expire=True):
+            zk.put_instances("new", 600)
+        sizes = set()
+        while (answer := stream.next_event().json)["stale"]:
+            sizes.add(len(answer["instances"]))
+    assert sizes <= {0, 600} and len(answer["instances"]) == 600
+
+
 def test_callers_are_served_while_another_service_holds_the_load_up(
     zk, network, make_agent, backend
 ):
     zk.put_instance("orders", "a", port=backend.port)
     zk.put_instance("Orders", "b")
-    for _ in range(1000):
-        network.refuse_next(Op.GET_DATA, "/Orders")
+    hold_up(network, "/Orders")
     port = free_port()
     proxy = {"listen": f"127.0.0.1:{port}"}
     agent = make_agent(network, ready=False, proxy=proxy, services=[unchecked("own", 8001)])
@@ -194,9 +294,7 @@ def test_one_service_is_fresh_while_the_rest_is_not(zk, network, make_agent):
     wait_stale(agent)
     network.expire()
     zk.put_instance(names[0], "new")
-    # Each refusal holds the re-read up, while heartbeats still come through.
-    for _ in range(1000):
-        network.refuse_next(READS, zk.path(names[1], zk.ids(names[1])[0]))
+    hold_up(network, zk.path(names[1], zk.ids(names[1])[0]))
     network.heal()
     ports = wait_until(lambda: not (answer := listed(agent, names[0]))[0] and answer[1])
     assert "new" in ports
