@@ -56,7 +56,7 @@ static int64_t keep_for(void *value, void *data)
     const WatchedName *watched = value;
     const Catalog *catalog = data;
     /* What is let go during an outage could not be loaded again. */
-    if (service_table_is_in_gap(catalog->table) || g_hash_table_size(watched->offered) > 0 ||
+    if (catalog_mirror_is_in_gap(catalog->mirror) || g_hash_table_size(watched->offered) > 0 ||
         service_table_has_withdrawals(catalog->table, watched->name) ||
         notifier_is_heard(catalog->notifier, watched->name))
         return MIRROR_CACHE_IN_USE;
@@ -146,12 +146,10 @@ Catalog *catalog_new(const Config *config, Ensemble *ensemble)
     catalog->notifier = notifier_new();
     catalog->first_wait = timer_new(publish_all, catalog);
     timer_start(catalog->first_wait, CATALOG_LOAD_WAIT_MS);
-    catalog->table =
-        service_table_new(config, catalog->freshness, catalog->notifier, on_table_changed, catalog);
+    catalog->table = service_table_new(config, catalog->notifier, on_table_changed, catalog);
     catalog->mirror = catalog_mirror_new(config, catalog->zk, catalog->freshness, catalog->notifier,
                                          catalog->table);
-    catalog->store = snapshot_store_new(config, catalog->zk, catalog->freshness, catalog->table,
-                                        catalog_mirror_services(catalog->mirror));
+    catalog->store = snapshot_store_new(config, catalog->zk, catalog->table, catalog->mirror);
     if (config->catalog.watch == WATCH_ON_DEMAND)
         start_on_demand(catalog, config->catalog.idle);
     g_autoptr(Snapshot) snapshot = snapshot_store_load(catalog->store);
@@ -273,7 +271,7 @@ bool catalog_is_loading(const Catalog *catalog)
 
 bool catalog_is_reading(const Catalog *catalog, const Service *service)
 {
-    return (service ? service->in_gap : service_table_is_in_gap(catalog->table)) &&
+    return (service ? service->in_gap : catalog_mirror_is_in_gap(catalog->mirror)) &&
            catalog_is_loading(catalog);
 }
 
@@ -306,8 +304,8 @@ int64_t catalog_staleness(const Catalog *catalog, const Service *service)
         return (loop_now() - service->retained_since) / 1000;
     if (service && service->in_gap)
         return (loop_now() - service->gap_start) / 1000;
-    if (!service && service_table_is_in_gap(catalog->table))
-        return (loop_now() - service_table_confirmed_at(catalog->table)) / 1000;
+    if (!service && catalog_mirror_is_in_gap(catalog->mirror))
+        return (loop_now() - catalog_mirror_confirmed_at(catalog->mirror)) / 1000;
     return freshness_stale_seconds(catalog->freshness);
 }
 

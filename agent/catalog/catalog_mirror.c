@@ -1,7 +1,15 @@
 /* The mirror handlers that turn nodes into services and instances. A node can be both: a child of
  * the root is a service, and so is any deeper node that has had children; any deeper node whose
- * data reads as an instance is one. */
+ * data reads as an instance is one.
+ *
+ * A *gap* lasts from the start, or from a lost connection, until everything has been read. Each
+ * service has a gap of its own within it. A *review* goes through the services in slices. After a
+ * lost connection it begins their gaps, and later it ends those that can end. */
 #include "catalog_mirror.h"
+
+#include <zkside/base/text.h>
+
+#include <malloc.h>
 
 struct CatalogMirror {
     ServiceTable *table;
@@ -11,23 +19,66 @@ struct CatalogMirror {
     Mirror *services;
     Mirror *names; /* on demand: the root's list of children, none of which it reads; else NULL */
     bool last_put_was_instance;
-    bool has_rules, rules_read;
     LogLimit log_limit;
+
+    bool has_rules, rules_read, in_gap;
+    int64_t gap_start;
+    Timer *review;
+    bool begins_all, ends_all;
+    char *reviewed; /* the last name so far, or NULL */
 };
 
-static void put_refusal(CatalogMirror *mirror, const char *path, const ZkReply *reply)
-{
-    if (service_table_set_refused(mirror->table, path, true))
-        log_limited(&mirror->log_limit, LOG_LEVEL_WARNING,
-                    "cannot read %s/%s: %s; check its ACL and " ZK_IDENTITY_KEYS, mirror->root,
-                    path, zk_result_text(reply->result));
-}
+/* Gaps */
 
 /* An answer depends on the rules too, and on demand on the root's list. */
 static bool may_end_gaps(const CatalogMirror *mirror)
 {
-    return service_table_is_in_gap(mirror->table) && (mirror->rules_read || !mirror->has_rules) &&
+    return mirror->in_gap && (mirror->rules_read || !mirror->has_rules) &&
            (!mirror->names || mirror_is_synced(mirror->names));
+}
+
+static bool is_current(const char *name, int64_t *gap_start, void *data)
+{
+    const CatalogMirror *mirror = data;
+    *gap_start = mirror->gap_start;
+    return !mirror->in_gap || mirror->ends_all ||
+           (may_end_gaps(mirror) && mirror_is_current(mirror->services, name));
+}
+
+/* Reading everything leaves the heap strewn with freed replies, which glibc would keep. */
+static void return_memory(G_GNUC_UNUSED void *data)
+{
+    malloc_trim(0);
+}
+
+static void review_slice(void *data)
+{
+    CatalogMirror *mirror = data;
+    int64_t end = loop_slice_end();
+    for (const char *name; (name = service_table_next_name(mirror->table, mirror->reviewed));) {
+        text_replace(&mirror->reviewed, g_strdup(name));
+        if (mirror->begins_all)
+            service_table_begin_gap(mirror->table, name, freshness_confirmed_at(mirror->freshness));
+        else
+            service_table_end_gap_if_current(mirror->table, mirror->reviewed);
+        if (loop_slice_is_over(end)) {
+            timer_start(mirror->review, 0);
+            return;
+        }
+    }
+    mirror->begins_all = false;
+    if (!mirror->ends_all)
+        return;
+    mirror->in_gap = mirror->ends_all = false;
+    service_table_note_names_loaded(mirror->table);
+    loop_work(return_memory, NULL, NULL);
+}
+
+static void start_review(CatalogMirror *mirror)
+{
+    g_clear_pointer(&mirror->reviewed, g_free);
+    timer_ensure(mirror->review, 0);
+    service_table_publish_all(mirror->table);
 }
 
 static void on_current(const char *path, void *data)
@@ -36,7 +87,10 @@ static void on_current(const char *path, void *data)
     if (!may_end_gaps(mirror))
         return;
     freshness_catch_up(mirror->freshness);
-    service_table_note_current(mirror->table, path);
+    if (path)
+        service_table_end_gap_if_current(mirror->table, path);
+    else
+        start_review(mirror);
 }
 
 static void on_synced(void *data)
@@ -44,21 +98,33 @@ static void on_synced(void *data)
     CatalogMirror *mirror = data;
     on_current(NULL, mirror);
     if (may_end_gaps(mirror) && mirror_is_synced(mirror->services))
-        service_table_end_gap(mirror->table);
+        mirror->ends_all = true;
 }
 
+/* Until the services' gaps have begun, the freshness is what calls them stale. */
 static void on_event(ZkEvent event, G_GNUC_UNUSED const char *path, void *data)
 {
     CatalogMirror *mirror = data;
     if (event == ZK_EVENT_NEW_SESSION || event == ZK_EVENT_RECONNECTED) {
-        service_table_note_connected(mirror->table);
+        while (mirror->begins_all)
+            review_slice(mirror);
     } else if (event == ZK_EVENT_DISCONNECTED) {
-        mirror->rules_read = false;
-        service_table_begin_gap(mirror->table);
+        mirror->gap_start = catalog_mirror_confirmed_at(mirror);
+        mirror->in_gap = mirror->begins_all = true;
+        mirror->rules_read = mirror->ends_all = false;
+        start_review(mirror);
     }
 }
 
 /* Services and instances */
+
+static void put_refusal(CatalogMirror *mirror, const char *path, const ZkReply *reply)
+{
+    if (service_table_set_refused(mirror->table, path, true))
+        log_limited(&mirror->log_limit, LOG_LEVEL_WARNING,
+                    "cannot read %s/%s: %s; check its ACL and " ZK_IDENTITY_KEYS, mirror->root,
+                    path, zk_result_text(reply->result));
+}
 
 /* The name of the service that a node would be an instance of, or NULL. The caller frees it. */
 static char *parent_name(const CatalogMirror *mirror, const char *path, const char **id)
@@ -205,12 +271,15 @@ CatalogMirror *catalog_mirror_new(const Config *config, Zk *zk, Freshness *fresh
         .notifier = notifier,
         .root = g_strdup(config->zookeeper.root),
         .has_rules = config->zookeeper.rules_root != NULL,
+        .in_gap = true,
+        .gap_start = freshness_confirmed_at(freshness),
+        .review = timer_new(review_slice, mirror),
     };
     zk_listen(zk, on_event, mirror);
     mirror->services = mirror_new(zk, mirror->root, &service_handlers, mirror);
     if (config->catalog.watch == WATCH_ON_DEMAND)
         mirror->names = mirror_new(zk, mirror->root, &name_handlers, mirror);
-    service_table_set_mirror(table, mirror->services, mirror->names != NULL);
+    service_table_set_mirror(table, mirror->services, mirror->names != NULL, is_current, mirror);
     mirror_follow(mirror->names ? mirror->names : mirror->services, "");
     return mirror;
 }
@@ -219,6 +288,8 @@ void catalog_mirror_free(CatalogMirror *mirror)
 {
     mirror_free(mirror->services);
     mirror_free(mirror->names);
+    timer_free(mirror->review);
+    g_free(mirror->reviewed);
     g_free(mirror->root);
     g_free(mirror);
 }
@@ -232,4 +303,20 @@ void catalog_mirror_note_rules_read(CatalogMirror *mirror)
 {
     mirror->rules_read = true;
     on_synced(mirror);
+}
+
+void catalog_mirror_restore(CatalogMirror *mirror, int64_t confirmed_at)
+{
+    freshness_restore(mirror->freshness, confirmed_at);
+    mirror->gap_start = confirmed_at;
+}
+
+bool catalog_mirror_is_in_gap(const CatalogMirror *mirror)
+{
+    return mirror->in_gap;
+}
+
+int64_t catalog_mirror_confirmed_at(const CatalogMirror *mirror)
+{
+    return mirror->in_gap ? mirror->gap_start : freshness_confirmed_at(mirror->freshness);
 }

@@ -15,3 +15,8 @@ void catalog_mirror_free(CatalogMirror *mirror);
 Mirror *catalog_mirror_services(const CatalogMirror *mirror);
 /* As catalog_note_rules_read(). */
 void catalog_mirror_note_rules_read(CatalogMirror *mirror);
+/* The snapshot that the catalog starts from was right at this time. */
+void catalog_mirror_restore(CatalogMirror *mirror, int64_t confirmed_at);
+bool catalog_mirror_is_in_gap(const CatalogMirror *mirror);
+/* When the whole table was last known to be right. */
+int64_t catalog_mirror_confirmed_at(const CatalogMirror *mirror);

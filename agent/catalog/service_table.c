@@ -14,9 +14,6 @@
 #include <zkside/base/duration.h>
 #include <zkside/base/error.h>
 #include <zkside/base/path.h>
-#include <zkside/base/text.h>
-
-#include <malloc.h>
 
 static const char refusal[] = "not authorised: its ACL does not let this agent read it";
 
@@ -38,9 +35,10 @@ typedef struct {
 } ServiceEntry;
 
 struct ServiceTable {
-    const Freshness *freshness;
     const Mirror *mirror;
     bool on_demand;
+    IsCurrent is_current;
+    void *is_current_data;
     Notifier *notifier;
     Callback changed;
     void *data;
@@ -57,24 +55,10 @@ struct ServiceTable {
     uint64_t last_version;
     CatalogStatus totals; /* its counts only */
     bool names_loaded;    /* from ZooKeeper or the snapshot */
-    bool in_gap, gaps_may_end;
-    int64_t gap_start;
-
-    /* A *review* goes through the entries in slices, and begins their gaps or ends those it can. */
-    Timer *review;
-    bool begins_gaps;
-    bool ends_all_gaps; /* everything has been read */
-    char *reviewed;     /* the last name so far, or NULL */
     LogLimit log_limit;
 };
 
 /* Entries */
-
-static bool is_current(const ServiceTable *table, const char *name)
-{
-    return !table->in_gap || table->ends_all_gaps ||
-           (table->gaps_may_end && mirror_is_current(table->mirror, name));
-}
 
 static void begin_gap(ServiceEntry *entry, int64_t confirmed_at)
 {
@@ -87,9 +71,11 @@ static void begin_gap(ServiceEntry *entry, int64_t confirmed_at)
 static void start_empty(ServiceEntry *entry)
 {
     entry->instances = instance_set_new();
-    entry->read = is_current(entry->table, entry->service.name);
+    int64_t gap_start;
+    entry->read =
+        entry->table->is_current(entry->service.name, &gap_start, entry->table->is_current_data);
     if (!entry->read)
-        begin_gap(entry, entry->table->gap_start);
+        begin_gap(entry, gap_start);
 }
 
 static ServiceEntry *entry_new(ServiceTable *table, const char *name)
@@ -296,7 +282,7 @@ static void on_entry_due(void *data)
     refresh_or_free(entry, instance_set_tick(entry->instances, loop_now()));
 }
 
-static void publish_all(ServiceTable *table)
+void service_table_publish_all(ServiceTable *table)
 {
     notifier_publish(table->notifier, NULL);
     table->changed(table->data);
@@ -308,14 +294,11 @@ static void forget_unknown(void *data)
     g_ptr_array_set_size(table->unknown, 0);
 }
 
-static void review_slice(void *data);
-
-ServiceTable *service_table_new(const Config *config, const Freshness *freshness,
-                                Notifier *notifier, Callback changed, void *data)
+ServiceTable *service_table_new(const Config *config, Notifier *notifier, Callback changed,
+                                void *data)
 {
     ServiceTable *table = g_new(ServiceTable, 1);
     *table = (ServiceTable){
-        .freshness = freshness,
         .notifier = notifier,
         .changed = changed,
         .data = data,
@@ -326,17 +309,17 @@ ServiceTable *service_table_new(const Config *config, const Freshness *freshness
         .refused = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
         .unknown = g_ptr_array_new_with_free_func(entry_free),
         .next_turn = timer_new(forget_unknown, table),
-        .in_gap = true,
-        .gap_start = freshness_confirmed_at(freshness),
-        .review = timer_new(review_slice, table),
     };
     return table;
 }
 
-void service_table_set_mirror(ServiceTable *table, const Mirror *mirror, bool on_demand)
+void service_table_set_mirror(ServiceTable *table, const Mirror *mirror, bool on_demand,
+                              IsCurrent is_current, void *data)
 {
     table->mirror = mirror;
     table->on_demand = on_demand;
+    table->is_current = is_current;
+    table->is_current_data = data;
 }
 
 void service_table_free(ServiceTable *table)
@@ -346,8 +329,6 @@ void service_table_free(ServiceTable *table)
     g_hash_table_unref(table->refused);
     g_ptr_array_unref(table->unknown);
     timer_free(table->next_turn);
-    timer_free(table->review);
-    g_free(table->reviewed);
     g_free(table->root);
     g_free(table);
 }
@@ -535,34 +516,32 @@ bool service_table_set_refused(ServiceTable *table, const char *path, bool refus
     /* A node that is no service has no service below it. */
     if (news && (!*path || find(table, path))) {
         each_entry(table, path, refresh_visitor, NULL);
-        publish_all(table);
+        service_table_publish_all(table);
     }
     return news;
 }
 
 /* Gaps */
 
-static void start_review(ServiceTable *table)
+const char *service_table_next_name(const ServiceTable *table, const char *after)
 {
-    g_clear_pointer(&table->reviewed, g_free);
-    timer_ensure(table->review, 0);
+    GTreeNode *node = g_tree_upper_bound(table->sorted, after ?: "");
+    return node ? g_tree_node_key(node) : NULL;
 }
 
-void service_table_begin_gap(ServiceTable *table)
+void service_table_begin_gap(ServiceTable *table, const char *name, int64_t confirmed_at)
 {
-    table->gap_start = service_table_confirmed_at(table);
-    table->in_gap = true;
-    table->gaps_may_end = false;
-    table->ends_all_gaps = false;
-    table->begins_gaps = true;
-    start_review(table);
-    publish_all(table);
+    begin_gap(find(table, name), confirmed_at);
 }
 
-static void end_gap_if_current(ServiceEntry *entry)
+void service_table_end_gap_if_current(ServiceTable *table, const char *name)
 {
-    ServiceTable *table = entry->table;
-    if (!entry->service.in_gap || !is_current(table, entry->service.name))
+    ServiceEntry *entry = find(table, name);
+    /* A name with no entry may have become answerable. */
+    if (!entry)
+        notifier_publish(table->notifier, name);
+    if (!entry || !entry->service.in_gap ||
+        !table->is_current(name, &(int64_t){ 0 }, table->is_current_data))
         return;
     entry->read = true;
     entry->in_snapshot = entry->restored = false;
@@ -578,70 +557,10 @@ static void end_gap_if_current(ServiceEntry *entry)
     refresh_or_free(entry, changed);
 }
 
-/* Reading everything leaves the heap strewn with freed replies, which glibc would keep. */
-static void return_memory(G_GNUC_UNUSED void *data)
+void service_table_note_names_loaded(ServiceTable *table)
 {
-    malloc_trim(0);
-}
-
-static void review_slice(void *data)
-{
-    ServiceTable *table = data;
-    int64_t end = loop_slice_end();
-    for (GTreeNode *node; (node = g_tree_upper_bound(table->sorted, table->reviewed ?: ""));) {
-        text_replace(&table->reviewed, g_strdup(g_tree_node_key(node)));
-        if (table->begins_gaps)
-            begin_gap(g_tree_node_value(node), freshness_confirmed_at(table->freshness));
-        else
-            end_gap_if_current(g_tree_node_value(node));
-        if (loop_slice_is_over(end)) {
-            timer_start(table->review, 0);
-            return;
-        }
-    }
-    table->begins_gaps = false;
-    if (!table->ends_all_gaps)
-        return;
-    table->in_gap = table->ends_all_gaps = false;
     table->names_loaded = true;
-    publish_all(table);
-    loop_work(return_memory, NULL, NULL);
-}
-
-void service_table_note_connected(ServiceTable *table)
-{
-    while (table->begins_gaps)
-        review_slice(table);
-}
-
-void service_table_note_current(ServiceTable *table, const char *name)
-{
-    table->gaps_may_end = true;
-    ServiceEntry *entry = name ? find(table, name) : NULL;
-    if (entry) {
-        end_gap_if_current(entry);
-        return;
-    }
-    if (!name)
-        start_review(table);
-    /* A name with no entry may have become answerable. */
-    notifier_publish(table->notifier, name);
-}
-
-void service_table_end_gap(ServiceTable *table)
-{
-    table->ends_all_gaps = true;
-    start_review(table);
-}
-
-int64_t service_table_confirmed_at(const ServiceTable *table)
-{
-    return table->in_gap ? table->gap_start : freshness_confirmed_at(table->freshness);
-}
-
-bool service_table_is_in_gap(const ServiceTable *table)
-{
-    return table->in_gap;
+    service_table_publish_all(table);
 }
 
 /* From this host */
@@ -688,10 +607,8 @@ void service_table_set_names(ServiceTable *table, const char *const *names, size
         }
     }
     each_entry(table, "", unname_if_absent, NULL);
-    if (!table->names_loaded) {
-        table->names_loaded = true;
-        publish_all(table);
-    }
+    if (!table->names_loaded)
+        service_table_note_names_loaded(table);
 }
 
 void service_table_watch(ServiceTable *table, const char *name)
@@ -746,7 +663,6 @@ void service_table_unwatch(ServiceTable *table, const char *name)
 void service_table_restore(ServiceTable *table, const Snapshot *snapshot)
 {
     table->names_loaded = true;
-    table->gap_start = freshness_confirmed_at(table->freshness);
     /* First, so that the lists of missing instances, which are soon freed, lie together. */
     for (unsigned i = 0; i < snapshot->services->len; i++)
         ensure(table, g_array_index(snapshot->services, SnapshotService, i).name);
@@ -756,8 +672,7 @@ void service_table_restore(ServiceTable *table, const Snapshot *snapshot)
         entry->in_snapshot = true;
         entry->restored = service->instances && (entry->watched || !table->on_demand);
         if (entry->restored)
-            instance_set_restore(entry->instances, service->instances, table->gap_start);
-        entry->service.gap_start = table->gap_start;
+            instance_set_restore(entry->instances, service->instances, entry->service.gap_start);
         refresh(entry, true);
     }
 }

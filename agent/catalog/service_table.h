@@ -10,13 +10,16 @@
 
 typedef struct ServiceTable ServiceTable;
 
-/* Starts in a gap. Changes are published on `notifier`, and `changed` is called for each. */
-ServiceTable *service_table_new(const Config *config, const Freshness *freshness,
-                                Notifier *notifier, Callback changed, void *data);
+/* Changes are published on `notifier`, and `changed` is called for each. */
+ServiceTable *service_table_new(const Config *config, Notifier *notifier, Callback changed,
+                                void *data);
 void service_table_free(ServiceTable *table);
 
+/* Whether the name has been read on the present connection, and if not, when its gap began. */
+typedef bool (*IsCurrent)(const char *name, int64_t *gap_start, void *data);
 /* Call it once, first. `on_demand`: a service's instances count only while it is followed. */
-void service_table_set_mirror(ServiceTable *table, const Mirror *mirror, bool on_demand);
+void service_table_set_mirror(ServiceTable *table, const Mirror *mirror, bool on_demand,
+                              IsCurrent is_current, void *data);
 
 /* Answers */
 
@@ -52,20 +55,14 @@ void service_table_remove_child(ServiceTable *table, const char *name, const cha
 /* True if that is news. */
 bool service_table_set_refused(ServiceTable *table, const char *path, bool refused);
 
-/* Gaps. Each service's ends when the mirror is current for it, and the table's after the last. */
+/* Gaps */
 
-/* The connection is lost, so the freshness calls everything stale. The services' own gaps begin
- * over the next turns, and at the latest when the connection is back. */
-void service_table_begin_gap(ServiceTable *table);
-void service_table_note_connected(ServiceTable *table);
-/* Lets services end their gaps, until the next begins. Ends that of this name if it can; with NULL,
- * all that it can, over the next turns. */
-void service_table_note_current(ServiceTable *table, const char *name);
-/* Everything has been read. The gap ends over the next turns. */
-void service_table_end_gap(ServiceTable *table);
-bool service_table_is_in_gap(const ServiceTable *table);
-/* When the whole table was last known to be right. */
-int64_t service_table_confirmed_at(const ServiceTable *table);
+/* As service_table_next(), among all names that have an entry, known or not. */
+const char *service_table_next_name(const ServiceTable *table, const char *after);
+void service_table_begin_gap(ServiceTable *table, const char *name, int64_t confirmed_at);
+void service_table_end_gap_if_current(ServiceTable *table, const char *name);
+void service_table_note_names_loaded(ServiceTable *table);
+void service_table_publish_all(ServiceTable *table);
 
 /* From this host */
 

@@ -17,9 +17,8 @@
 
 struct SnapshotStore {
     const Zk *zk;
-    Freshness *freshness;
     ServiceTable *table;
-    const Mirror *mirror;
+    CatalogMirror *mirror;
     char *dir, *source, *reader, *problem;
     StateWriter *writer;
     Timer *timer;
@@ -38,7 +37,7 @@ static int64_t epoch_offset(void)
 
 static void begin_draft(SnapshotStore *store)
 {
-    int64_t confirmed_at = service_table_confirmed_at(store->table) + epoch_offset();
+    int64_t confirmed_at = catalog_mirror_confirmed_at(store->mirror) + epoch_offset();
     store->draft = snapshot_writer_new(store->source, store->reader, MAX(confirmed_at, 0));
     store->changed = false;
     size_t instances = service_table_status(store->table).instances;
@@ -65,12 +64,13 @@ static bool extend_draft(SnapshotStore *store)
         text_replace(&store->last_name, g_strdup(service->name));
         snapshot_writer_add_service(store->draft, service->name, service->counted);
     }
+    const Mirror *mirror = catalog_mirror_services(store->mirror);
     size_t first = last_id ? instances_first_after(service->instances, service->count, last_id) : 0;
     size_t end = MIN(first + INSTANCES_PER_STEP, service->count);
     for (size_t i = first; i < end; i++) {
         const Instance *instance = service->instances[i];
         snapshot_writer_add_instance(store->draft, instance,
-                                     mirror_stamp(store->mirror, service->name, instance->id));
+                                     mirror_stamp(mirror, service->name, instance->id));
     }
     if (end < service->count)
         store->last_id = g_strdup(service->instances[end - 1]->id);
@@ -115,7 +115,7 @@ static void on_saved(void *owner, void *payload, const GError *error)
 static bool is_worth_saving(const SnapshotStore *store)
 {
     return service_table_status(store->table).ready &&
-           (!service_table_is_in_gap(store->table) || !zk_status(store->zk)->connected);
+           (!catalog_mirror_is_in_gap(store->mirror) || !zk_status(store->zk)->connected);
 }
 
 static void save_slice(void *data)
@@ -159,8 +159,8 @@ static char *describe_source(const Config *config)
                            config->zookeeper.root, watch_mode_name(config->catalog.watch));
 }
 
-SnapshotStore *snapshot_store_new(const Config *config, const Zk *zk, Freshness *freshness,
-                                  ServiceTable *table, const Mirror *mirror)
+SnapshotStore *snapshot_store_new(const Config *config, const Zk *zk, ServiceTable *table,
+                                  CatalogMirror *mirror)
 {
     static const StateWriterHandlers handlers = {
         .name = "catalog",
@@ -171,7 +171,6 @@ SnapshotStore *snapshot_store_new(const Config *config, const Zk *zk, Freshness 
     };
     SnapshotStore *store = g_new0(SnapshotStore, 1);
     store->zk = zk;
-    store->freshness = freshness;
     store->table = table;
     store->mirror = mirror;
     store->reader = describe_reader(&config->zookeeper);
@@ -188,7 +187,7 @@ void snapshot_store_free(SnapshotStore *store)
         g_bytes_unref(end_draft(store));
     /* Even with no change, since the snapshot's age counts from here. */
     if (is_worth_saving(store) &&
-        (!service_table_is_in_gap(store->table) || timer_is_running(store->timer))) {
+        (!catalog_mirror_is_in_gap(store->mirror) || timer_is_running(store->timer))) {
         for (begin_draft(store); extend_draft(store);)
             continue;
         hand_over_draft(store);
@@ -222,8 +221,8 @@ Snapshot *snapshot_store_load(SnapshotStore *store)
     g_autoptr(GError) error = NULL;
     Snapshot *snapshot = read_snapshot(store, &error);
     if (snapshot) {
-        freshness_restore(store->freshness,
-                          MIN(snapshot->confirmed_at - epoch_offset(), loop_now()));
+        catalog_mirror_restore(store->mirror,
+                               MIN(snapshot->confirmed_at - epoch_offset(), loop_now()));
     } else if (error_code(error) != ERROR_NOT_FOUND) {
         store->problem = g_strdup_printf("ignoring the catalog's snapshot: %s", error->message);
         log_warning("%s; look-ups wait for ZooKeeper", store->problem);

@@ -2,16 +2,16 @@
  * still answers. It is only a cache: one that cannot be used is reported, ignored and replaced. */
 #pragma once
 
-#include "service_table.h"
+#include "catalog_mirror.h"
 
 typedef struct SnapshotStore SnapshotStore;
 
-SnapshotStore *snapshot_store_new(const Config *config, const Zk *zk, Freshness *freshness,
-                                  ServiceTable *table, const Mirror *mirror);
+SnapshotStore *snapshot_store_new(const Config *config, const Zk *zk, ServiceTable *table,
+                                  CatalogMirror *mirror);
 /* Saves a last time, so free it before the table and the session. */
 void snapshot_store_free(SnapshotStore *store);
 
-/* NULL if there is no snapshot that fits. Otherwise the freshness is set to the snapshot's age. It
+/* NULL if there is no snapshot that fits. Otherwise the mirror is told the snapshot's age. It
  * has no stamps if another version or identity wrote it. */
 Snapshot *snapshot_store_load(SnapshotStore *store);
 void snapshot_store_note_change(SnapshotStore *store);
