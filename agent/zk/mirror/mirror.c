@@ -49,6 +49,7 @@ struct Mirror {
     Audit *audit;
     GQueue asked;        /* the nodes whose calls are out, oldest first */
     GHashTable *refused; /* the nodes with NODE_REFUSED */
+    GHashTable *failed;  /* the nodes whose last call ended with ZK_FAILED */
     Timer *next_slice, *retry_refused;
     unsigned until_urgent; /* the replies to come, up to that of the last urgent call */
     /* Up for each doubted node that had changed, down for each that had not. Above 0, a check would
@@ -142,6 +143,7 @@ static void retry_refused(void *data)
 static void forget(Mirror *mirror, Node *node)
 {
     set_refused(mirror, node, false);
+    g_hash_table_remove(mirror->failed, node);
     node_clear(node,
                NODE_PRESENT | NODE_LISTED | NODE_LEAF | NODE_EDITED | NODE_WANTS | NODE_DOUBTS);
     /* Otherwise they go when it settles, and those who wait are told. */
@@ -290,7 +292,9 @@ static void take_failure(Mirror *mirror, Node *node, unsigned work, const ZkRepl
         /* A stat leaves a watch on a missing node; the events that follow are newer. */
         if (work == NODE_WANTS_STAT)
             node_clear(node, NODE_WANTS_STAT);
-    } else if (zk_result_is_unanswered(reply->result)) {
+    } else if (zk_result_is_unanswered(reply->result) ||
+               (reply->result == ZK_FAILED && g_hash_table_add(mirror->failed, node))) {
+        /* A fault in the server or the library counts as a refusal only if it comes twice. */
         work_queue_add(mirror->queue, node, work, zk_result_is_cut_off(reply->result));
     } else {
         set_refused(mirror, node, true);
@@ -312,8 +316,10 @@ static Node *take_reply(Mirror *mirror, unsigned work, const ZkReply *reply)
         return NULL;
     node_clear(node, NODE_BUSY | NODE_READING);
     if (node_is_covered(node)) {
-        if (reply->result == ZK_OK)
+        if (reply->result == ZK_OK) {
+            g_hash_table_remove(mirror->failed, node);
             return node;
+        }
         take_failure(mirror, node, work, reply);
     }
     end_step(node, mirror);
@@ -556,6 +562,7 @@ Mirror *mirror_new(Zk *zk, const char *root, const MirrorHandlers *handlers, voi
         .queue = work_queue_new(on_caught_up, mirror),
         .lists = child_lists_new(&list_handlers, mirror),
         .refused = g_hash_table_new(NULL, NULL),
+        .failed = g_hash_table_new(NULL, NULL),
         .next_slice = timer_new(advance, mirror),
         .retry_refused = timer_new(retry_refused, mirror),
         .in_gap = !zk_status(zk)->connected,
@@ -575,6 +582,7 @@ void mirror_free(Mirror *mirror)
     work_queue_free(mirror->queue);
     tree_free(mirror->tree);
     g_hash_table_unref(mirror->refused);
+    g_hash_table_unref(mirror->failed);
     timer_free(mirror->next_slice);
     timer_free(mirror->retry_refused);
     g_free(mirror);

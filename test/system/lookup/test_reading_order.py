@@ -15,6 +15,7 @@ from harness.local import unchecked
 
 SERVICES, SIZE = 400, 3
 READS = (Op.GET_DATA, Op.EXISTS)
+MARSHALLING_ERROR = -5  # What a server answers when a request makes it throw.
 
 
 def fill(zk, services=SERVICES, size=SIZE):
@@ -182,12 +183,12 @@ def test_an_unknown_name_waits_only_briefly_for_a_first_connection(zk, network, 
 def test_a_stream_gets_a_service_made_during_an_outage_whole(zk, network, make_agent, watch):
     agent = make_agent(network, catalog={"watch": watch})
     with agent.send("GET", "/v1/events?service=new") as stream:
-        assert stream.next_event().json["instances"] == []
+        assert stream.next_event().data["instances"] == []
         assert stream.next_event().name == "synced"
         with unseen(agent, network, expire=True):
             zk.put_instances("new", 600)
         sizes = set()
-        while (answer := stream.next_event().json)["stale"]:
+        while (answer := stream.next_event().data)["stale"]:
             sizes.add(len(answer["instances"]))
     assert sizes <= {0, 600} and len(answer["instances"]) == 600
 
@@ -230,6 +231,29 @@ def test_a_list_is_never_partial(zk, network, make_agent):
     assert listed(agent, "new") == (True, {})
     network.heal()
     wait_for_value(lambda: counts(agent), {"orders": 600, "new": 600})
+
+
+@pytest.mark.parametrize("op", [Op.EXISTS, Op.GET_DATA, Op.GET_CHILDREN2])
+def test_one_error_of_the_server_costs_no_instance(zk, network, make_agent, op):
+    ids = zk.put_instances("orders", 3)
+    agent = make_agent(network)
+    path = "/services/orders" if op == Op.GET_CHILDREN2 else ids[0]
+    for port in (1, 2):
+        with unseen(agent, network, expire=True):
+            zk.put_instance("orders", ids[0], port=port)
+            failed = network.refuse_next(op, path, MARSHALLING_ERROR)
+        stale, ports = listed(agent, "orders")
+        assert failed.is_set() and not stale
+        assert (sorted(ports), ports.get(ids[0])) == (ids, port)
+
+
+def test_a_node_that_keeps_failing_does_not_hold_the_load_up(zk, network, make_agent):
+    ids = zk.put_instances("orders", 3)
+    for _ in range(1000):
+        network.refuse_next(READS, ids[0], MARSHALLING_ERROR)
+    agent = make_agent(network)
+    assert agent.ids("orders") == ids[1:]
+    assert len(network.seen(READS, ids[0])) < 100
 
 
 def test_a_list_is_not_partial_while_a_closed_root_opens(zk, network, make_agent):
