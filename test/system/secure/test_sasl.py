@@ -2,7 +2,6 @@
 
 import itertools
 import struct
-import time
 import uuid
 from pathlib import Path
 from signal import SIGKILL
@@ -16,6 +15,7 @@ from harness.catalog import status, wait_in_sync
 from harness.causes import wait_for_cause
 from harness.kdc import Kdc
 from harness.local import owner_of, reach, registered_path, unchecked
+from harness.pipe import Pipe
 from harness.recipes import Asking, take
 from harness.security import CLEAR, PASSWORDS
 
@@ -259,21 +259,56 @@ def test_a_server_that_does_not_know_the_password_is_sent_no_request(
 # Kerberos
 
 
+@pytest.fixture
+def way_to_kdc(security, owner):
+    """A `Pipe` to the shared KDC, which an agent uses if it is given its `environment`."""
+    pipe = owner.own(Pipe(security.kdc.port))
+    pipe.environment = {"KRB5_CONFIG": str(Kdc.write_config(owner.path("krb5.conf"), pipe.port))}
+    return pipe
+
+
 @kerberos
-def test_a_ticket_that_has_expired_is_replaced(zk, network, security, make_principal, make_agent):
-    identity = make_principal(ticket_seconds=3)
-    agent = make_agent(f"localhost:{network.port}{zk.chroot}", zookeeper={"kerberos": identity})
-    time.sleep(3.5)  # The ticket's life.
+def test_a_ticket_is_renewed_before_it_is_needed(
+    zk, network, security, way_to_kdc, make_principal, make_agent
+):
+    identity = make_principal(ticket_seconds=2)
+    agent = make_agent(
+        f"localhost:{network.port}{zk.chroot}",
+        zookeeper={"kerberos": identity},
+        env=way_to_kdc.environment,
+        log={"level": "debug"},
+    )
+    security.kdc.admin("modify_principal", "-maxlife", "1h", identity["principal"])
+    agent.wait_for_log("got a Kerberos ticket for localhost, valid for 1h")
     assert "lost the connection" not in agent.log
+    way_to_kdc.black_hole()
     reconnect(agent, network)
-    # The server allows for five minutes of clock skew, so it would take the old ticket too.
-    assert security.kdc.logins(identity["principal"]) >= 2
     assert status(agent)["zookeeper"]["sessions"] == 1
 
 
 @kerberos
+def test_the_first_login_to_another_server_needs_no_kdc(
+    zk, resolver, way_to_kdc, make_network, make_agent
+):
+    """The KDC knows only one of the two names, so that one is kept out of reach at first."""
+    resolver.set("zk.test", "127.0.0.1")
+    first, second = make_network(zk), make_network(zk)
+    second.cut()
+    agent = make_agent(
+        f"zk.test:{first.port},localhost:{second.port}{zk.chroot}",
+        env=way_to_kdc.environment,
+        log={"level": "debug"},
+        ready=False,
+    )
+    agent.wait_for_log("warning cannot prepare the next login to zk.test: no Kerberos ticket")
+    agent.wait_for_log("got a Kerberos ticket for localhost")
+    way_to_kdc.black_hole()
+    second.heal()
+    agent.wait_ready()
+
+
+@kerberos
 def test_a_valid_ticket_is_used_again(zk, network, security, make_principal, make_agent):
-    """So a short outage of the KDC costs no session."""
     identity = make_principal()
     agent = make_agent(f"localhost:{network.port}{zk.chroot}", zookeeper={"kerberos": identity})
     security.kdc.admin("delete_principal", "-force", identity["principal"])
@@ -311,6 +346,8 @@ def test_a_ticket_that_the_server_cannot_read_is_named(connect, owner, make_agen
     settings = {"kerberos": kdc.add("zkside/host1")}
     agent = make_agent(connect(), zookeeper=settings, env=kdc.environment, ready=False)
     wait_for_cause(agent, "refuses the Kerberos ticket")
+    # Had the server's key just changed, a new ticket would work.
+    wait_until(lambda: kdc.logins(settings["kerberos"]["principal"]) >= 2)
 
 
 @kerberos

@@ -122,7 +122,8 @@ static void take_sasl_reply(Handshake *handshake, const SaslReply *reply)
     if (!reply->refused && handshake->step->is_complete) {
         succeed(handshake);
     } else if (reply->token_length == 0) {
-        tickets_doubt();
+        if (handshake->config->principal)
+            tickets_doubt(handshake->server->name);
         fail(handshake, explain_refusal(handshake, reply->refused));
     } else {
         stream_pause(handshake->stream, true);

@@ -1,6 +1,6 @@
-/* Any call into Cyrus SASL or Kerberos may block: on a file, a plug-in, DNS or the KDC. So they all
- * run on one thread, which also spares those libraries any locking. It is of a GLib pool, because
- * the process must be able to exit without waiting for it. */
+/* Any call into Cyrus SASL may block: on a file, a plug-in or DNS. So they all run on one thread,
+ * which also spares that library any locking. It is of a GLib pool, because the process must be
+ * able to exit without waiting for it. */
 #include "login.h"
 
 #include "tickets.h"
@@ -11,7 +11,6 @@
 #include <sasl/sasl.h>
 #include <stdatomic.h>
 
-#define SERVICE "zookeeper"
 /* What ZooKeeper's servers call themselves in DIGEST-MD5, whatever their names. */
 #define DIGEST_HOST "zk-sasl-md5"
 #define NO_PROOF "the server does not prove by SASL who it is: "
@@ -23,7 +22,8 @@ struct Login {
     atomic_bool abandoned;
     bool busy; /* the fields below belong to the thread meanwhile */
 
-    char *host, *sasl_file, *principal, *keytab;
+    char *host;
+    char *sasl_file; /* NULL: Kerberos */
     char *user;
     sasl_secret_t *password;
     sasl_callback_t callbacks[3];
@@ -42,8 +42,6 @@ static void destroy(Login *login)
     g_free((char *)login->step.failure);
     g_free(login->host);
     g_free(login->sasl_file);
-    g_free(login->principal);
-    g_free(login->keytab);
     g_free(login->user);
     g_free(login->password);
     g_free(login);
@@ -151,14 +149,14 @@ static bool note_result(Login *login, int result, unsigned length)
 /* Returns why it could not, or NULL. */
 static char *start(Login *login)
 {
-    bool is_kerberos = login->principal != NULL;
-    char *failure = is_kerberos ? tickets_acquire(login->principal, login->keytab, &login->tickets)
-                                : read_credentials(login);
+    bool is_kerberos = !login->sasl_file;
+    char *failure =
+        is_kerberos ? tickets_acquire(login->host, &login->tickets) : read_credentials(login);
     if (failure)
         return failure;
 
     load_plugins();
-    int result = sasl_client_new(SERVICE, is_kerberos ? login->host : DIGEST_HOST, NULL, NULL,
+    int result = sasl_client_new(ZK_SERVICE, is_kerberos ? login->host : DIGEST_HOST, NULL, NULL,
                                  login->callbacks, 0, &login->exchange);
     if (result != SASL_OK)
         return g_strconcat("cannot start SASL: ", sasl_errstring(result, NULL, NULL), NULL);
@@ -182,8 +180,8 @@ static char *start(Login *login)
     g_autofree char *detail = describe_error(login);
     if (!is_kerberos)
         return g_strconcat("cannot start SASL: ", detail, NULL);
-    tickets_doubt();
-    return g_strdup_printf("no Kerberos ticket for the service " SERVICE "/%s: %s", login->host,
+    tickets_doubt(login->host);
+    return g_strdup_printf("no Kerberos ticket for the service " ZK_SERVICE "/%s: %s", login->host,
                            detail);
 }
 
@@ -230,10 +228,10 @@ Login *login_new(const ZooKeeperConfig *config, const char *host, LoginStepped s
         .data = data,
         .host = g_strdup(host),
         .sasl_file = g_strdup(config->sasl_file),
-        .principal = g_strdup(config->principal),
-        .keytab = g_strdup(config->keytab),
         .received = g_string_new(NULL),
     };
+    if (config->principal)
+        tickets_keep(config);
     login_step(login, "", 0);
     return login;
 }
