@@ -66,6 +66,13 @@ static void on_written(const ZkReply *reply, void *data)
     }
 }
 
+/* An ACL cannot say "any host's principal", so to protect the root with that of one host, such as
+ * zkside/host1, would lock all other hosts out. A digest is the same on every host. */
+static bool has_only_host_identity(const ZooKeeperConfig *config)
+{
+    return config->principal && strchr(config->principal, '/') && !config->digest;
+}
+
 static void on_root_created(const ZkReply *reply, void *data)
 {
     EditJob *job = data;
@@ -75,9 +82,13 @@ static void on_root_created(const ZkReply *reply, void *data)
         fail(job, reply->result, false);
         return;
     }
+    Zk *zk = rules_session(job->rules);
+    if (reply->result == ZK_OK && has_only_host_identity(zk_config(zk)))
+        log_warning("any client of ZooKeeper may change the traffic rules, since this host's "
+                    "principal is not that of the others; give %s an ACL that names them all",
+                    zk_config(zk)->rules_root);
     /* With SASL, hosts often have identities of their own, so the root says who may change rules.
      */
-    Zk *zk = rules_session(job->rules);
     if (zk_config(zk)->sasl_user)
         zk_create_like_parent(zk, job->path, job->written, strlen(job->written), on_written, job);
     else
@@ -86,13 +97,11 @@ static void on_root_created(const ZkReply *reply, void *data)
 }
 
 /* The root is protected too, since its ACL decides who may create and delete the nodes in it. It is
- * no container, which anyone could make again once the server had reaped it. But to protect it with
- * the Kerberos principal of one host, such as zkside/host1, would lock all other hosts out. */
+ * no container, which anyone could make again once the server had reaped it. */
 static void create(EditJob *job)
 {
     Zk *zk = rules_session(job->rules);
-    const char *principal = zk_config(zk)->principal;
-    unsigned protection = principal && strchr(principal, '/') ? 0 : ZK_PROTECTED;
+    unsigned protection = has_only_host_identity(zk_config(zk)) ? 0 : ZK_PROTECTED;
     g_autofree char *root = g_path_get_dirname(job->path);
     zk_create(zk, root, NULL, 0, protection | ZK_WITH_PERSISTENT_PARENTS, on_root_created, job);
 }

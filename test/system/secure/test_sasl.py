@@ -113,6 +113,21 @@ def test_hosts_with_different_identities_share_services_locks_and_rules(
     change = second.cli("enable", "orders", "127.0.0.1:2")
     addition = second.put("/v1/rules/billing", json={"disabled": [{"id": "a"}]})
     assert (change.returncode, addition.status) == ((0, 200) if security.kdc else (1, 403))
+    assert ("may change the traffic rules" in first.log) == bool(security.kdc)
+
+
+@kerberos
+def test_a_digest_protects_the_rules_of_hosts_with_their_own_principals(
+    zk, connect, secret_file, second_identity, make_agent
+):
+    digest = {"digest_file": secret_file("fleet:secret")}
+    first = make_agent(connect(), zookeeper=digest)
+    first.put("/v1/rules/orders", json={"disabled": [{"id": "a"}]}).expect(200)
+    assert "may change the traffic rules" not in first.log
+    for settings, answer in [(second_identity, 403), (second_identity | digest, 200)]:
+        agent = make_agent(connect(), zookeeper=settings)
+        agent.put("/v1/rules/billing", json={"disabled": [{"id": "b"}]}).expect(answer)
+        agent.delete("/v1/rules/orders", headers={"If-Match": "*"}).expect(answer)
 
 
 @kerberos
