@@ -165,6 +165,12 @@ static bool read_secret_line(const char *path, char **secret, GError **error)
         g_string_erase(contents, 0, sizeof BYTE_ORDER_MARK - 1);
     if (!g_utf8_validate_len(contents->str, contents->len, NULL))
         return error_set(error, ERROR_CONFIG, "%s is not UTF-8 text; save it as that", path);
+    /* Even on one line, since it may have a colon, and would then pass for a user's name. */
+    if (strstr(contents->str, "LoginModule") && strchr(contents->str, '{'))
+        return error_set(error, ERROR_CONFIG,
+                         "%s is a JAAS file, expected one line; write its username and password "
+                         "as user:password, or for a keyTab set zookeeper.kerberos",
+                         path);
     size_t length = strcspn(contents->str, "\r\n");
     if (!length || contents->str[length + strspn(contents->str + length, " \t\r\n")])
         return error_set(error, ERROR_CONFIG, "%s %s, expected one line", path,

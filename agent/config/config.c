@@ -247,7 +247,8 @@ static bool check_tls(const ZooKeeperConfig *zookeeper, const Value *values, GEr
 {
     if (!zookeeper->cert_file != !zookeeper->key_file)
         return value_fail(&values[KEY_CERT], error,
-                          "goes together with zookeeper.key_file; set both or neither");
+                          "goes together with zookeeper.key_file, which may name the same file; "
+                          "set both or neither");
     if (zookeeper->tls) {
         g_autofree char *failure = tls_check_files(
             &(TlsFiles){ zookeeper->ca_file, zookeeper->cert_file, zookeeper->key_file });

@@ -26,6 +26,10 @@ on_both_versions = pytest.mark.parametrize(
     "version", [None, pytest.param("3.9", marks=pytest.mark.spring)]
 )
 NO_SASL = {"sasl_file": None, "kerberos": None}
+JAAS = """Client {
+  org.apache.zookeeper.server.auth.DigestLoginModule required
+  username="host1" password="lonely-secret:1";
+};"""
 
 
 @pytest.fixture
@@ -195,12 +199,20 @@ def test_the_file_as_people_save_it(connect, secret_file, make_agent, form):
 
 
 @digest
-@pytest.mark.parametrize("content", ["lonely-secret\n", ":lonely-secret"])
-def test_a_file_without_a_user_is_refused_and_not_quoted(connect, secret_file, make_agent, content):
+@pytest.mark.parametrize(
+    "content, words",
+    [
+        ("lonely-secret\n", "user:password"),
+        (":lonely-secret", "user:password"),
+        (JAAS, "is a JAAS file"),
+        (JAAS.replace("\n", " "), "is a JAAS file"),
+    ],
+)
+def test_a_wrong_file_is_named_and_not_quoted(connect, secret_file, make_agent, content, words):
     agent = make_agent(connect(), zookeeper={"sasl_file": secret_file(content)}, start=False)
     agent.launch()
     assert agent.wait() != 0
-    assert "user:password" in agent.log and "lonely-secret" not in agent.log
+    assert words in agent.log and "lonely-secret" not in agent.log
 
 
 @digest

@@ -62,7 +62,8 @@ static const char *explain_refusal(const Handshake *handshake, bool is_error)
     if (handshake->config->principal)
         return "the server does not offer SASL, or refuses the Kerberos ticket; see its log";
     if (!is_first)
-        return "the server refuses zookeeper.sasl_file: wrong user or password";
+        return "the server refuses zookeeper.sasl_file: wrong user or password (spaces and "
+               "quotes in the file count)";
     return is_error ? "the server does not offer SASL with DIGEST-MD5; it may want Kerberos, or "
                       "need fips-mode=false"
                     : "the server does not offer SASL; it needs a Server section in its JAAS file";
