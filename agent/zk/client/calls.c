@@ -25,6 +25,7 @@ typedef struct {
 
 struct Calls {
     GQueue sent, waiting;
+    bool was_full; /* the last call that was sent filled the window */
     Handle *handle;
     Timer *refuse;
     Timer *throttle; /* nothing is sent while it runs */
@@ -116,6 +117,11 @@ static ZkResult send_call(Calls *calls, const ZkRequest *request)
 static void send_waiting(void *data)
 {
     Calls *calls = data;
+    /* A full window is refilled in one go, not at each reply. Calls that leave together share their
+     * wake-ups and their TLS records, here and in the server. */
+    if (calls->was_full && calls->sent.length > WINDOW / 2)
+        return;
+    calls->was_full = false;
     for (QueuedCall *call; calls->sent.length < WINDOW && (call = first_call(&calls->waiting));) {
         if (call->refusal == ZK_OK && timer_is_running(calls->throttle))
             return;
@@ -129,6 +135,7 @@ static void send_waiting(void *data)
         if (calls->sent.length == 0)
             calls->status->silent_since = loop_now();
         g_queue_push_tail_link(&calls->sent, g_queue_pop_head_link(&calls->waiting));
+        calls->was_full = calls->sent.length == WINDOW;
         if (call->request.kind >= REQUEST_CREATE)
             calls->status->writes++;
         else if (call->request.kind != REQUEST_HEARTBEAT)
