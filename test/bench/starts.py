@@ -79,7 +79,7 @@ def _from_secure_server(tls: bool) -> Contender:
             agent.stop()
             return sample
 
-        for _ in range(5):  # Lets the JVM compile its ciphers.
+        for _ in range(15):  # The JVM takes about so long to compile its ciphers.
             trial()
         return trial
 
