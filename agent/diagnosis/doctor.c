@@ -28,6 +28,7 @@ typedef enum {
     FINDING_NAMESPACE,
     FINDING_OTHER_FRAMEWORK,
     FINDING_NAME,
+    FINDING_OPEN_RULES,
     FINDING_KIND_COUNT
 } FindingKind;
 
@@ -67,6 +68,10 @@ static const struct {
     [FINDING_NAME] = { "name_is_no_host",
                        "Rename the service if a Spring application should call it.",
                        .is_note = true },
+    [FINDING_OPEN_RULES] = { "open_rules",
+                             "Give it an ACL that names every host's identity, with setAcl -R in "
+                             "zkCli.sh.",
+                             .is_note = true },
 };
 
 /* What is remembered of a service until its last node has been seen. */
@@ -326,9 +331,25 @@ static void find_rules_problem(DoctorJob *job, const Agent *agent, const char *n
                  g_build_path("/", agent->config->zookeeper.rules_root, name, NULL));
 }
 
-/* These come from memory, since the rules lie outside the registry. */
-static void examine_rules(DoctorJob *job, const Agent *agent)
+static void on_rules_acl(const ZkReply *reply, void *data)
 {
+    DoctorJob *job = data;
+    /* All rights, as ZooKeeper's open ACL has them. */
+    if (reply->result != ZK_OK || !strstr(reply->data, "31\nworld\nanyone\n"))
+        return;
+    find(job, FINDING_OPEN_RULES, "", NULL,
+         "any client of ZooKeeper may change the traffic rules, and so take instances out");
+    Finding *finding = job->findings[FINDING_OPEN_RULES]->pdata[0];
+    text_replace(&finding->path, g_strdup(reply->path));
+}
+
+/* The problems come from memory, since the rules lie outside the registry. The ACL matters only to
+ * a site that has identities, and its reply comes before the walk's. */
+static void examine_rules(DoctorJob *job, const Agent *agent, Zk *zk)
+{
+    const ZooKeeperConfig *config = &agent->config->zookeeper;
+    if (config->digest || config->sasl_user)
+        zk_get_acl(zk, config->rules_root, on_rules_acl, job);
     find_rules_problem(job, agent, NULL);
     g_autoptr(GPtrArray) names = rules_names(agent->rules);
     for (unsigned i = 0; i < names->len && !rules_problem(agent->rules, NULL); i++)
@@ -441,7 +462,7 @@ DoctorJob *doctor_job_new(Agent *agent, const char *name, bool trusted, DoctorDo
     for (size_t kind = 0; kind < FINDING_KIND_COUNT; kind++)
         job->findings[kind] = g_ptr_array_new_with_free_func(finding_free);
     if (job->whole && agent->config->zookeeper.rules_root)
-        examine_rules(job, agent);
+        examine_rules(job, agent, zk);
     walk_start(zk, root, name ? name : "", &handlers, job);
     return job;
 }

@@ -118,6 +118,8 @@ def test_hosts_with_different_identities_share_services_locks_and_rules(
     addition = second.put("/v1/rules/billing", json={"disabled": [{"id": "a"}]})
     assert (change.returncode, addition.status) == ((0, 200) if security.kdc else (1, 403))
     assert ("may change the traffic rules" in first.log) == bool(security.kdc)
+    notes = [(note["kind"], note["path"]) for note in second.get("/v1/doctor").json["notes"]]
+    assert notes == ([("open_rules", "/zkside/services")] if security.kdc else [])
 
 
 @kerberos
