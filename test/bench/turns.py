@@ -6,7 +6,7 @@ import re
 import time
 from typing import Iterator
 
-from harness import wait_until, web
+from harness import spring_instance, wait_until, web
 
 from . import servers
 from .lab import Lab
@@ -72,10 +72,18 @@ class _Watch:
                 agent.get(f"/v1/config/shop{query}", unix=True, timeout=TIMEOUT).expect(200)
 
     def drain(self) -> None:
+        """Each of the host's services gets an instance elsewhere, for the guard to count."""
+        site = self.site
+        local = site.agent.get("/v1/local", unix=True, timeout=TIMEOUT).json["services"]
+        names = {site.tree.path(each["name"], "other"): each["name"] for each in local}
+        site.tree.create_many((path, spring_instance(names[path], "other")) for path in names)
+        site.wait_until_it_lists(site.count + len(names))
         with self.phase("a guarded drain of the host"):
-            self.site.agent.put("/v1/drain?min_healthy=0&wait=60s", timeout=TIMEOUT).expect(200)
-        self.site.agent.delete("/v1/drain?wait=60s", timeout=TIMEOUT).expect(200)
-        self.site.wait_until_it_lists(self.site.count)
+            site.agent.put("/v1/drain?min_healthy=1&wait=60s", timeout=TIMEOUT).expect(200)
+        site.agent.delete("/v1/drain?wait=60s", timeout=TIMEOUT).expect(200)
+        for deletion in [site.tree.client.delete_async(path) for path in names]:
+            deletion.get()
+        site.wait_until_it_lists(site.count)
 
     def snapshot(self) -> None:
         file = self.site.agent.state_dir / "catalog"
