@@ -37,6 +37,7 @@ typedef struct {
     int64_t created_at, modified_at; /* milliseconds since the epoch, on the leader's clock */
     int64_t owner;                   /* the session of an ephemeral node, else 0 */
     int32_t version, acl_version, data_length, child_count;
+    int32_t children_version; /* one more for each child that is made or deleted */
 } ZkStat;
 
 /* Whether the node has children, or ever had. */

@@ -135,6 +135,7 @@ static void count_child(const char *path, int change)
     ZkStat *stat = g_hash_table_lookup(server.nodes, parent);
     if (stat) {
         stat->child_count += change;
+        stat->children_version++;
         stat->children_zxid = server.zxid;
         fire(ZK_EVENT_CHILDREN, parent);
     }

@@ -59,6 +59,7 @@ static void post_reply(const void *context, Message *message, const struct Stat 
             .acl_version = stat->aversion,
             .data_length = stat->dataLength,
             .child_count = stat->numChildren,
+            .children_version = stat->cversion,
         };
     inbox_post(context, message);
 }

@@ -100,7 +100,7 @@ void child_lists_free(ChildLists *lists)
     g_free(lists);
 }
 
-void child_lists_compare(ChildLists *lists, Node *node, const ZkReply *reply)
+void child_lists_compare(ChildLists *lists, Node *node, const ZkReply *reply, bool keeps_all)
 {
     ChildList *list = g_new(ChildList, 1);
     *list = (ChildList){
@@ -116,7 +116,16 @@ void child_lists_compare(ChildLists *lists, Node *node, const ZkReply *reply)
     g_queue_push_tail_link(&lists->lists, &list->link);
     Branch *branch = node_branch(node);
     branch->children_zxid = reply->stat.children_zxid;
-    branch->list_mark = !branch->list_mark;
+    /* A deletion adds one to the version and takes one from the count. */
+    unsigned creations = (unsigned)reply->stat.children_version + (unsigned)reply->stat.child_count;
+    /* With no child made since the last list, the tree has every name of this one. If it has no
+     * more, then all that were deleted have left by their own watches, and the two agree. */
+    if (keeps_all && !node_has(node, NODE_DOUBTS | NODE_BEHIND) && branch->creations == creations &&
+        branch->count == list->count)
+        list->compared = list->marked = list->count;
+    else
+        branch->list_mark = !branch->list_mark;
+    branch->creations = creations;
     node_clear(node, NODE_DOUBTS);
     node_set(node, NODE_BUSY);
     take_step(list);

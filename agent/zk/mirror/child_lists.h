@@ -26,5 +26,6 @@ typedef struct {
 ChildLists *child_lists_new(const ChildListHandlers *handlers, void *data);
 void child_lists_free(ChildLists *lists);
 
-/* The first slice, which is all of a short list, is done before it returns. */
-void child_lists_compare(ChildLists *lists, Node *node, const ZkReply *reply);
+/* The first slice, which is all of a short list, is done before it returns. `keeps_all` is
+ * whether `listed` has returned a child for every name so far. */
+void child_lists_compare(ChildLists *lists, Node *node, const ZkReply *reply, bool keeps_all);

@@ -350,6 +350,8 @@ static void on_read(const ZkReply *reply, void *data)
     if (!node_has(node, NODE_OPENING))
         node_clear(node, NODE_LEAF);
     *node_stamp(node) = stamp;
+    if (!node_has(node, NODE_LISTED) && node->has_branch)
+        node->branch->creations = 0;
     const char *path = tree_path(mirror->tree, node);
     mirror->handlers.put(path, reply, mirror->data);
     if (reply->stat.owner == 0 && !node_has(node, NODE_LISTED) && node_depth(node) < MAX_DEPTH)
@@ -387,7 +389,7 @@ static void on_list(const ZkReply *reply, void *data)
         return;
     if (mirror->handlers.listed)
         mirror->handlers.listed(tree_path(mirror->tree, node), reply, mirror->data);
-    child_lists_compare(mirror->lists, node, reply);
+    child_lists_compare(mirror->lists, node, reply, !mirror->handlers.wants);
 }
 
 static void on_stat(const ZkReply *reply, void *data)

@@ -47,6 +47,7 @@ typedef struct {
     unsigned count, capacity;
     uint64_t stamp;
     int64_t children_zxid; /* as of its last list */
+    unsigned creations;    /* likewise, and changes when a child is made; 0 before a first list */
     unsigned behind;       /* descendants with NODE_BEHIND */
     bool list_mark;        /* flips with each list */
 } Branch;
