@@ -191,7 +191,7 @@ COMMANDS = [
         Call("deregister extra-7001"),
     ],
     [Call("drain local-0 --hold 0"), Call("undrain local-0"), Call("wait local-0")],
-    [Call("drain local-0 --hold 0 --min-healthy 0"), Call("undrain local-0")],
+    [Call("drain local-0 --hold 0 --min-healthy 1"), Call("undrain local-0")],
     [
         Call("split {big} track=canary 5%", grows=True),
         Call("rules {big}", grows=True),

@@ -86,9 +86,8 @@ class Site:
             {"listen": self.ports["forward"], "service": self.big[0].service}
         ]
         names = [f"local-{n}" for n in range(sizes.local_services)]
-        # Our server reaps empty folders twice a second, not once a minute, so it would reap this
-        # one during `drain`. `undrain` would then pay for a new name: a listing of all the names.
-        tree.client.ensure_path(f"{tree.root}/{names[0]}")
+        # The service that is drained has an instance elsewhere, for `--min-healthy` to count.
+        tree.put_instance(names[0], "elsewhere", port=self.big[0].port)
         self.agent = servers.new_agent(
             lab,
             tree.connect,
@@ -102,7 +101,7 @@ class Site:
         self.agent.launch()
         self.agent.wait_ready(TIMEOUT)
         self._local_services = len(names)
-        self.count = len(everyone)
+        self.count = len(everyone) + 1
         self.wait_until_it_lists(self.count)
 
     def status(self) -> Any:
