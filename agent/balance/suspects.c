@@ -99,8 +99,7 @@ static bool is_still_suspect(Suspect *suspect)
         return instance_is_same(listed, instance) && suspicion_lasts(&suspect->suspicion);
 
     const Service *service = catalog_find(catalog, instance->name, NULL);
-    return service && sorted_find((void *const *)service->instances, (unsigned)service->count,
-                                  offsetof(Instance, id), instance->id, &(unsigned){ 0 });
+    return service && service_has_instance(service, instance->id);
 }
 
 static void on_verdict(const ProbeResult *result, void *data)

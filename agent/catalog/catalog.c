@@ -207,6 +207,15 @@ const Service *catalog_find(Catalog *catalog, const char *name, GError **error)
     return service;
 }
 
+const Service *catalog_find_certain(Catalog *catalog, const char *name, GError **error)
+{
+    const Service *service = catalog_find(catalog, name, error);
+    if (service && (service->known || !catalog_is_reading(catalog, service)))
+        return service;
+    explain_not_ready(catalog, name, error);
+    return NULL;
+}
+
 typedef struct {
     const char *parent; /* with its slash, or "" */
     const char *rest;   /* what the parent leaves of the host name */

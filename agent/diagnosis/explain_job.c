@@ -206,7 +206,7 @@ static void start_search(ExplainJob *job)
 static bool is_loading(const ExplainJob *job)
 {
     Catalog *catalog = job->agent->catalog;
-    return !catalog_find(catalog, job->name, NULL) && catalog_is_loading(catalog);
+    return !catalog_find_certain(catalog, job->name, NULL) && catalog_is_loading(catalog);
 }
 
 static void on_catalog_change(G_GNUC_UNUSED const char *topic, void *data)

@@ -207,11 +207,6 @@ static void write_instance(Rendering *rendering)
     add_if_wanted(rendering, instance, passing);
 }
 
-static int compare_id(const void *id, const void *instance)
-{
-    return strcmp(id, (*(Instance *const *)instance)->id);
-}
-
 static void take_instances(Rendering *rendering, const Selection *passing)
 {
     const Service *service = passing->service;
@@ -221,8 +216,7 @@ static void take_instances(Rendering *rendering, const Selection *passing)
     for (const GList *link = local_instances_of(rendering->listing.local_instances, service->name);
          link; link = link->next) {
         Instance *instance = link->data;
-        if (service->count == 0 || !bsearch(instance->id, service->instances, service->count,
-                                            sizeof(Instance *), compare_id))
+        if (!service_has_instance(service, instance->id))
             g_ptr_array_add(rendering->instances, instance_ref(instance));
     }
     g_free(rendering->passing);

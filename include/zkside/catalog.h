@@ -38,6 +38,12 @@ static inline size_t instances_first_after(Instance *const *instances, size_t co
                : index;
 }
 
+static inline bool service_has_instance(const Service *service, const char *id)
+{
+    return sorted_find((void *const *)service->instances, (unsigned)service->count,
+                       offsetof(Instance, id), id, &(unsigned){ 0 });
+}
+
 /* Loads the snapshot, and connects in the background. */
 Catalog *catalog_new(const Config *config, Ensemble *ensemble);
 void catalog_free(Catalog *catalog);
@@ -49,6 +55,9 @@ void catalog_free(Catalog *catalog);
 const Service *catalog_find(Catalog *catalog, const char *name, GError **error);
 /* The same for a walk over all services, which is not to make each count as asked for. */
 const Service *catalog_peek(Catalog *catalog, const char *name, GError **error);
+/* As catalog_find(), for a caller that takes an unknown name to have no instances: a name that is
+ * not known and is being read is ERROR_NOT_READY too. */
+const Service *catalog_find_certain(Catalog *catalog, const char *name, GError **error);
 /* Whether there is such a service. Unlike catalog_find(), it starts no watch. */
 bool catalog_knows(const Catalog *catalog, const char *name);
 /* For while the registry is being read, and not on demand: the names that `host` spells, in any

@@ -163,7 +163,8 @@ static bool add_named(Request *request, Agent *agent, TargetList *list)
     /* Asks for all before it waits for any, so that they load side by side. */
     for (unsigned i = 0; i < list->names->len; i++) {
         g_autoptr(GError) error = NULL;
-        const Service *service = catalog_find(agent->catalog, list->names->pdata[i], &error);
+        const Service *service =
+            catalog_find_certain(agent->catalog, list->names->pdata[i], &error);
         if (service) {
             add_instances(list, service);
             staleness = MAX(staleness, catalog_staleness(agent->catalog, service));

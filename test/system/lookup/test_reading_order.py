@@ -134,6 +134,8 @@ def test_a_service_made_during_an_outage_is_read_before_it_is_denied(
         (lambda: agent.get("/v1/pick/new").status, 200),
         (lambda: len(web.request(consul, "GET", "/v1/health/service/new").json), 2),
         (lambda: web.request(proxy, "GET", "/Upper/").status, 200),
+        (lambda: len(agent.get("/v1/sd/prometheus?service=new").json), 2),
+        (lambda: "the registry knows new" in agent.get("/v1/explain/new").text, True),
         (lambda: dns.outcome("new"), ("NOERROR", 1)),
         (lambda: dns.outcome("upper"), ("NOERROR", 1)),
         (lambda: dns.outcome("team.new"), ("NOERROR", 1)),
