@@ -33,11 +33,11 @@ groups:
           summary: "{{ $labels.instance }} has given unconfirmed answers for over 5 minutes"
           description: "Callers there learn of no new instance."
 
-      # A service that was drained is out of the registry on purpose.
+      # A service that is drained or disabled is out on purpose, and another host lists one on standby.
       - alert: ZksideServiceNotRegistered
         expr: >
           zkside_local_registered == 0
-          unless on (job, instance, key) zkside_local_state{state="drained"}
+          unless on (job, instance, key) zkside_local_state{state=~"drained|disabled|standby"}
         for: 2m
         labels: {severity: warning}
         annotations:

@@ -2,7 +2,7 @@
 rule_files: [alerts.yml]
 evaluation_interval: 1m
 tests:
-  - name: a failing service alerts and a drained one does not
+  - name: a failing service alerts, and one that is drained, disabled or on standby does not
     interval: 1m
     input_series:
       - series: zkside_local_registered{job="zkside",instance="a",key="orders-80",service="orders"}
@@ -12,6 +12,14 @@ tests:
       - series: zkside_local_registered{job="zkside",instance="a",key="orders-81",service="orders"}
         values: 1 0 0 0 0
       - series: zkside_local_state{job="zkside",instance="a",key="orders-81",state="drained"}
+        values: _ 1 1 1 1
+      - series: zkside_local_registered{job="zkside",instance="a",key="orders-82",service="orders"}
+        values: 1 0 0 0 0
+      - series: zkside_local_state{job="zkside",instance="a",key="orders-82",state="disabled"}
+        values: _ 1 1 1 1
+      - series: zkside_local_registered{job="zkside",instance="a",key="orders-83",service="orders"}
+        values: 1 0 0 0 0
+      - series: zkside_local_state{job="zkside",instance="a",key="orders-83",state="standby"}
         values: _ 1 1 1 1
     alert_rule_test:
       - {eval_time: 2m, alertname: ZksideServiceNotRegistered, exp_alerts: []}
