@@ -396,7 +396,9 @@ static void answer_owner(Lease *lease, Caller *caller, int64_t asked_at)
     CoordReply reply = {
         .lease = lease->id.text,
         .fence = lease->fence,
-        .waited = terms.now - asked_at,
+        /* Both times are cut to milliseconds, and a wait that is told too long would put the
+         * caller's deadline late. */
+        .waited = MAX(terms.now - asked_at - 1, 0),
         .valid_for = validity_length(terms),
         .warning = lease->warning,
         .item = item,
