@@ -98,10 +98,12 @@ static bool check_path(const Coord *coord, const char *path, GError **error)
     } reserved[] = {
         { coord->config->zookeeper.root, "the service registry" },
         { coord->config->zookeeper.config_root, "the configuration tree" },
+        { coord->config->zookeeper.rules_root, "the traffic rules" }, /* NULL if there are none */
         { "/zookeeper", "ZooKeeper's own data" },
     };
     for (size_t i = 0; i < G_N_ELEMENTS(reserved); i++)
-        if (path_is_under(path, reserved[i].path) || path_is_under(reserved[i].path, path))
+        if (reserved[i].path &&
+            (path_is_under(path, reserved[i].path) || path_is_under(reserved[i].path, path)))
             return error_set(error, ERROR_INVALID, "%s is in or above %s (%s); use another path",
                              path, reserved[i].use, reserved[i].path);
     return true;

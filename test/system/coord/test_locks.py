@@ -343,7 +343,8 @@ def test_paths_in_other_use_are_refused_without_a_write(zk, make_agent):
         zk.put(f"/{child}", b"")
     with zk.assert_no_writes():
         for path in ("prod", "prod/services", "prod/services/a", "config/a", "zookeeper/a", "a//b",
-                     "a/../prod", "a/", "x" * 255, "1/2/3/4/5/6/7/8/9"):
+                     "zkside", "zkside/prod/services/a", "a/../prod", "a/",
+                     "x" * 255, "1/2/3/4/5/6/7/8/9"):
             for route in ("locks", "elections", "ids", "queues", "claims"):
                 assert agent.post(f"/v1/{route}/{path}").status == 400, (route, path)
         for path in ("other", "rw", "worn"):
