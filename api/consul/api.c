@@ -30,8 +30,8 @@ static bool check_access(const Request *request, Access needed, bool *trusted, G
     const char *token = request_header(request, "X-Consul-Token");
     if (!token || !*token)
         token = request_parameter(request, "token");
-    return rest_check_access(request, api->agent->config, token && *token ? token : NULL, needed,
-                             trusted, error) &&
+    return rest_check_access(request, api->agent->config, token && *token ? token : NULL, NULL,
+                             needed, trusted, error) &&
            check_scope(request, api->agent->config, error);
 }
 

@@ -61,7 +61,7 @@ static bool is_token(const char *given, const char *token)
 }
 
 bool rest_check_access(const Request *request, const Config *config, const char *token,
-                       Access needed, bool *trusted, GError **error)
+                       const char *socket, Access needed, bool *trusted, GError **error)
 {
     ListenerKind listener = request_listener(request);
     *trusted = listener.is_socket;
@@ -78,29 +78,30 @@ bool rest_check_access(const Request *request, const Config *config, const char 
     if (*trusted || (needed != ACCESS_TRUSTED && (may_read || listener.is_loopback)))
         return true;
 
+    g_autofree char *or_socket =
+        socket && listener.is_loopback
+            ? g_strdup_printf(", or use the Unix socket (curl --unix-socket %s)", socket)
+            : g_strdup("");
     if (may_read)
-        return error_set(
-            error, ERROR_FORBIDDEN,
-            "this token grants reads only; use the Unix socket or the token in api.token_file");
+        return error_set(error, ERROR_FORBIDDEN,
+                         "this token grants reads only; send the one in api.token_file%s",
+                         or_socket);
     if (needed == ACCESS_TRUSTED && !config->api.token && listener.is_loopback)
-        return error_set(
-            error, ERROR_FORBIDDEN,
-            "this route needs the Unix socket (curl --unix-socket %s), or a token once "
-            "api.token_file is set",
-            config->api.socket);
-    if (token || request_header(request, "Authorization"))
-        return error_set(
-            error, ERROR_UNAUTHENTICATED,
-            "the token is wrong; send \"Authorization: Bearer\" with the one in api.token_file");
+        return error_set(error, ERROR_FORBIDDEN,
+                         "this route needs a token; set api.token_file and send that token%s",
+                         or_socket);
+    bool is_wrong = token || request_header(request, "Authorization");
     return error_set(
         error, ERROR_UNAUTHENTICATED,
-        "this needs the Unix socket, or \"Authorization: Bearer\" with the agent's token");
+        "the token is %s; send \"Authorization: Bearer\" with the one in api.token_file%s",
+        is_wrong ? "wrong" : "missing", or_socket);
 }
 
 static bool check_access(const Request *request, Access needed, bool *trusted, GError **error)
 {
     const Agent *agent = request_context(request);
-    return rest_check_access(request, agent->config, NULL, needed, trusted, error);
+    return rest_check_access(request, agent->config, NULL, agent->config->api.socket, needed,
+                             trusted, error);
 }
 
 static bool listen_on(HttpServer *server, Router *router, char **endpoints, bool is_monitor,

@@ -8,9 +8,9 @@
 bool rest_api_serve(HttpServer *server, Agent *agent, GError **error);
 
 /* The access rules, as for HttpApi.check_access. `token` is one that came by some other way than
- * the Authorization header, or NULL. */
+ * the Authorization header, or NULL. `socket` is where the same route needs no token, or NULL. */
 bool rest_check_access(const Request *request, const Config *config, const char *token,
-                       Access needed, bool *trusted, GError **error);
+                       const char *socket, Access needed, bool *trusted, GError **error);
 
 /* Spring accepts "/a/b" for the service "a/b". Replies with a 400 and returns NULL for a name that
  * no service can have. */

@@ -138,7 +138,8 @@ def test_the_access_rules_are_those_of_our_own_api(api, make_api):
         body = {"Name": "web", "Port": 81}
         return web.request(port, "PUT", f"/v1/agent/service/register{query}", json=body, **options)
 
-    register(api.port).expect(403)
+    advice = register(api.port).expect(403).text
+    assert "api.token_file" in advice and "socket" not in advice  # Consul's routes are not there.
     register(api.port, headers={"X-Consul-Token": "wrong"}).expect(403)
     assert api.read("agent/services") == {}
     register(api.port, token=api.token).expect()
