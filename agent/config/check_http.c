@@ -21,15 +21,18 @@ static char *request_target(const char *typed)
     return g_uri_escape_string(target, "%/?:@!$&'()*+,;=[]", false);
 }
 
+/* GLib is not shown the path, since it refuses a lone "%" and respells escapes. A path that was
+ * given alone is stored as part of a URL, and must read back the same. */
 static bool take_url(const char *text, CheckSpec *check)
 {
+    const char *slashes = strstr(text, "://");
+    const char *rest = slashes ? slashes + 3 + strcspn(slashes + 3, "/?#") : text;
+    g_autofree char *origin = g_strndup(text, (size_t)(rest - text));
     g_autofree char *scheme = NULL;
     g_autofree char *userinfo = NULL;
     g_autofree char *host = NULL;
-    g_autofree char *path = NULL;
-    g_autofree char *query = NULL;
     int port = -1;
-    if (!g_uri_split(text, G_URI_FLAGS_ENCODED, &scheme, &userinfo, &host, &port, &path, &query,
+    if (!g_uri_split(origin, G_URI_FLAGS_ENCODED, &scheme, &userinfo, &host, &port, NULL, NULL,
                      NULL, NULL) ||
         !scheme || !host || port == 0)
         return false;
@@ -39,7 +42,7 @@ static bool take_url(const char *text, CheckSpec *check)
     check->port = port > 0 ? (uint16_t)port : 80;
     if (port < 0 && check->tls)
         check->port = 443;
-    g_autofree char *target = g_strconcat(*path ? path : "/", query ? "?" : NULL, query, NULL);
+    g_autofree char *target = g_strconcat(*rest == '/' ? "" : "/", rest, NULL);
     check->path = request_target(target);
 
     g_autofree char *user = userinfo ? g_uri_unescape_string(userinfo, NULL) : NULL;

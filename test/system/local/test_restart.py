@@ -5,7 +5,7 @@ from signal import SIGINT, SIGKILL, SIGTERM, SIGUSR2
 
 import pytest
 
-from harness import assert_stays, wait_for_value, wait_until
+from harness import assert_stays, free_port, wait_for_value, wait_until
 from harness.healing import HEALING_SECONDS, written_at
 from harness.local import (
     checked,
@@ -285,3 +285,13 @@ def test_a_damaged_session_file_costs_only_a_wait_for_the_old_session(zk, networ
     reach(agent, "conflict")
     network.expire(earlier)
     reach(agent, "registered")
+
+
+@pytest.mark.parametrize("path", ["/100%", "/health?q=%zz%2", "/a%20b%"])
+def test_a_registration_whose_check_has_a_lone_percent_sign_survives_a_restart(agent, path):
+    checks = [{"http": path, "host": "127.0.0.1"}]
+    service = unchecked(port=free_port(), checks=checks)
+    agent.put("/v1/local/k", json=service).expect(202)
+    agent.restart()
+    patched = agent.request("PATCH", "/v1/local/k", json={"metadata": {"a": "1"}})
+    assert patched.json["checks"][0]["target"] == f"http://127.0.0.1:{service['port']}{path}"
