@@ -263,6 +263,19 @@ def test_min_healthy_refuses_while_zookeeper_is_away(zk, host, network):
     assert not drained(agent)
 
 
+def test_min_healthy_refuses_if_the_locks_path_is_used_for_something_else(zk, host):
+    zk.put_instance("orders", "other", port=1)
+    zk.client.create(f"{LOCK}/no-lock", makepath=True)
+    agent = host(unchecked())
+    wait_until(lambda: len(agent.ids("orders")) == 2)
+    for target in "orders", "--all":
+        result = agent.cli("drain", target, "--min-healthy", "1")
+        assert result.returncode == 1 and "nothing was drained" in result.stderr
+        assert not drained(agent)
+    # A 409 with the code `conflict` would say that the drain stands.
+    assert agent.put("/v1/drain?min_healthy=1").expect(503).json["code"] == "unavailable"
+
+
 def test_min_healthy_refuses_bad_input(host):
     agent = host(unchecked())
     for query in ["min_healthy=-1", "min_healthy=x", "timeout=1s", "with=a"]:
