@@ -96,6 +96,9 @@ static char *patch_of_flags(GError **error)
         }
         cJSON_AddNullToObject(metadata, *key);
     }
+    char *weight = cJSON_GetStringValue(json_get(metadata, "weight"));
+    if (weight)
+        service_flags_warn_of_weight((char *[]){ "weight", weight, NULL });
     if (!metadata->child)
         cli_wrong_call(error, "expected --meta KEY=VALUE or --unset KEY");
     return metadata->child ? json_print(patch) : NULL;

@@ -238,6 +238,13 @@ static GPtrArray *read_specs(GError **error)
     return specs;
 }
 
+void service_flags_warn_of_weight(char *const *metadata)
+{
+    g_autofree char *warning = instance_weight_warning(metadata);
+    if (warning)
+        output_warning("%s", warning);
+}
+
 GPtrArray *service_flags_read(GError **error)
 {
     GPtrArray *specs = read_specs(error);
@@ -246,6 +253,7 @@ GPtrArray *service_flags_read(GError **error)
         const char *warning = instance_name_warning(spec->name);
         if (warning)
             output_warning("%s: %s", spec->name, warning);
+        service_flags_warn_of_weight(spec->metadata);
     }
     return specs;
 }

@@ -15,6 +15,8 @@ bool service_flags_choose_port(bool *chosen, GError **error);
 /* The ServiceSpec of the flags, or those of their file; each is one that the agent takes over
  * REST. */
 GPtrArray *service_flags_read(GError **error);
+/* `metadata` is key, value, ..., NULL. */
+void service_flags_warn_of_weight(char *const *metadata);
 /* A --check as a member of a service's "checks". `port` is the service's. */
 cJSON *service_flags_parse_check(const char *text, const char *port, GError **error);
 /* The body that registers it. The caller frees it. */

@@ -56,7 +56,7 @@ def test_registry_text_cannot_drive_the_terminal(zk, make_agent):
 def test_a_misspelt_service_gets_a_suggestion(zk, make_agent):
     zk.put_instance("orders", "a")
     agent = make_agent()
-    for command in ["services", "pick"]:
+    for command in ["services", "pick", "rules"]:
         result = agent.cli(command, "odrers")
         assert (result.returncode, result.stdout) == (1, "")
         assert 'no service "odrers". Did you mean "orders"?' in result.stderr

@@ -142,3 +142,12 @@ def test_a_weight_that_is_no_number_is_taken_with_a_warning(make_agent, weight):
     for key in "filed", "put", "patched":
         assert reach(agent, "registered", key)["metadata"]["weight"] == weight
         assert f'{key}: metadata.weight: got "{weight}"' in agent.log
+
+
+def test_the_commands_warn_of_a_weight_that_is_no_number(agent):
+    service = ["--name", "orders", "--check", "none", "--port"]
+    for command in ["register", *service, "1"], ["set", "orders"], ["run", *service, "2"]:
+        program = ["--", "true"] if command[0] == "run" else []
+        for weight, warns in ("abc", True), ("2", False):
+            result = agent.cli(*command, "--meta", f"weight={weight}", *program)
+            assert result.returncode == 0 and ("metadata.weight" in result.stderr) == warns
