@@ -30,25 +30,33 @@ Properties *app_config_read(const Answer *answer, const char *application, const
     return properties_read(properties, &query, reading, error);
 }
 
-char **app_config_variables(Client *client, const char *application, const ConfigFlags *flags,
-                            char **environment, GError **error)
+bool app_config_add_variables(Client *client, const char *application, const ConfigFlags *flags,
+                              char ***environment, GError **error)
 {
     g_autoptr(GString) target = app_config_target(application, flags, NULL);
     g_autoptr(Answer) answer = client_get(client, target->str, error);
     if (!answer)
-        return NULL;
+        return false;
     output_staleness(answer->stale);
-    PropertiesReading reading = { .resolve = true, .environment = (const char **)environment };
+    PropertiesReading reading = { .resolve = true, .environment = (const char **)*environment };
     g_autoptr(Properties) properties =
         app_config_read(answer, application, flags, &reading, true, error);
     if (!properties)
-        return NULL;
-    g_autoptr(GStrvBuilder) variables = g_strv_builder_new();
+        return false;
+    bool any = false;
+    g_autoptr(GStrvBuilder) all = g_strv_builder_new();
+    g_strv_builder_addv(all, (const char **)*environment);
     const Property *property;
     PROPERTIES_FOR_EACH(property, properties) {
         g_autofree char *name = properties_variable(property, flags->prefix);
         g_autofree char *variable = g_strconcat(name, "=", property->value, NULL);
-        g_strv_builder_add(variables, variable);
+        if (!g_environ_getenv(*environment, name))
+            g_strv_builder_add(all, variable);
+        any = true;
     }
-    return g_strv_builder_end(variables);
+    if (!any)
+        output_warning("--config: there are no properties for %s", application);
+    g_strfreev(*environment);
+    *environment = g_strv_builder_end(all);
+    return true;
 }

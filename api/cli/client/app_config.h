@@ -17,7 +17,8 @@ GString *app_config_target(const char *application, const ConfigFlags *flags, co
 Properties *app_config_read(const Answer *answer, const char *application, const ConfigFlags *flags,
                             const PropertiesReading *reading, bool as_variables, GError **error);
 
-/* Blocks. The properties as "NAME=value", named as in the format env, with their placeholders
- * resolved against `environment`. The caller frees the list. */
-char **app_config_variables(Client *client, const char *application, const ConfigFlags *flags,
-                            char **environment, GError **error);
+/* Blocks. Adds the properties to `*environment`, named as in the format env, with their
+ * placeholders resolved against it. As in Spring, a variable that is set already beats a property.
+ */
+bool app_config_add_variables(Client *client, const char *application, const ConfigFlags *flags,
+                              char ***environment, GError **error);

@@ -3,6 +3,7 @@
 #include <zkside/base/duration.h>
 #include <zkside/base/error.h>
 #include <zkside/base/loop.h>
+#include <zkside/base/text.h>
 #include <zkside/base/transfer.h>
 
 #include "api/cli/output.h"
@@ -282,8 +283,7 @@ static void show_warning(Client *client, const char *warning)
 {
     if (!warning || g_strcmp0(warning, client->warning) == 0)
         return;
-    g_free(client->warning);
-    client->warning = g_strdup(warning);
+    text_replace(&client->warning, g_strdup(warning));
     output_warning("%s", warning);
 }
 

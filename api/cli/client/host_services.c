@@ -106,14 +106,14 @@ GString *host_service_target(const char *key, const char *suffix)
     return g_string_append(target, suffix);
 }
 
-Answer *host_service_call(Client *client, const char *method, GString *target, int64_t wait,
-                          GError **error)
+Answer *host_service_call(Client *client, const char *method, GString *target, const char *body,
+                          int64_t wait, GError **error)
 {
     wait = CLAMP(wait, 0, API_MAX_WAIT);
     if (wait > 0)
         target_add_duration(target, "wait", wait);
-    return client_call(client, &(Call){ .method = method, .target = target->str, .wait = wait },
-                       error);
+    Call call = { .method = method, .target = target->str, .body = body, .wait = wait };
+    return client_call(client, &call, error);
 }
 
 /* A program that has just been restarted can still be registered on its predecessor's probes. */
@@ -180,25 +180,25 @@ bool host_service_keep_waiting(const GError *error, int64_t deadline)
     return true;
 }
 
-Answer *host_service_await(Client *client, const char *key, int64_t since, int64_t deadline,
-                           GError **error)
+bool host_services_await(Client *client, char *const *keys, int64_t since, int64_t deadline,
+                         ServiceReport *report, GError **error)
 {
-    /* The first call only looks, so the second needs no pause before it. */
-    for (bool first = true;; first = false) {
+    /* The first call for a key only looks, so the second needs no pause before it. */
+    for (bool first = true; *keys; g_clear_error(error)) {
         int64_t wait = first ? 0 : MIN(deadline - loop_now(), PROGRESS_MS);
-        g_autoptr(GError) failure = NULL;
-        g_autoptr(GString) target = host_service_target(key, "");
-        g_autoptr(Answer) answer = host_service_call(client, NULL, target, wait, &failure);
-        if (answer && check_registered(answer->json, &failure) &&
-            check_fresh(answer->json, since, &failure))
-            return g_steal_pointer(&answer);
-        bool goes_on =
-            first ? announce_wait(failure, deadline) : host_service_keep_waiting(failure, deadline);
-        if (!goes_on) {
-            g_propagate_error(error, g_steal_pointer(&failure));
-            return NULL;
+        g_autoptr(GString) target = host_service_target(*keys, "");
+        g_autoptr(Answer) answer = host_service_call(client, NULL, target, NULL, wait, error);
+        if (answer && check_registered(answer->json, error) &&
+            check_fresh(answer->json, since, error)) {
+            service_report_add(report, answer->json);
+            keys++;
+        } else if (first ? !announce_wait(*error, deadline)
+                         : !host_service_keep_waiting(*error, deadline)) {
+            return false;
         }
+        first = !*error;
     }
+    return true;
 }
 
 ServiceReport *service_report_new(bool json)

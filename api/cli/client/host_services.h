@@ -16,15 +16,11 @@ char **host_services_select(Client *client, char *const *words, unsigned flags, 
 
 /* "/v1/local/KEY", then `suffix`. */
 GString *host_service_target(const char *key, const char *suffix);
-/* A call with no body. `wait` is passed on unless it is 0, cut to the longest that the agent takes.
+/* `body` may be NULL. `wait` is passed on unless it is 0, cut to the longest that the agent takes.
  */
-Answer *host_service_call(Client *client, const char *method, GString *target, int64_t wait,
-                          GError **error);
+Answer *host_service_call(Client *client, const char *method, GString *target, const char *body,
+                          int64_t wait, GError **error);
 
-/* Waits, up to `deadline`, for the entry of a service that is registered and whose checks have all
- * passed at or after `since`. Both are on loop_now()'s clock. */
-Answer *host_service_await(Client *client, const char *key, int64_t since, int64_t deadline,
-                           GError **error);
 /* Whether a command that waits should try again after this error; if so it shows the error as
  * progress and pauses briefly. */
 bool host_service_keep_waiting(const GError *error, int64_t deadline);
@@ -38,6 +34,11 @@ void service_report_add(ServiceReport *report, const cJSON *entry);
 void service_report_add_drains(ServiceReport *report, const cJSON *drains);
 void service_report_free(ServiceReport *report);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ServiceReport, service_report_free)
+
+/* Waits, up to `deadline`, until each service is registered and all its checks have passed at or
+ * after `since`, and reports it. Both times are on loop_now()'s clock. */
+bool host_services_await(Client *client, char *const *keys, int64_t since, int64_t deadline,
+                         ServiceReport *report, GError **error);
 
 /* "state" or "state: reason". The caller frees it. */
 char *host_service_describe(const cJSON *entry);

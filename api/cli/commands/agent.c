@@ -84,46 +84,37 @@ const Command agent_command = {
     .run = run_agent,
 };
 
-static void note_weak_checks(const ServiceSpec *service, cJSON *notes)
+/* Takes `note`. */
+static void add_note(cJSON *notes, const ServiceSpec *service, char *note)
 {
-    const CheckSpec *first = service->checks->len ? service->checks->pdata[0] : NULL;
-    if (!first || !first->implicit)
-        return;
-    g_autofree char *note = g_strdup_printf(
-        "%s: %s has only the implicit TCP check, which passes as soon as the port is open and "
-        "even while the program hangs; an http check says more",
-        service->origin, service->key);
-    json_append_string(notes, note);
+    g_autofree char *text = g_strconcat(service->origin, ": ", note, NULL);
+    json_append_string(notes, text);
+    g_free(note);
 }
 
+/* A TLS file that cannot be used is only a note, because the unit validates before it starts, and
+ * one service's certificate must not keep the others from being registered. */
 static void note_service(const ServiceSpec *service, cJSON *notes)
 {
     g_autofree char *weight = instance_weight_warning(service->metadata);
     const char *warnings[] = { weight, instance_name_warning(service->name) };
-    for (size_t i = 0; i < G_N_ELEMENTS(warnings); i++) {
-        if (!warnings[i])
-            continue;
-        g_autofree char *note =
-            g_strdup_printf("%s: %s: %s", service->origin, service->name, warnings[i]);
-        json_append_string(notes, note);
-    }
-}
-
-/* Only a note, because the unit validates before it starts, and one service's certificate must not
- * keep the others from being registered. */
-static void note_tls_files(const ServiceSpec *service, cJSON *notes)
-{
+    for (size_t i = 0; i < G_N_ELEMENTS(warnings); i++)
+        if (warnings[i])
+            add_note(notes, service, g_strconcat(service->name, ": ", warnings[i], NULL));
     for (unsigned i = 0; i < service->checks->len; i++) {
         const CheckSpec *check = service->checks->pdata[i];
-        if (!check->ca_file && !check->cert_file)
-            continue;
+        TlsFiles files = { check->ca_file, check->cert_file, check->key_file };
         g_autofree char *failure =
-            tls_check_files(&(TlsFiles){ check->ca_file, check->cert_file, check->key_file });
-        if (!failure)
-            continue;
-        g_autofree char *note = g_strdup_printf("%s: a check of %s will fail: %s", service->origin,
-                                                service->key, failure);
-        json_append_string(notes, note);
+            check->ca_file || check->cert_file ? tls_check_files(&files) : NULL;
+        if (failure)
+            add_note(notes, service,
+                     g_strdup_printf("a check of %s will fail: %s", service->key, failure));
+        if (check->implicit)
+            add_note(notes, service,
+                     g_strdup_printf("%s has only the implicit TCP check, which passes as soon as "
+                                     "the port is open and even while the program hangs; an http "
+                                     "check says more",
+                                     service->key));
     }
 }
 
@@ -166,11 +157,8 @@ static int run_validate(const Invocation *invocation, GError **error)
     json_add_string(verdict, "file", sources.file);
     json_add_string(verdict, "error", config ? NULL : (*error)->message);
     cJSON *notes = cJSON_AddArrayToObject(verdict, "notes");
-    for (unsigned i = 0; config && i < config->services->len; i++) {
+    for (unsigned i = 0; config && i < config->services->len; i++)
         note_service(config->services->pdata[i], notes);
-        note_weak_checks(config->services->pdata[i], notes);
-        note_tls_files(config->services->pdata[i], notes);
-    }
 
     if (invocation->json)
         output_json(verdict);

@@ -227,18 +227,6 @@ const Command drain_command = {
     .run = run_drain,
 };
 
-static bool await_all(Client *client, char **keys, int64_t since, int64_t deadline,
-                      ServiceReport *report, GError **error)
-{
-    for (char **key = keys; *key; key++) {
-        g_autoptr(Answer) answer = host_service_await(client, *key, since, deadline, error);
-        if (!answer)
-            return false;
-        service_report_add(report, answer->json);
-    }
-    return true;
-}
-
 /* Lifts the host's drain, and lists the drains that remain. Adds the keys of the other services to
  * `expected`. */
 static bool undrain_host(Client *client, GStrvBuilder *expected, ServiceReport *report,
@@ -267,7 +255,7 @@ static bool undrain_keys(Client *client, char **keys, GStrvBuilder *expected, Se
 {
     for (char **key = keys; *key; key++) {
         g_autoptr(GString) target = host_service_target(*key, "/drain");
-        g_autoptr(Answer) answer = host_service_call(client, "DELETE", target, 0, error);
+        g_autoptr(Answer) answer = host_service_call(client, "DELETE", target, NULL, 0, error);
         if (!answer)
             return false;
         /* One that is away is expected too, as when its wrapper restarts. */
@@ -293,7 +281,7 @@ static int run_undrain(const Invocation *invocation, GError **error)
                                : !undrain_keys(client, keys, expected, report, error))
         return EXIT_FAILURE;
     g_auto(GStrv) awaited = g_strv_builder_end(expected);
-    if (await_all(client, awaited, since, since + flags.timeout, report, error))
+    if (host_services_await(client, awaited, since, since + flags.timeout, report, error))
         return EXIT_SUCCESS;
     g_prefix_error(error, "the drain is lifted, but ");
     return EXIT_FAILURE;
@@ -334,8 +322,9 @@ static int run_wait(const Invocation *invocation, GError **error)
     }
 
     g_autoptr(ServiceReport) report = service_report_new(invocation->json);
-    return await_all(invocation->client, keys, since, deadline, report, error) ? EXIT_SUCCESS
-                                                                               : EXIT_FAILURE;
+    return host_services_await(invocation->client, keys, since, deadline, report, error)
+               ? EXIT_SUCCESS
+               : EXIT_FAILURE;
 }
 
 const Command wait_command = {

@@ -1,5 +1,4 @@
 /* zkside register, zkside set, zkside deregister, zkside heartbeat */
-#include <zkside/api_limits.h>
 #include <zkside/base/duration.h>
 #include <zkside/base/loop.h>
 
@@ -15,15 +14,6 @@ static struct {
     char **meta, **unset;
     bool fail, all;
 } flags = { .timeout = SECONDS(10) };
-
-static Answer *put_service(Client *client, const ServiceSpec *spec, int64_t wait, GError **error)
-{
-    g_autoptr(GString) target = host_service_target(spec->key, "");
-    target_add_duration(target, "wait", wait);
-    g_autofree char *body = service_body(spec);
-    Call call = { .method = "PUT", .target = target->str, .body = body, .wait = wait };
-    return client_call(client, &call, error);
-}
 
 static void warn_of_dropped(const cJSON *entry)
 {
@@ -41,26 +31,24 @@ static int run_register(const Invocation *invocation, GError **error)
         return EXIT_FAILURE;
 
     g_autoptr(ServiceReport) report = service_report_new(invocation->json);
+    g_autofree char **keys = g_new0(char *, specs->len + 1);
     for (unsigned i = 0; i < specs->len; i++) {
-        g_autoptr(Answer) answer =
-            put_service(invocation->client, specs->pdata[i], SETTLE_MS / specs->len, error);
+        const ServiceSpec *spec = specs->pdata[i];
+        g_autoptr(GString) target = host_service_target(spec->key, "");
+        g_autofree char *body = service_body(spec);
+        g_autoptr(Answer) answer = host_service_call(invocation->client, "PUT", target, body,
+                                                     SETTLE_MS / specs->len, error);
         if (!answer)
             return EXIT_FAILURE;
         warn_of_dropped(answer->json);
         if (flags.wait == 0)
             service_report_add(report, answer->json);
+        else
+            keys[i] = spec->key;
     }
-
-    int64_t deadline = loop_now() + flags.wait;
-    for (unsigned i = 0; flags.wait > 0 && i < specs->len; i++) {
-        const ServiceSpec *spec = specs->pdata[i];
-        g_autoptr(Answer) answer =
-            host_service_await(invocation->client, spec->key, 0, deadline, error);
-        if (!answer)
-            return EXIT_FAILURE;
-        service_report_add(report, answer->json);
-    }
-    return EXIT_SUCCESS;
+    return host_services_await(invocation->client, keys, 0, loop_now() + flags.wait, report, error)
+               ? EXIT_SUCCESS
+               : EXIT_FAILURE;
 }
 
 const Command register_command = {
@@ -104,14 +92,12 @@ static char *patch_of_flags(GError **error)
     return metadata->child ? json_print(patch) : NULL;
 }
 
-static int run_set(const Invocation *invocation, GError **error)
+/* Sends each service that the command names `patch`, or with NULL deregisters it. */
+static int change_services(const Invocation *invocation, const char *patch, unsigned select,
+                           GError **error)
 {
-    g_autofree char *body = patch_of_flags(error);
-    if (!body)
-        return EXIT_WRONG_CALL;
-    g_auto(GStrv) keys =
-        host_services_select(invocation->client, invocation->arguments,
-                             SELECT_OFFER_ALL | (flags.all ? SELECT_ALL : 0), error);
+    Client *client = invocation->client;
+    g_auto(GStrv) keys = host_services_select(client, invocation->arguments, select, error);
     if (!keys)
         return EXIT_FAILURE;
 
@@ -120,10 +106,8 @@ static int run_set(const Invocation *invocation, GError **error)
     int64_t deadline = loop_now() + flags.timeout;
     for (char **key = keys; *key; key++) {
         g_autoptr(GString) target = host_service_target(*key, "");
-        int64_t wait = CLAMP(deadline - loop_now(), 0, API_MAX_WAIT);
-        target_add_duration(target, "wait", wait);
-        Call call = { .method = "PATCH", .target = target->str, .body = body, .wait = wait };
-        g_autoptr(Answer) answer = client_call(invocation->client, &call, error);
+        g_autoptr(Answer) answer = host_service_call(client, patch ? "PATCH" : "DELETE", target,
+                                                     patch, deadline - loop_now(), error);
         if (!answer)
             return EXIT_FAILURE;
         service_report_add(report, answer->json);
@@ -133,10 +117,19 @@ static int run_set(const Invocation *invocation, GError **error)
     if (flags.timeout == 0 || !unconfirmed)
         return EXIT_SUCCESS;
     error_set(error, ERROR_UNAVAILABLE,
-              "ZooKeeper does not show the new metadata of %s yet. The agent writes it when "
-              "ZooKeeper answers; see \"zkside status\".",
+              patch ? "ZooKeeper does not show the new metadata of %s yet. The agent writes it "
+                      "when ZooKeeper answers; see \"zkside status\"."
+                    : "ZooKeeper has not confirmed that the node of %s is gone. The agent removes "
+                      "it when ZooKeeper answers; see \"zkside status\".",
               unconfirmed);
     return EXIT_FAILURE;
+}
+
+static int run_set(const Invocation *invocation, GError **error)
+{
+    g_autofree char *patch = patch_of_flags(error);
+    unsigned select = SELECT_OFFER_ALL | (flags.all ? SELECT_ALL : 0);
+    return patch ? change_services(invocation, patch, select, error) : EXIT_WRONG_CALL;
 }
 
 const Command set_metadata_command = {
@@ -166,32 +159,7 @@ const Command set_metadata_command = {
 
 static int run_deregister(const Invocation *invocation, GError **error)
 {
-    g_auto(GStrv) keys = host_services_select(invocation->client, invocation->arguments, 0, error);
-    if (!keys)
-        return EXIT_FAILURE;
-
-    g_autoptr(ServiceReport) report = NULL;
-    const char *unconfirmed = NULL;
-    int64_t deadline = loop_now() + flags.timeout;
-    for (char **key = keys; *key; key++) {
-        g_autoptr(GString) target = host_service_target(*key, "");
-        g_autoptr(Answer) answer =
-            host_service_call(invocation->client, "DELETE", target, deadline - loop_now(), error);
-        if (!answer)
-            return EXIT_FAILURE;
-        if (!report)
-            report = service_report_new(invocation->json);
-        service_report_add(report, answer->json);
-        if (!unconfirmed && !json_get_bool(answer->json, "withdrawn"))
-            unconfirmed = *key;
-    }
-    if (flags.timeout == 0 || !unconfirmed)
-        return EXIT_SUCCESS;
-    error_set(error, ERROR_UNAVAILABLE,
-              "ZooKeeper has not confirmed that the node of %s is gone. The agent removes it when "
-              "ZooKeeper answers; see \"zkside status\".",
-              unconfirmed);
-    return EXIT_FAILURE;
+    return change_services(invocation, NULL, 0, error);
 }
 
 const Command deregister_command = {
@@ -228,7 +196,8 @@ static int run_heartbeat(const Invocation *invocation, GError **error)
         g_autoptr(GString) target = host_service_target(*key, "/heartbeat");
         target_add(target, "status", flags.fail ? "fail" : NULL);
         target_add(target, "note", flags.note);
-        g_autoptr(Answer) answer = host_service_call(invocation->client, "PUT", target, 0, error);
+        g_autoptr(Answer) answer =
+            host_service_call(invocation->client, "PUT", target, NULL, 0, error);
         if (!answer)
             return EXIT_FAILURE;
     }

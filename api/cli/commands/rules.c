@@ -215,9 +215,8 @@ static Answer *list_instances(const Invocation *invocation, const cJSON *rule, G
     target_add(target, "order", "id");
     const cJSON *metadata = json_get(rule, "metadata"), *pair = NULL;
     cJSON_ArrayForEach(pair, metadata) {
-        g_autofree char *text = g_strconcat(pair->string, "=", pair->valuestring, NULL);
-        if (!target_add_metadata(target, (char *[]){ text, NULL }, error))
-            return NULL;
+        g_autofree char *filter = g_strconcat("meta.", pair->string, NULL);
+        target_add(target, filter, pair->valuestring);
     }
     return client_get(invocation->client, target->str, error);
 }

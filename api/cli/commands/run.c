@@ -58,27 +58,6 @@ static void describe_service(Run *run, bool port_is_chosen)
     }
 }
 
-/* As in Spring, a variable that is set already beats a property. */
-static bool add_properties(Run *run, GError **error)
-{
-    g_auto(GStrv) properties = app_config_variables(run->invocation->client, run->spec->name,
-                                                    &flags.view, run->environment, error);
-    if (!properties)
-        return false;
-    if (!*properties)
-        output_warning("--config: there are no properties for %s", run->spec->name);
-    g_autoptr(GStrvBuilder) all = g_strv_builder_new();
-    g_strv_builder_addv(all, (const char **)run->environment);
-    for (char **property = properties; *property; property++) {
-        g_autofree char *name = g_strndup(*property, strcspn(*property, "="));
-        if (!g_environ_getenv(run->environment, name))
-            g_strv_builder_add(all, *property);
-    }
-    g_strfreev(run->environment);
-    run->environment = g_strv_builder_end(all);
-    return true;
-}
-
 static bool ask_agent(Run *run, GError **error)
 {
     Client *client = run->invocation->client;
@@ -87,7 +66,8 @@ static bool ask_agent(Run *run, GError **error)
         return false;
     set_variable(run, "SERVICE_ADDRESS",
                  run->spec->address ?: answer_text(status->json, "address"));
-    return (!flags.config || add_properties(run, error)) &&
+    return (!flags.config || app_config_add_variables(client, run->spec->name, &flags.view,
+                                                      &run->environment, error)) &&
            (!flags.proxy ||
             proxy_variables_set(&run->environment, status->json, client_place(client), error));
 }

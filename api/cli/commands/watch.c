@@ -3,7 +3,6 @@
 #include "api/cli/output.h"
 #include "api/cli/watch/rounds.h"
 
-#include <errno.h>
 #include <zkside/base/text.h>
 
 static struct {
@@ -33,14 +32,13 @@ static void print_differences(const WatchedService *before, const WatchedService
     output_line(new_count ? TONE_HEADING : TONE_BAD, "%s: %zu instance%s", after->name, new_count,
                 text_plural((int64_t)new_count));
 
-    size_t i = 0, j = 0;
-    while (i < old_count && j < new_count) {
-        const Instance *old = before->instances->pdata[i], *new = after->instances->pdata[j];
-        int order = strcmp(old->id, new->id);
-        if (order < 0) {
+    for (size_t i = 0, j = 0; i < old_count || j < new_count;) {
+        const Instance *old = i < old_count ? before->instances->pdata[i] : NULL;
+        const Instance *new = j < new_count ? after->instances->pdata[j] : NULL;
+        if (old && (!new || strcmp(old->id, new->id) < 0)) {
             print_instance(TONE_BAD, '-', old);
             i++;
-        } else if (order > 0) {
+        } else if (!old || strcmp(old->id, new->id) > 0) {
             print_instance(TONE_GOOD, '+', new);
             j++;
         } else {
@@ -50,10 +48,6 @@ static void print_differences(const WatchedService *before, const WatchedService
             j++;
         }
     }
-    for (; i < old_count; i++)
-        print_instance(TONE_BAD, '-', before->instances->pdata[i]);
-    for (; j < new_count; j++)
-        print_instance(TONE_GOOD, '+', after->instances->pdata[j]);
 }
 
 static void on_change(const WatchedService *before, const WatchedService *after, void *data)
@@ -70,13 +64,9 @@ static void on_change(const WatchedService *before, const WatchedService *after,
     } else {
         print_differences(before, after);
     }
-    /* Files are worth keeping even when nobody reads the output. */
-    if (!output_flush() && !watch->files) {
-        g_autoptr(GError) error = NULL;
-        if (errno != EPIPE)
-            error_set(&error, ERROR_FAILED, "cannot write the output: %s", g_strerror(errno));
-        watch_rounds_finish(watch->rounds, error ? EXIT_FAILURE : EXIT_SUCCESS, error);
-    }
+    /* Files are worth keeping even when nobody reads the output. cli_main() reports the failure. */
+    if (!output_flush() && !watch->files)
+        watch_rounds_finish(watch->rounds, EXIT_SUCCESS, NULL);
 }
 
 static void on_synced(void *data)

@@ -113,14 +113,10 @@ static bool watched_service_same_instances(const WatchedService *a, const Watche
     return true;
 }
 
-static int compare_names(const void *a, const void *b, G_GNUC_UNUSED void *data)
-{
-    return strcmp(a, b);
-}
-
 static GTree *service_tree_new(void)
 {
-    return g_tree_new_full(compare_names, NULL, NULL, (GDestroyNotify)watched_service_free);
+    return g_tree_new_full((GCompareDataFunc)(void (*)(void))strcmp, NULL, NULL,
+                           (GDestroyNotify)watched_service_free);
 }
 
 static void count_staleness(WatchFeed *feed, bool was_stale, bool is_stale)

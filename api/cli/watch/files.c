@@ -32,7 +32,7 @@ typedef struct {
 struct WatchFiles {
     const WatchFormat *format;
     char *dir;
-    char *marker;      /* a path, or NULL */
+    char *marker;      /* a file that exists while the command has yet to succeed; or NULL */
     GHashTable *files; /* service name to File */
 
     /* In place of `format` and `files`, for a single file. */
@@ -109,14 +109,6 @@ static const WatchFormat formats[] = {
     { .name = "json", .extension = "json", .render = render_json },
 };
 
-static const WatchFormat *find_format(const char *name)
-{
-    for (size_t i = 0; i < G_N_ELEMENTS(formats); i++)
-        if (g_str_equal(formats[i].name, name))
-            return &formats[i];
-    return NULL;
-}
-
 /* One path segment that is not hidden, and differs for each service. */
 static char *file_name(const WatchFormat *format, const char *service)
 {
@@ -158,14 +150,16 @@ static WatchFiles *open_folder(const char *dir, const char *file, char *const *c
 WatchFiles *watch_files_new(const char *format, const char *dir, char *const *command,
                             GError **error)
 {
-    if (!find_format(format)) {
-        error_set(error, ERROR_INVALID, "--format: got \"%s\", expected nginx or json", format);
-        return NULL;
+    for (size_t i = 0; i < G_N_ELEMENTS(formats); i++) {
+        if (!g_str_equal(formats[i].name, format))
+            continue;
+        WatchFiles *files = open_folder(dir, NULL, command, error);
+        if (files)
+            files->format = &formats[i];
+        return files;
     }
-    WatchFiles *files = open_folder(dir, NULL, command, error);
-    if (files)
-        files->format = find_format(format);
-    return files;
+    error_set(error, ERROR_INVALID, "--format: got \"%s\", expected nginx or json", format);
+    return NULL;
 }
 
 WatchFiles *watch_files_new_single(const char *path, char *const *command, GError **error)

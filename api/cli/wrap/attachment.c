@@ -11,6 +11,7 @@
 #include "attachment.h"
 
 #include <zkside/base/duration.h>
+#include <zkside/base/text.h>
 
 #include "api/cli/client/host_services.h"
 #include "api/cli/commands/service_flags.h"
@@ -103,15 +104,13 @@ static void print_note(void *data)
  * if they last. */
 static void note_state(Attachment *attachment, const cJSON *entry)
 {
-    static const char *const passing[] = { "starting", "registering", "disconnected", NULL };
+    static const char *const brief[] = { "starting", "registering", "disconnected", NULL };
     const char *state = answer_text(entry, "state");
-    g_free(attachment->note);
-    attachment->note = host_service_describe(entry);
+    text_replace(&attachment->note, host_service_describe(entry));
     if (g_strcmp0(state, attachment->noted_state) == 0)
         return;
-    g_free(attachment->noted_state);
-    attachment->noted_state = g_strdup(state);
-    timer_start(attachment->noting, g_strv_contains(passing, state) ? LASTING_MS : 0);
+    text_replace(&attachment->noted_state, g_strdup(state));
+    timer_start(attachment->noting, g_strv_contains(brief, state) ? LASTING_MS : 0);
 }
 
 /* So that attaching again does not undo a "zkside set", also with an agent that has forgotten the
@@ -123,8 +122,7 @@ static void adopt_patched_metadata(Attachment *attachment, const cJSON *entry)
         return;
     g_autoptr(cJSON) service = cJSON_Parse(attachment->body);
     cJSON_ReplaceItemInObjectCaseSensitive(service, "metadata", cJSON_Duplicate(metadata, true));
-    g_free(attachment->body);
-    attachment->body = json_print(service);
+    text_replace(&attachment->body, json_print(service));
 }
 
 static void on_event(const char *name, const cJSON *entry, void *data)
