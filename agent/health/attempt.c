@@ -8,59 +8,6 @@
 /* More than starting a command, reading a file or looking a name up needs at once. */
 #define SPARE_DESCRIPTORS 8
 
-struct Attempt {
-    const ProbeTarget *target;
-    Address address;
-    Callback finished;
-    void *data;
-    AttemptEnd end;
-    char *summary;
-    GString *output; /* or NULL */
-};
-
-Attempt *attempt_new(const ProbeTarget *target, const Address *address, Callback finished,
-                     void *data)
-{
-    Attempt *attempt = g_new(Attempt, 1);
-    *attempt =
-        (Attempt){ .target = target, .address = *address, .finished = finished, .data = data };
-    return attempt;
-}
-
-void attempt_free(Attempt *attempt)
-{
-    if (attempt->output)
-        g_string_free(attempt->output, true);
-    g_free(attempt->summary);
-    g_free(attempt);
-}
-
-const ProbeTarget *attempt_target(const Attempt *attempt)
-{
-    return attempt->target;
-}
-
-const Address *attempt_address(const Attempt *attempt)
-{
-    return &attempt->address;
-}
-
-AttemptEnd attempt_end(const Attempt *attempt)
-{
-    return attempt->end;
-}
-
-const char *attempt_summary(const Attempt *attempt)
-{
-    return attempt->summary;
-}
-
-char *attempt_output(const Attempt *attempt)
-{
-    const GString *bytes = attempt->output;
-    return bytes ? g_strchomp(g_utf8_make_valid(bytes->str, (gssize)bytes->len)) : g_strdup("");
-}
-
 const char *probe_target_host(const ProbeTarget *target)
 {
     return target->check->host ? target->check->host : target->advertised;
@@ -82,7 +29,7 @@ void attempt_finish(Attempt *attempt, AttemptEnd end, const char *format, ...)
     attempt->summary = g_strdup_vprintf(format, arguments);
     va_end(arguments);
     attempt->end = end;
-    attempt->finished(attempt->data);
+    timer_start(attempt->finished, 0);
 }
 
 static bool is_our_shortage(const Attempt *attempt, int number)

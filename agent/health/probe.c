@@ -25,9 +25,7 @@ struct Probe {
     int64_t deadline; /* only for sharing the timeout among the addresses */
     int64_t next_attempt_at;
     size_t count, started; /* of addresses, and of attempts */
-    Address addresses[MAX_ADDRESSES];
-    Attempt *attempts[MAX_ADDRESSES];
-    void *states[MAX_ADDRESSES]; /* the kind's own, until it is stopped */
+    Attempt attempts[MAX_ADDRESSES];
 };
 
 static const ProbeKind *const kinds[CHECK_KIND_COUNT] = {
@@ -60,8 +58,11 @@ const char *probe_outcome_name(ProbeOutcome outcome)
 void probe_cancel(Probe *probe)
 {
     for (size_t i = 0; i < probe->started; i++) {
-        g_clear_pointer(&probe->states[i], probe->kind->stop);
-        attempt_free(probe->attempts[i]);
+        Attempt *attempt = &probe->attempts[i];
+        g_clear_pointer(&attempt->state, probe->kind->stop);
+        if (attempt->output)
+            g_string_free(attempt->output, true);
+        g_free(attempt->summary);
     }
     g_clear_pointer(&probe->lookup, lookup_cancel);
     timer_free(probe->timer);
@@ -70,25 +71,20 @@ void probe_cancel(Probe *probe)
     g_free(probe);
 }
 
-static void on_attempt_finished(void *data)
-{
-    Probe *probe = data;
-    timer_start(probe->timer, 0);
-}
-
 static Attempt *add_attempt(Probe *probe)
 {
-    size_t i = probe->started++;
-    probe->attempts[i] =
-        attempt_new(&probe->target, &probe->addresses[i], on_attempt_finished, probe);
-    return probe->attempts[i];
+    Attempt *attempt = &probe->attempts[probe->started++];
+    attempt->target = &probe->target;
+    attempt->finished = probe->timer;
+    return attempt;
 }
 
 static void report(Probe *probe, const Attempt *attempt)
 {
-    g_autofree char *summary = g_strdup(attempt_summary(attempt));
-    g_autofree char *output = attempt_output(attempt);
-    ProbeResult result = { outcomes[attempt_end(attempt)], summary, output };
+    const GString *bytes = attempt->output;
+    g_autofree char *summary = g_strdup(attempt->summary);
+    g_autofree char *output = bytes ? g_utf8_make_valid(bytes->str, (gssize)bytes->len) : NULL;
+    ProbeResult result = { outcomes[attempt->end], summary, output ? g_strchomp(output) : "" };
     if (result.outcome == PROBE_FAILED &&
         countdown_lost_time(probe->timeout) >= LOST_TIME_EXCUSE_MS)
         result = (ProbeResult){ PROBE_NOT_RUN, "the agent was held up during the probe", "" };
@@ -106,9 +102,9 @@ static void on_timeout(void *data)
         attempt_finish(add_attempt(probe), ATTEMPT_TIMED_OUT,
                        "the host's name was not resolved within %s", timeout);
     for (size_t i = 0; i < probe->started; i++) {
-        if (probe->states[i] && probe->kind->conclude)
-            probe->kind->conclude(probe->states[i]);
-        attempt_finish(probe->attempts[i], ATTEMPT_TIMED_OUT, "timed out after %s", timeout);
+        if (probe->attempts[i].state && probe->kind->conclude)
+            probe->kind->conclude(probe->attempts[i].state);
+        attempt_finish(&probe->attempts[i], ATTEMPT_TIMED_OUT, "timed out after %s", timeout);
     }
     g_clear_pointer(&probe->lookup, lookup_cancel);
     probe->count = probe->started;
@@ -120,7 +116,7 @@ static void start_next_attempt(Probe *probe, int64_t now)
     probe->next_attempt_at = now + (probe->deadline - now) / (int64_t)(probe->count - next);
     if (next + 1 < probe->count)
         timer_start_at(probe->timer, probe->next_attempt_at);
-    probe->states[next] = probe->kind->start(add_attempt(probe));
+    probe->attempts[next].state = probe->kind->start(add_attempt(probe));
 }
 
 static void advance(void *data)
@@ -130,17 +126,17 @@ static void advance(void *data)
     const Attempt *best = NULL;
     bool waiting = probe->lookup && probe->started == 0;
     for (size_t i = 0; i < probe->started; i++) {
-        const Attempt *attempt = probe->attempts[i];
-        if (attempt_end(attempt) == ATTEMPT_RUNNING)
+        Attempt *attempt = &probe->attempts[i];
+        if (attempt->end == ATTEMPT_RUNNING)
             waiting = true;
         else
-            g_clear_pointer(&probe->states[i], probe->kind->stop);
-        if (!best || attempt_end(attempt) > attempt_end(best))
+            g_clear_pointer(&attempt->state, probe->kind->stop);
+        if (!best || attempt->end > best->end)
             best = attempt;
     }
 
     bool untried = probe->started < probe->count;
-    if (best && (attempt_end(best) == ATTEMPT_PASSED || (!waiting && !untried)))
+    if (best && (best->end == ATTEMPT_PASSED || (!waiting && !untried)))
         report(probe, best);
     else if (untried && (!waiting || now >= probe->next_attempt_at))
         start_next_attempt(probe, now);
@@ -159,8 +155,8 @@ static void on_resolved(const Resolution *resolution, void *data)
     }
     probe->count = MIN(resolution->count, MAX_ADDRESSES);
     for (size_t i = 0; i < probe->count; i++) {
-        probe->addresses[i] = resolution->addresses[i];
-        address_set_port(&probe->addresses[i], probe->target.check->port);
+        probe->attempts[i].address = resolution->addresses[i];
+        address_set_port(&probe->attempts[i].address, probe->target.check->port);
     }
     advance(probe);
 }
@@ -178,7 +174,7 @@ static Probe *launch(Probe *probe, ProbeDone done, void *data)
     probe->deadline = now + check->timeout;
 
     const char *host = probe_target_host(&probe->target);
-    if (!probe->kind->connects || address_parse(host, check->port, &probe->addresses[0])) {
+    if (!probe->kind->connects || address_parse(host, check->port, &probe->attempts[0].address)) {
         probe->count = 1;
         start_next_attempt(probe, now);
     } else {

@@ -33,20 +33,17 @@ typedef enum {
     ATTEMPT_PASSED,
 } AttemptEnd;
 
-typedef struct Attempt Attempt;
-
-/* `finished` is called from inside attempt_finish(), so it must not stop the attempt. */
-Attempt *attempt_new(const ProbeTarget *target, const Address *address, Callback finished,
-                     void *data);
-void attempt_free(Attempt *attempt);
-
-const ProbeTarget *attempt_target(const Attempt *attempt);
-/* With the port. Zeroed for a kind that does not connect. */
-const Address *attempt_address(const Attempt *attempt);
-AttemptEnd attempt_end(const Attempt *attempt);
-const char *attempt_summary(const Attempt *attempt);
-/* As valid UTF-8. The caller frees it. */
-char *attempt_output(const Attempt *attempt);
+/* Its probe fills in the first four members. A kind only reads it, and changes it through the
+ * functions below. */
+typedef struct {
+    const ProbeTarget *target;
+    Address address; /* with the port; zeroed for a kind that does not connect */
+    Timer *finished; /* started when it has a result */
+    void *state;     /* the kind's own, until it is stopped */
+    AttemptEnd end;
+    char *summary;
+    GString *output; /* or NULL */
+} Attempt;
 
 /* Records the result, unless there is one; the attempt is stopped on a later turn. Any local caller
  * may read the summary, so it must hold nothing of the target or of what the service sent. */

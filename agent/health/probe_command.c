@@ -82,8 +82,8 @@ static void *start(Attempt *attempt)
     command->poller = poller_new(ends[0], POLLER_READ, read_output, command);
     command->attempt = attempt;
 
-    g_auto(GStrv) environment = environment_for(attempt_target(attempt));
-    ProcessOptions options = { .argv = attempt_target(attempt)->check->command,
+    g_auto(GStrv) environment = environment_for(attempt->target);
+    ProcessOptions options = { .argv = attempt->target->check->command,
                                .envp = environment,
                                .output_fd = ends[1] };
     g_autoptr(GError) error = NULL;

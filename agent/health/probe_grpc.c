@@ -52,8 +52,7 @@ static void judge(Attempt *attempt, const ProbeAnswer *answer, G_GNUC_UNUSED voi
 
 static void *start(Attempt *attempt)
 {
-    g_autoptr(GByteArray) message =
-        grpc_health_request(attempt_target(attempt)->check->grpc_service);
+    g_autoptr(GByteArray) message = grpc_health_request(attempt->target->check->grpc_service);
     ProbeRequest *request =
         probe_request_new(attempt, "/grpc.health.v1.Health/Check", (ProbeReader){ .judge = judge });
     CURL *easy = probe_request_easy(request);

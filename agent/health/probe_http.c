@@ -40,7 +40,7 @@ static bool is_actuator(const Attempt *attempt, const ProbeAnswer *answer)
 {
     const char *type = transfer_header(answer->easy, "Content-Type");
     return (type && strstr(type, "vnd.spring-boot.actuator")) ||
-           strstr(attempt_target(attempt)->check->path, "/actuator/");
+           strstr(attempt->target->check->path, "/actuator/");
 }
 
 /* Whether the check itself says which answers are good. Text that only means "up" does not: it also
@@ -55,7 +55,7 @@ static bool overrules_body(const CheckSpec *check, long status)
  * has added itself, so there an unknown word is a failure. */
 static const char *bad_report(const Attempt *attempt, const ProbeAnswer *answer, HealthBody *body)
 {
-    if (overrules_body(attempt_target(attempt)->check, answer->status))
+    if (overrules_body(attempt->target->check, answer->status))
         return NULL;
     BodyReport report = health_body_finish(body);
     if (report.meaning == BODY_SAYS_OTHER && is_actuator(attempt, answer))
@@ -70,7 +70,7 @@ static void judge(Attempt *attempt, const ProbeAnswer *answer, void *data)
     long status = answer->status;
     attempt_add_output(attempt, answer->head->str, answer->head->len);
 
-    if (!is_expected(attempt_target(attempt)->check->statuses, status))
+    if (!is_expected(attempt->target->check->statuses, status))
         attempt_finish(attempt, ATTEMPT_FAILED, "status %ld%s", status,
                        status / 100 == 3 ? " (redirects are not followed)" : "");
     else if (reported)
@@ -85,7 +85,7 @@ static void judge(Attempt *attempt, const ProbeAnswer *answer, void *data)
 
 static void *start(Attempt *attempt)
 {
-    const CheckSpec *check = attempt_target(attempt)->check;
+    const CheckSpec *check = attempt->target->check;
     HttpProbe *http = g_new(HttpProbe, 1);
     *http = (HttpProbe){
         .request = probe_request_new(attempt, check->path, (ProbeReader){ read_body, judge, http }),

@@ -69,7 +69,7 @@ static curl_socket_t open_socket(void *data, G_GNUC_UNUSED curlsocktype purpose,
 
 ProbeRequest *probe_request_new(Attempt *attempt, const char *path, ProbeReader reader)
 {
-    const CheckSpec *check = attempt_target(attempt)->check;
+    const CheckSpec *check = attempt->target->check;
     ProbeRequest *request = g_new0(ProbeRequest, 1);
     request->attempt = attempt;
     request->reader = reader;
@@ -78,8 +78,8 @@ ProbeRequest *probe_request_new(Attempt *attempt, const char *path, ProbeReader 
     CURL *easy = request->easy = curl_easy_init();
 
     /* The URL gives the name for the Host header and the certificate; the address is ours. */
-    g_autofree char *url = probe_request_url(check, server_name(attempt_target(attempt)), path);
-    g_autofree char *endpoint = address_endpoint(attempt_address(attempt));
+    g_autofree char *url = probe_request_url(check, server_name(attempt->target), path);
+    g_autofree char *endpoint = address_endpoint(&attempt->address);
     g_autofree char *route = g_strconcat("::", endpoint, NULL);
     request->connect_to = curl_slist_append(NULL, route);
     curl_easy_setopt(easy, CURLOPT_URL, url);
@@ -191,7 +191,7 @@ static bool copy_identity(SSL_CTX *context, SSL_CTX *settings)
 static CURLcode apply_tls_settings(G_GNUC_UNUSED CURL *easy, void *context, void *data)
 {
     const ProbeRequest *request = data;
-    const ProbeTarget *target = attempt_target(request->attempt);
+    const ProbeTarget *target = request->attempt->target;
     SSL_CTX *settings = request->tls_settings;
     /* The callback excuses a certificate with no names, but a `server_name` must be in it. */
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER,
@@ -208,7 +208,7 @@ static void on_tls_loaded(SSL_CTX *settings, const char *failure, void *data)
     request->tls_loading = NULL;
     if (!settings) {
         attempt_finish_unprepared(request->attempt,
-                                  attempt_target(request->attempt)->check->cert_file
+                                  request->attempt->target->check->cert_file
                                       ? "the CA file, the certificate or its key cannot be read"
                                       : "the CA file cannot be read",
                                   failure);
@@ -228,7 +228,7 @@ static void on_tls_loaded(SSL_CTX *settings, const char *failure, void *data)
 void probe_request_send(ProbeRequest *request)
 {
     curl_easy_setopt(request->easy, CURLOPT_HTTPHEADER, request->headers);
-    request->tls = probe_target_tls(attempt_target(request->attempt));
+    request->tls = probe_target_tls(request->attempt->target);
     if (request->tls)
         request->tls_loading = tls_context_request(request->tls, on_tls_loaded, request);
     else

@@ -24,7 +24,7 @@ static bool is_connected_to_itself(int fd, const Address *peer)
 static bool try_connect(const TcpProbe *tcp)
 {
     Attempt *attempt = tcp->attempt;
-    const Address *address = attempt_address(attempt);
+    const Address *address = &attempt->address;
     int failure = connect(tcp->fd, &address->any, address_length(address)) < 0 ? errno : 0;
     if (failure == EINPROGRESS || failure == EALREADY)
         return false;
@@ -47,8 +47,7 @@ static void on_writable(G_GNUC_UNUSED unsigned events, void *data)
 
 static void *start(Attempt *attempt)
 {
-    int fd = socket(attempt_address(attempt)->any.sa_family,
-                    SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int fd = socket(attempt->address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0) {
         attempt_finish_errno(attempt, errno);
         return NULL;
