@@ -124,11 +124,7 @@ bool read_listen(const Value *value, const Key *key, void *slot, GError **error)
     Listeners listeners = { endpoints, (uint16_t)key->min, expected, value_is(value, NODE_LIST) };
     if (!value_each_part(value, expected, add_listener, &listeners, error))
         return false;
-    if (endpoints->len || listeners.off) {
-        g_strfreev(*(char ***)slot);
-        *(char ***)slot = g_strdupv((char **)endpoints->pdata);
-    }
-    return true;
+    return (!endpoints->len && !listeners.off) || slot_copy_strings(slot, endpoints);
 }
 
 /* People put the secret itself where its file's name belongs. */

@@ -7,6 +7,7 @@
 #include <zkside/base/duration.h>
 #include <zkside/base/net.h>
 #include <zkside/base/path.h>
+#include <zkside/base/text.h>
 #include <zkside/base/tls.h>
 
 #include "places.h"
@@ -413,9 +414,8 @@ Config *config_load(const ConfigSources *sources, GError **error)
     g_autoptr(Config) config = g_atomic_rc_box_new0(Config);
     config->file = g_strdup(sources->file);
     config->services = service_list_new();
-    for (size_t i = 0; keys[i].name; i++)
-        if (!key_read(&keys[i], &settings.values[i], config, error))
-            return NULL;
+    if (!keys_read(keys, settings.values, config, error))
+        return NULL;
     settle_address(config, sources->dev);
     if (!read_services(config, &settings, error) ||
         !settle_zookeeper(&config->zookeeper, &settings.values[KEY_CONNECT], error) ||
@@ -434,8 +434,8 @@ char **config_keep_fixed_keys(Config *fresh, const Config *running)
     bool chroot_changed = !g_str_equal(fresh->zookeeper.chroot, running->zookeeper.chroot);
     bool user_changed = fresh->zookeeper.sasl_file &&
                         g_strcmp0(fresh->zookeeper.sasl_user, running->zookeeper.sasl_user) != 0;
-    slot_take_string((void *)&fresh->zookeeper.chroot, g_strdup(running->zookeeper.chroot));
-    slot_take_string((void *)&fresh->zookeeper.sasl_user, g_strdup(running->zookeeper.sasl_user));
+    text_replace(&fresh->zookeeper.chroot, g_strdup(running->zookeeper.chroot));
+    text_replace(&fresh->zookeeper.sasl_user, g_strdup(running->zookeeper.sasl_user));
 
     for (size_t i = 0; keys[i].name; i++) {
         bool differs = !key_equal(&keys[i], fresh, running) ||

@@ -170,6 +170,14 @@ bool key_read(const Key *key, const Value *value, void *object, GError **error)
     return !value_is_set(value) || key->read(value, key, member_of(key, object), error);
 }
 
+bool keys_read(const Key *keys, const Value *found, void *object, GError **error)
+{
+    for (const Key *key = keys; key->name; key++)
+        if (!key_read(key, &found[key - keys], object, error))
+            return false;
+    return true;
+}
+
 bool key_equal(const Key *key, const void *a, const void *b)
 {
     const void *left = member_of(key, a);

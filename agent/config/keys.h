@@ -42,6 +42,8 @@ struct Key {
 bool keys_match(const Key *keys, const Value *map, Value *found, GError **error);
 /* Fills the key's member of `object` with its default, and then from `value` if that is set. */
 bool key_read(const Key *key, const Value *value, void *object, GError **error);
+/* Likewise each key, from what keys_match() has found. */
+bool keys_read(const Key *keys, const Value *found, void *object, GError **error);
 
 bool key_equal(const Key *key, const void *a, const void *b);
 void key_copy(const Key *key, void *to, const void *from);

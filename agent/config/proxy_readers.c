@@ -44,18 +44,12 @@ static bool add_pattern(const Value *value, const char *part, void *entries, GEr
     return add_entry(value, entries, pattern, error);
 }
 
-static bool take_list(void *slot, const GPtrArray *entries)
-{
-    g_strfreev(*(char ***)slot);
-    *(char ***)slot = g_strdupv((char **)entries->pdata);
-    return true;
-}
-
 static bool read_parts(const Value *value, const char *expected, PartVisitor add, void *slot,
                        GError **error)
 {
     g_autoptr(GPtrArray) entries = g_ptr_array_new_null_terminated(1, g_free, true);
-    return value_each_part(value, expected, add, entries, error) && take_list(slot, entries);
+    return value_each_part(value, expected, add, entries, error) &&
+           slot_copy_strings(slot, entries);
 }
 
 bool read_subnets(const Value *value, G_GNUC_UNUSED const Key *key, void *slot, GError **error)
@@ -91,8 +85,7 @@ static bool add_forward(const Value *item, GPtrArray *pairs, GError **error)
     g_auto(Forward) forward = { 0 };
     Value values[G_N_ELEMENTS(forward_keys)];
     if (!keys_match(forward_keys, item, values, error) ||
-        !key_read(&forward_keys[0], &values[0], &forward, error) ||
-        !key_read(&forward_keys[1], &values[1], &forward, error))
+        !keys_read(forward_keys, values, &forward, error))
         return false;
     if (!forward.listen)
         return value_expected(&values[0], error,
@@ -121,5 +114,5 @@ bool read_forwards(const Value *value, G_GNUC_UNUSED const Key *key, void *slot,
         if (!add_forward(&item, pairs, error))
             return false;
     }
-    return take_list(slot, pairs);
+    return slot_copy_strings(slot, pairs);
 }

@@ -12,6 +12,13 @@ bool slot_take_string(void *slot, char *text)
     return true;
 }
 
+bool slot_copy_strings(void *slot, const GPtrArray *texts)
+{
+    g_strfreev(*(char ***)slot);
+    *(char ***)slot = g_strdupv((char **)texts->pdata);
+    return true;
+}
+
 char *value_word(const Value *value, const char *expected, GError **error)
 {
     const char *text = value_text(value, expected, error);

@@ -43,6 +43,8 @@ bool read_forwards(const Value *value, const Key *key, void *slot, GError **erro
 
 /* Takes `text` into a member of type char *. Returns true, to end a reader with. */
 bool slot_take_string(void *slot, char *text);
+/* Likewise copies `texts`, which ends with NULL, into a member of type char **. */
+bool slot_copy_strings(void *slot, const GPtrArray *texts);
 /* value_text() without white space at its ends. The caller frees it. */
 char *value_word(const Value *value, const char *expected, GError **error);
 /* net_split(), and the host is one that instance_read_host() takes. */

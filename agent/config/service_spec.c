@@ -186,11 +186,8 @@ static bool read_service(ServiceSpec *spec, const Value *value, const char *key,
     Value found[G_N_ELEMENTS(keys)];
     if (!value_is(value, NODE_MAP))
         return value_expected_quietly(value, error, "a service, with at least a name and a port");
-    if (!keys_match(keys, value, found, error))
+    if (!keys_match(keys, value, found, error) || !keys_read(keys, found, spec, error))
         return false;
-    for (size_t i = 0; keys[i].name; i++)
-        if (!key_read(&keys[i], &found[i], spec, error))
-            return false;
     if (!spec->name)
         return value_expected(&found[KEY_NAME], error, NAME_EXPECTED);
     if (!spec->port)
