@@ -18,12 +18,6 @@ static cJSON *removed_json(const LocalServices *local, const char *key)
     return json;
 }
 
-static void reply_service(Request *request, unsigned status, const LocalService *service)
-{
-    g_autoptr(cJSON) json = local_service_json(service, request_is_trusted(request));
-    reply_json(request, status, json);
-}
-
 /* Replies with a 404 if there is none. */
 static bool find_service(Request *request, LocalServices *local, LocalService *service)
 {
@@ -70,9 +64,11 @@ static void show_service(Request *request, void *context)
     if (!request_duration(request, "wait", API_MAX_WAIT, &wait) ||
         !find_service(request, agent->local, &service))
         return;
-    if (is_serving(&service) ||
-        !request_long_poll(request, local_changes(agent->local), request_subject(request), wait))
-        reply_service(request, 200, &service);
+    if (!is_serving(&service) &&
+        request_long_poll(request, local_changes(agent->local), request_subject(request), wait))
+        return;
+    g_autoptr(cJSON) json = local_service_json(&service, request_is_trusted(request));
+    reply_json(request, 200, json);
 }
 
 /* Printing 2,000 services takes tens of milliseconds, so the list is sent a service at a time. */
@@ -167,12 +163,17 @@ static void list_services(Request *request, void *context)
 
 /* A change waits twice: for the disk, and then, for as long as the parameter `wait` allows, for
  * ZooKeeper to show it. The handlers from here to begin_change() do the second wait. */
+static bool keep_waiting(Request *request, LocalServices *local, const char *key)
+{
+    int64_t wait = 0;
+    request_duration(request, "wait", API_MAX_WAIT, &wait);
+    return request_retry(request, local_changes(local), key, wait);
+}
+
 static void reply_when(bool reached, Request *request, LocalServices *local)
 {
     const char *key = request_subject(request);
-    int64_t wait = 0;
-    request_duration(request, "wait", API_MAX_WAIT, &wait);
-    if (!reached && request_retry(request, local_changes(local), key, wait))
+    if (!reached && keep_waiting(request, local, key))
         return;
     LocalService service;
     g_autoptr(cJSON) json = local_find(local, key, &service, NULL)
@@ -240,9 +241,7 @@ static void await_host(Request *request, void *context)
     }
     bool withdrawn = status.counts.withdrawn == status.services;
     bool reached = host_drain ? withdrawn : status.counts.missing == 0;
-    int64_t wait = 0;
-    request_duration(request, "wait", API_MAX_WAIT, &wait);
-    if (!reached && request_retry(request, local_changes(agent->local), NULL, wait))
+    if (!reached && keep_waiting(request, agent->local, NULL))
         return;
 
     g_autoptr(cJSON) json = cJSON_CreateObject();
@@ -264,14 +263,6 @@ static void await_undrained(Request *request, void *context)
         await_registered(request, agent);
     else
         await_withdrawn(request, agent);
-}
-
-static void await_nothing(Request *request, void *context)
-{
-    Agent *agent = context;
-    LocalService service;
-    if (find_service(request, agent->local, &service))
-        reply_service(request, 200, &service);
 }
 
 static void on_storage_timeout(Request *request, G_GNUC_UNUSED void *change)
@@ -343,7 +334,7 @@ static void feed_heartbeat(Request *request, void *context)
     unsigned status = 0;
     if (request_choice(request, "status", statuses, &status))
         rest_heartbeat(request, agent->local, request_subject(request), status == 0,
-                       request_parameter(request, "note"), await_nothing);
+                       request_parameter(request, "note"), show_service);
 }
 
 /* A caller whose service lasts as long as its connection. */
