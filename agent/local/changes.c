@@ -32,7 +32,7 @@ struct LocalChange {
     cJSON *record; /* NULL removes it */
     Drain *drain;
     bool applied;
-    uint64_t revision; /* of the session store, that has its effects; 0 if it has none there */
+    uint64_t revision; /* that the session store must save before the answer; 0 if none */
     bool must_be_saved;
 
     GError *error;
@@ -44,7 +44,7 @@ typedef struct {
     StoreKind record;
     /* Fails the change, or says what it has to write. */
     bool (*prepare)(Changes *changes, LocalChange *change, GError **error);
-    /* The table may have been reloaded since. May be NULL. */
+    /* Changes the table, which may have been reloaded since `prepare`. May be NULL. */
     void (*apply)(Changes *changes, LocalChange *change);
 } ChangeSteps;
 
@@ -66,7 +66,7 @@ static LocalChange *change_new(Changes *changes, const ChangeRequest *request, L
     return change;
 }
 
-/* For a change that was written and can no longer be applied. */
+/* Takes a change that was written, and can no longer be applied, off the disk again. */
 static void reconcile_next(Changes *changes, const char *key)
 {
     const ChangeRequest request = { .kind = CHANGE_RECONCILE, .key = key };
@@ -352,7 +352,7 @@ static void on_written(const GError *error, void *data)
         log_limited(&limit, LOG_LEVEL_ERROR, "%s: %s", change->key, change->error->message);
     }
     if (change->applied && steps[change->kind].record == STORE_HOST_DRAIN)
-        passes_await(change->changes->context->passes, on_host_drain_applied, change);
+        visits_await(change->changes->context->visits, on_host_drain_applied, change);
     else
         finish(change);
 }

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 #include <zkside/base/duration.h>
+#include <zkside/base/text.h>
 
 #define FIRST_RETRY_MS 20
 #define LONGEST_RETRY_MS SECONDS(1)
@@ -112,10 +113,8 @@ static bool adopt(HostAddress *host, AddressChoice choice)
         log_info("advertising %s: %s", choice.address, choice.reason);
     else if (host->address)
         log_warning("no longer advertising %s, which no interface has", host->address);
-    g_free(host->address);
-    g_free(host->reason);
-    host->address = choice.address;
-    host->reason = choice.reason;
+    text_replace(&host->address, choice.address);
+    text_replace(&host->reason, choice.reason);
     return true;
 }
 

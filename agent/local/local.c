@@ -69,7 +69,7 @@ static void configure(const char *key, void *data)
 
 static void visit_all(LocalServices *local, KeyVisitor visit)
 {
-    passes_add(local->context.passes, local_keys(local, NULL), visit, local);
+    visits_add(local->context.visits, local_keys(local, NULL), visit, local);
 }
 
 static void on_address_changed(void *data)
@@ -86,7 +86,7 @@ static void on_address_changed(void *data)
 static void on_rules_changed(const char *name, void *data)
 {
     LocalServices *local = data;
-    passes_add(local->context.passes, local_keys(local, name), refresh, local);
+    visits_add(local->context.visits, local_keys(local, name), refresh, local);
 }
 
 static void on_expired(Registration *registration, void *data)
@@ -175,7 +175,7 @@ LocalServices *local_new(Config *config, Ensemble *ensemble, Catalog *catalog, c
                      .catalog = catalog,
                      .rules = rules,
                      .session_store = session_store,
-                     .passes = passes_new(),
+                     .visits = visits_new(),
                      .changed = publish,
                      .expired = on_expired,
                      .data = local },
@@ -252,7 +252,7 @@ static void on_all_put(void *data)
     visit_all(local, remove_if_gone);
     if (local->zone_changed)
         visit_all(local, configure);
-    passes_await(local->context.passes, local->reloaded, local->reloaded_data);
+    visits_await(local->context.visits, local->reloaded, local->reloaded_data);
 }
 
 bool local_reload(LocalServices *local, Config *config, Callback done, void *data, GError **error)
@@ -268,11 +268,11 @@ bool local_reload(LocalServices *local, Config *config, Callback done, void *dat
         g_hash_table_insert(local->in_files, spec->key, spec);
         g_strv_builder_add(keys, spec->key);
     }
-    passes_add(local->context.passes, g_strv_builder_end(keys), put_from_file, local);
+    visits_add(local->context.visits, g_strv_builder_end(keys), put_from_file, local);
     local->zone_changed = g_strcmp0(old->zone, config->zone) != 0;
     local->reloaded = done;
     local->reloaded_data = data;
-    passes_await(local->context.passes, on_all_put, local);
+    visits_await(local->context.visits, on_all_put, local);
     return true;
 }
 
@@ -290,7 +290,7 @@ void local_free(LocalServices *local)
 {
     RegistrationContext *context = &local->context;
     subscription_free(local->rule_changes);
-    passes_free(context->passes);
+    visits_free(context->visits);
     g_hash_table_unref(local->in_files);
     changes_free(local->changes);
     local_table_free(local->table);

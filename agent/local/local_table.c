@@ -14,18 +14,14 @@ struct LocalTable {
     GHashTable *drains;       /* key to Drain */
 };
 
-static int compare_keys(const void *a, const void *b, G_GNUC_UNUSED void *data)
-{
-    return strcmp(a, b);
-}
-
 LocalTable *local_table_new(RegistrationContext *context, const Store *store)
 {
     LocalTable *table = g_new(LocalTable, 1);
     *table = (LocalTable){
         .context = context,
         .store = store,
-        .registrations = g_tree_new_full(compare_keys, NULL, g_free, NULL),
+        .registrations =
+            g_tree_new_full((GCompareDataFunc)(void (*)(void))strcmp, NULL, g_free, NULL),
         .keys_by_name = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
                                               (GDestroyNotify)g_hash_table_unref),
         .drains = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)drain_unref),
@@ -179,7 +175,7 @@ void local_table_set_host_drain(LocalTable *table, Drain *drain)
         return;
     drain_unref(context->host_drain);
     context->host_drain = drain;
-    passes_add(context->passes, local_table_keys(table, NULL), note_host_drain, table);
+    visits_add(context->visits, local_table_keys(table, NULL), note_host_drain, table);
     context->changed(HOST_DRAIN_KEY, context->data);
 }
 

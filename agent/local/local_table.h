@@ -31,7 +31,7 @@ void local_table_remove(LocalTable *table, const char *key);
 const Drain *local_table_drain(const LocalTable *table, const char *key);
 /* Takes `drain`. NULL undrains the key. */
 void local_table_set_drain(LocalTable *table, const char *key, Drain *drain);
-/* Likewise, for the whole host. The services hear of it in a pass. */
+/* Likewise, for the whole host. The services hear of it on later turns. */
 void local_table_set_host_drain(LocalTable *table, Drain *drain);
 /* As local_drains(). */
 GPtrArray *local_table_drains(const LocalTable *table, bool only_unused);

@@ -165,7 +165,7 @@ static char *describe_clash(const NameChecker *checker, const char *name)
 
 char *name_check_for_dubbo(NameChecker *checker, Catalog *catalog, const char *name)
 {
-    /* The nodes of one name ask one after another, and share one pass over its instances. */
+    /* The nodes of one name ask one after another, and share one look at its instances. */
     const Service *service = catalog_find(catalog, name, NULL);
     if (!service || service->version == checker->dubbo_free ||
         catalog_staleness(catalog, service) >= 0)

@@ -243,7 +243,7 @@ static bool check_name(InstanceNode *node)
     return verdict == NAME_CLEAR;
 }
 
-/* Returns whether the node is due. */
+/* True if that calls for another node_advance(). */
 static bool compare_with_catalog(InstanceNode *node)
 {
     Catalog *catalog = node->context->catalog;

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "host_address.h"
-#include "passes.h"
 #include "registrar.h"
+#include "visits.h"
 
 #include <zkside/local.h>
 
@@ -22,7 +22,7 @@ typedef struct {
     Catalog *catalog;
     Drain *host_drain; /* or NULL */
     HostAddress *host;
-    Passes *passes;
+    Visits *visits;
     Registrar *registrar;
     const Rules *rules;
     SessionStore *session_store;

@@ -16,7 +16,7 @@ typedef enum {
 Drain *drain_new(const char *key, const char *name, const char *reason, int64_t since);
 /* For a drain whose file cannot be read. */
 Drain *drain_new_stand_in(const char *key, const char *name);
-/* These two pass NULL by. */
+/* These two accept NULL. */
 Drain *drain_ref(Drain *drain);
 void drain_unref(Drain *drain);
 

@@ -1,13 +1,13 @@
 #include "tombstones.h"
 
-#include "passes.h"
+#include "visits.h"
 
 struct Tombstones {
     SessionStore *session_store;
     Zk *zk;            /* of the last search; NULL stops that */
     GQueue paths;      /* oldest first */
     GHashTable *links; /* path to its link in `paths` */
-    Passes *passes;
+    Visits *visits;
     TombstoneFound found;
     void *data;
 };
@@ -66,7 +66,7 @@ void tombstones_search(Tombstones *tombstones, Zk *zk)
     g_autoptr(GStrvBuilder) paths = g_strv_builder_new();
     for (const GList *link = tombstones->paths.head; link; link = link->next)
         g_strv_builder_add(paths, link->data);
-    passes_add(tombstones->passes, g_strv_builder_end(paths), look_for, tombstones);
+    visits_add(tombstones->visits, g_strv_builder_end(paths), look_for, tombstones);
 }
 
 Tombstones *tombstones_new(SessionStore *session_store, TombstoneFound found, void *data)
@@ -75,7 +75,7 @@ Tombstones *tombstones_new(SessionStore *session_store, TombstoneFound found, vo
     *tombstones = (Tombstones){
         .session_store = session_store,
         .links = g_hash_table_new(g_str_hash, g_str_equal),
-        .passes = passes_new(),
+        .visits = visits_new(),
         .found = found,
         .data = data,
     };
@@ -95,7 +95,7 @@ void tombstones_inherit(Tombstones *tombstones)
 void tombstones_free(Tombstones *tombstones)
 {
     tombstones->zk = NULL;
-    passes_free(tombstones->passes);
+    visits_free(tombstones->visits);
     g_hash_table_unref(tombstones->links);
     g_queue_clear_full(&tombstones->paths, g_free);
     g_free(tombstones);
