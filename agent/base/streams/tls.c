@@ -166,7 +166,12 @@ static char *explain_unusable(const char *path, const char *problem, const char 
         return g_strdup_printf(
             "%s: DER, expected PEM; convert it with: openssl %s -inform DER -in %s -out %s", path,
             reader, quoted, output);
-    return g_strdup_printf("%s: %s", path, bytes ? problem : "this user may not read it");
+    if (!bytes)
+        return g_strdup_printf("%s: this user may not read it", path);
+    /* As when it is pasted into YAML, or joined to a file that lacks its last newline. */
+    bool is_misplaced = g_regex_match_simple("[\t -~]-----BEGIN", bytes, G_REGEX_RAW, 0);
+    return g_strdup_printf("%s: %s%s", path, problem,
+                           is_misplaced ? "; each -----BEGIN must start a line" : "");
 }
 
 /* OpenSSL would otherwise ask the terminal. */

@@ -1,6 +1,7 @@
 """Secure instances."""
 
 import ssl
+import textwrap
 
 from harness import wait_until
 from harness.http2 import Http2
@@ -47,6 +48,23 @@ def test_a_client_certificate_is_shown_and_a_renewed_authority_needs_no_restart(
 
     anonymous = make_proxy(ca_file=str(served.file))
     assert anonymous.call("http://orders/").status == 502
+
+
+def test_validate_says_why_a_file_is_unusable(zkside, make_certificate, tmp_path):
+    pem = make_certificate("IP:127.0.0.1").file.read_text()
+    ca_file, config = tmp_path / "ca.pem", tmp_path / "zkside.yaml"
+    config.write_text(f"zookeeper: {{connect: 127.0.0.1}}\nproxy: {{ca_file: {ca_file}}}\n")
+    for text, is_misplaced in [
+        (textwrap.indent(pem, "  "), True),
+        (pem.strip() + pem, True),
+        (pem[:100], False),
+    ]:
+        ca_file.write_text(text)
+        result = zkside.run("validate", config)
+        assert result.returncode != 0 and f"{ca_file}: cannot read PEM" in result.stderr
+        assert ("each -----BEGIN must start a line" in result.stderr) == is_misplaced
+    ca_file.write_text(pem + pem)
+    assert zkside.run("validate", config).returncode == 0
 
 
 def test_an_http2_caller_reaches_a_secure_instance_that_speaks_http1(
