@@ -78,8 +78,6 @@ static void drop_output(Stream *stream)
 {
     GString *output = g_steal_pointer(&stream->output);
     stream->sent = 0;
-    stranded_total -= stream->stranded;
-    stream->stranded = 0;
     if (output && output->allocated_len <= SPARE_BUFFER_BYTES && spare_count < MAX_SPARE_BUFFERS)
         spare_buffers[spare_count++] = g_string_truncate(output, 0);
     else if (output)
@@ -299,8 +297,6 @@ static void flush(Stream *stream)
     if (stream->output) {
         g_string_erase(stream->output, 0, (gssize)stream->sent);
         stream->sent = 0;
-        stranded_total += stream->output->len - stream->stranded;
-        stream->stranded = stream->output->len;
         return;
     }
     stream->must_flush = false;
@@ -355,8 +351,18 @@ static void run(Stream *stream)
         schedule(stream);
 }
 
+/* Between two runs, what a stream holds can only wait for its peer or for its handlers. */
+static void count_stranded(Stream *stream)
+{
+    stranded_total -= stream->stranded;
+    stream->stranded =
+        (stream->input ? stream->input->len : 0) + (stream->output ? stream->output->len : 0);
+    stranded_total += stream->stranded;
+}
+
 static void destroy(Stream *stream)
 {
+    stranded_total -= stream->stranded;
     drop_input(stream);
     g_free(stream->tls_failure);
     g_free(stream);
@@ -378,6 +384,8 @@ static void run_turn(G_GNUC_UNUSED void *data)
         run(running);
         if (running->freed)
             destroy(running);
+        else
+            count_stranded(running);
         running = NULL;
         if (runs % RUNS_PER_CLOCK_READING == 0 && loop_now_us() >= end)
             break;
@@ -622,9 +630,4 @@ bool stream_is_open(const Stream *stream)
 int stream_error(const Stream *stream)
 {
     return stream->error;
-}
-
-int stream_fd(const Stream *stream)
-{
-    return stream->fd;
 }

@@ -73,4 +73,3 @@ bool stream_has_news(const Stream *stream);
 bool stream_is_open(const Stream *stream);
 /* The errno of a failure, or 0 if it was TLS that failed. */
 int stream_error(const Stream *stream);
-int stream_fd(const Stream *stream);

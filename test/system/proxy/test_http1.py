@@ -1,6 +1,8 @@
 """What the proxy carries in HTTP/1, byte by byte."""
 
+import contextlib
 import random
+import resource
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -232,6 +234,18 @@ def test_a_gigabyte_and_a_reader_that_stalls_cost_a_bounded_buffer(proxy, instan
         may_read.set()
         total = int(wire.read().body) if direction == "up" else wire.read_head() and read(wire)
     assert total == len(block) * count
+
+
+def test_requests_that_wait_their_turn_cost_a_bounded_buffer(proxy, instance):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    instance.answer = lambda *_: None
+    before = proxy.agent.rss()
+    with contextlib.ExitStack() as stack:
+        for _ in range(900):
+            stack.enter_context(proxy.connect()).send(GET * 1300)
+        wait_for_value(lambda: len(instance.requests), 900)
+        assert proxy.agent.rss() < before + 40 * 2**20  # They have sent 52 MiB.
+        instance.close()
 
 
 def echo(wire):
