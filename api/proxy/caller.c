@@ -40,28 +40,25 @@ struct ProxyCaller {
     Stream *trial;
 };
 
-static void close_caller(ProxyCaller *caller)
+static void close_caller(void *data)
 {
+    ProxyCaller *caller = data;
     caller->closed(caller->data);
 }
 
-static void end_trial(ProxyCaller *caller)
+static void end_trial(void *data)
 {
+    ProxyCaller *caller = data;
     g_clear_pointer(&caller->timer, timer_free);
     g_clear_pointer(&caller->dispatch, dispatch_free);
     g_clear_pointer(&caller->trial, stream_free);
-}
-
-static void on_tunnel_closed(void *caller)
-{
-    close_caller(caller);
 }
 
 static void open_tunnel(Stream *from, Stream *to, void *data)
 {
     ProxyCaller *caller = data;
     caller->connection = NULL;
-    caller->tunnel = tunnel_new(from, to, on_tunnel_closed, caller);
+    caller->tunnel = tunnel_new(from, to, close_caller, caller);
 }
 
 static void tunnel_to_trial(ProxyCaller *caller)
@@ -82,11 +79,6 @@ static size_t on_trial_spoke(const char *bytes, size_t length, void *data)
     return 0;
 }
 
-static void on_trial_ended(void *caller)
-{
-    end_trial(caller);
-}
-
 static void on_trial_failed(G_GNUC_UNUSED const char *reason, void *caller)
 {
     end_trial(caller);
@@ -98,8 +90,7 @@ static void ignore(G_GNUC_UNUSED void *data)
 
 static void on_connected(G_GNUC_UNUSED Channel *channel, Stream *stream, void *data)
 {
-    static const StreamHandlers handlers = { on_trial_spoke, on_trial_ended, ignore,
-                                             on_trial_failed };
+    static const StreamHandlers handlers = { on_trial_spoke, end_trial, ignore, on_trial_failed };
     ProxyCaller *caller = data;
     dispatch_report(caller->dispatch, TRY_REJECTED);
     caller->trial = stream;
@@ -165,15 +156,10 @@ static void on_request(Channel *channel, Head *request, void *data)
     exchange_start(caller->dispatcher, &caller->arrival, channel, request, &events, caller);
 }
 
-static void on_connection_closed(G_GNUC_UNUSED const char *reason, void *data)
+static void on_connection_closed(void *data)
 {
     ProxyCaller *caller = data;
     caller->connection = NULL;
-    close_caller(caller);
-}
-
-static void on_too_slow(void *caller)
-{
     close_caller(caller);
 }
 
@@ -196,7 +182,7 @@ static size_t on_first_bytes(const char *bytes, size_t length, void *data)
         become_tunnel(caller);
     } else if (!had_spoken) {
         end_trial(caller);
-        caller->timer = timer_new(on_too_slow, caller);
+        caller->timer = timer_new(close_caller, caller);
         timer_start(caller->timer, HEAD_TIMEOUT_MS);
     }
     return 0;

@@ -66,7 +66,7 @@ typedef struct {
     /* To an instance: it can open a channel, for the first time or again. */
     void (*available)(void *data);
     /* It has been freed, or its stream has been taken from an instance's connection. */
-    void (*closed)(const char *reason, void *data);
+    void (*closed)(void *data);
 } ConnectionEvents;
 
 typedef struct {

@@ -12,14 +12,11 @@
 
 #define MAX_KEPT_BODY (64 * 1024)
 #define MAX_INFORMATIONAL 1000
-/* An HTTP/2 peer may fill its window after a pause, on each of very many streams. */
-#define MAX_OVERRUN_TOTAL ((size_t)128 * 1024 * 1024)
 
 /* One of the two channels, as the source of a body. */
 typedef struct {
     Channel *channel;
     bool paused;
-    size_t overrun; /* bytes that have come since it was paused */
     bool ended;
 } Side;
 
@@ -39,24 +36,18 @@ typedef struct {
     int64_t began_at_us;
 } Exchange;
 
-static size_t overrun_total;
-
 static void set_paused(Side *side, bool paused)
 {
     if (side->paused == paused)
         return;
     side->paused = paused;
-    overrun_total -= side->overrun;
-    side->overrun = 0;
-    if (side->channel)
-        side->channel->operations->pause(side->channel, paused);
+    side->channel->operations->pause(side->channel, paused);
 }
 
 static void release(Side *side)
 {
-    Channel *channel = g_steal_pointer(&side->channel);
-    set_paused(side, false);
-    side->ended = false;
+    Channel *channel = side->channel;
+    *side = (Side){ 0 };
     if (channel)
         channel->operations->release(channel);
 }
@@ -128,21 +119,6 @@ static void refuse(const Refusal *refusal, void *data)
             refusal_send_trailers(refusal, caller);
     }
     finish(exchange);
-}
-
-/* False if that has ended the exchange. */
-static bool count_overrun(Exchange *exchange, Side *side, size_t length)
-{
-    if (!side->paused || exchange->request->version != HTTP_2)
-        return true;
-    side->overrun += length;
-    overrun_total += length;
-    if (overrun_total <= MAX_OVERRUN_TOTAL)
-        return true;
-    g_auto(Refusal) refusal = { 0 };
-    refusal_set(&refusal, REFUSAL_AT_LIMIT, "too many streams are waiting for a slow reader");
-    refuse(&refusal, exchange);
-    return false;
 }
 
 static void send_body(Side *from, Channel *to, const char *bytes, size_t length)
@@ -267,8 +243,7 @@ static void on_response_head(Head *head, void *data)
 static void on_response_body(const char *bytes, size_t length, void *data)
 {
     Exchange *exchange = data;
-    if (count_overrun(exchange, &exchange->instance, length))
-        send_body(&exchange->instance, exchange->caller.channel, bytes, length);
+    send_body(&exchange->instance, exchange->caller.channel, bytes, length);
 }
 
 static void on_response_end(const Head *trailers, void *data)
@@ -348,8 +323,6 @@ static void on_connected(Channel *channel, Stream *stream, void *data)
 static void on_request_body(const char *bytes, size_t length, void *data)
 {
     Exchange *exchange = data;
-    if (!count_overrun(exchange, &exchange->caller, length))
-        return;
     Channel *instance = exchange->instance.channel;
     if (instance && (exchange->body ? exchange->body->len : 0) + length > MAX_KEPT_BODY)
         drop_body(exchange);

@@ -67,9 +67,15 @@ static Http1 *of_channel(const Channel *channel)
     return (Http1 *)((char *)channel - offsetof(Http1, channel));
 }
 
+/* Whether an orderly end would now be taken for the end of a body that is not whole. */
+static bool would_pass_for_whole(const Http1 *http)
+{
+    return http->sends_until_close && (!http->sent_all || stream_has_unsent(http->stream));
+}
+
 static void destroy(Http1 *http)
 {
-    stream_free(http->stream);
+    (would_pass_for_whole(http) ? stream_reset : stream_free)(http->stream);
     timer_free(http->timer);
     head_free(http->incoming);
     g_free(http);
@@ -85,12 +91,12 @@ static void fail_channel(Http1 *http, ChannelFailure failure, const char *reason
         http->channel.events->failed(failure, reason, http->channel.data);
 }
 
-static void close_now(Http1 *http, const char *reason)
+static void close_now(Http1 *http)
 {
     const ConnectionEvents *events = http->events;
     void *data = http->data;
     destroy(http);
-    events->closed(reason, data);
+    events->closed(data);
 }
 
 static void on_timer(void *data);
@@ -135,15 +141,11 @@ static void settle(Http1 *http)
             ensure_timer(http, LINGER);
     } else if (complete && http->keep_alive && !http->peer_ended) {
         serve_again(http);
-    } else if (http->is_server && !http->sent_all && http->sends_until_close) {
-        /* An orderly end would pass for the end of the body. */
-        stream_reset(g_steal_pointer(&http->stream));
-        close_now(http, NULL);
-    } else if (http->is_server && !http->peer_ended &&
+    } else if (http->is_server && !http->peer_ended && !would_pass_for_whole(http) &&
                (http->reading != READING_DONE || http->has_pipelined)) {
         linger(http);
     } else {
-        close_now(http, NULL);
+        close_now(http);
     }
 }
 
@@ -154,7 +156,6 @@ static void deliver_request(Http1 *http)
     if (http->timer)
         timer_stop(http->timer);
     http->in_use = true;
-    http->sends_until_close = false;
     http->events->request(&http->channel, g_steal_pointer(&http->incoming), http->data);
 }
 
@@ -181,7 +182,7 @@ static void on_timer(void *data)
     if (http->reading == READING_HEAD)
         reject(http, HEAD_TOO_SLOW, "the head of the request did not arrive within 10 s");
     else
-        close_now(http, NULL);
+        close_now(http);
 }
 
 static int on_message_begin(llhttp_t *parser)
@@ -484,7 +485,7 @@ static size_t on_received(const char *bytes, size_t length, void *data)
         return 0;
     }
     if (!http->is_server && !http->in_use)
-        close_now(http, "it has sent bytes that nobody asked for");
+        close_now(http); /* Nobody has asked for these bytes. */
     else if (http->reading == READING_DONE)
         http->keep_alive = false;
     else if (http->reading != READING_GIVEN_UP)
@@ -497,7 +498,7 @@ static void on_ended(void *data)
     Http1 *http = data;
     http->peer_ended = true;
     if (!http->in_use && (!http->unsettled || http->lingering)) {
-        close_now(http, NULL);
+        close_now(http);
         return;
     }
     http->in_parser = true;
@@ -522,7 +523,7 @@ static void on_writable(void *data)
 static void on_failed(const char *reason, void *data)
 {
     fail_channel(data, CHANNEL_BROKEN, reason);
-    close_now(data, reason);
+    close_now(data);
 }
 
 /* The channel */
@@ -612,7 +613,7 @@ static Stream *take_stream(Channel *channel)
     Stream *stream = g_steal_pointer(&http->stream);
     http->in_use = false;
     if (!http->is_server)
-        http->events->closed(NULL, http->data);
+        http->events->closed(http->data);
     if (!http->in_parser)
         destroy(http);
     return stream;
@@ -645,8 +646,6 @@ static void connection_free(ProxyConnection *connection)
 {
     Http1 *http = (Http1 *)connection;
     fail_channel(http, CHANNEL_BROKEN, "the agent is stopping");
-    if (http->is_server && http->sends_until_close && !http->sent_all)
-        stream_reset(g_steal_pointer(&http->stream));
     destroy(http);
 }
 

@@ -2,10 +2,14 @@
  * written when it is next writable, so that many streams share one system call.
  *
  * Back-pressure is HTTP/2's own: a paused channel withholds the updates of its stream's window. The
- * connection's window is always given back, so one stalled stream never holds up the others. */
+ * connection's window is always given back, so one stalled stream never holds up the others.
+ *
+ * A stalled stream still has a backlog, even after its release, and there may be very many. So all
+ * backlogs share one limit, past which the stream that has been still for longest is broken off. */
 #include "http2.h"
 
 #include <zkside/base/duration.h>
+#include <zkside/base/log.h>
 
 #include <nghttp2/nghttp2.h>
 #include <string.h>
@@ -16,6 +20,8 @@
 #define INSTANCE_WINDOW (128 * 1024)
 #define CONNECTION_WINDOW (16 * 1024 * 1024)
 #define FULL_BYTES (64 * 1024)
+/* One caller can stall all of its streams and stay under this. */
+#define MAX_BACKLOG_TOTAL ((size_t)256 * 1024 * 1024)
 #define SLICE_BYTES (16 * 1024)
 #define FRAME_HEADER_BYTES 9
 #define PSEUDO_FIELDS 4
@@ -44,14 +50,75 @@ typedef struct {
     size_t unsent_from;
     Head *trailers;  /* to send after `unsent` */
     size_t withheld; /* received while paused, and not yet given back to the window */
-    bool in_use, paused, closed, was_reset;
+    size_t backlog;  /* what it adds to `backlog_total` */
+    GList backlog_link;
+    bool in_use, paused, closed, was_reset, broken_off;
     bool has_head, received_all;
     bool sends_body, sent_all, is_head_request, was_written;
 } Http2Channel;
 
+static GQueue backlogged; /* Http2Channel, the one that has been still for longest first */
+static size_t backlog_total;
+
 static Http2Channel *find_channel(nghttp2_session *session, int32_t id)
 {
     return nghttp2_session_get_stream_user_data(session, id);
+}
+
+static size_t unsent_length(const Http2Channel *channel)
+{
+    return channel->unsent ? channel->unsent->len - channel->unsent_from : 0;
+}
+
+/* What a paused caller sends may wait outside HTTP/2. What an instance sends is counted as the
+ * caller's `unsent`. */
+static void count_backlog(Http2Channel *channel)
+{
+    if (channel->backlog > 0)
+        g_queue_unlink(&backlogged, &channel->backlog_link);
+    backlog_total -= channel->backlog;
+    channel->backlog = unsent_length(channel) + (channel->http->is_server ? channel->withheld : 0);
+    backlog_total += channel->backlog;
+    if (channel->backlog > 0)
+        g_queue_push_tail_link(&backlogged, &channel->backlog_link);
+}
+
+static void drop_unsent(Http2Channel *channel)
+{
+    if (channel->unsent)
+        g_string_free(g_steal_pointer(&channel->unsent), true);
+    channel->unsent_from = 0;
+}
+
+static void drop_backlog(Http2Channel *channel)
+{
+    drop_unsent(channel);
+    channel->withheld = 0;
+    count_backlog(channel);
+}
+
+/* Its user, if it has one, is told when the reset has been sent. */
+static void break_off(Http2Channel *channel)
+{
+    Http2 *http = channel->http;
+    channel->broken_off = true;
+    channel->sends_body = false;
+    drop_backlog(channel);
+    uint32_t code = http->is_server ? NGHTTP2_INTERNAL_ERROR : NGHTTP2_CANCEL;
+    nghttp2_submit_rst_stream(http->session, NGHTTP2_FLAG_NONE, channel->id,
+                              channel->channel.reset_code ?: code);
+    stream_wake(http->stream);
+}
+
+static void count_grown_backlog(Http2Channel *channel)
+{
+    static LogLimit log_limit;
+    count_backlog(channel);
+    while (backlog_total > MAX_BACKLOG_TOTAL) {
+        log_limited(&log_limit, LOG_LEVEL_WARNING,
+                    "proxy: ending an HTTP/2 stream, since too much waits for slow readers");
+        break_off(backlogged.head->data);
+    }
 }
 
 static void channel_destroy(Http2Channel *channel)
@@ -59,8 +126,7 @@ static void channel_destroy(Http2Channel *channel)
     g_queue_unlink(&channel->http->channels, &channel->link);
     head_free(channel->incoming);
     head_free(channel->trailers);
-    if (channel->unsent)
-        g_string_free(channel->unsent, true);
+    drop_backlog(channel);
     g_free(channel);
 }
 
@@ -93,7 +159,7 @@ static void close_now(Http2 *http, const char *reason)
     const ConnectionEvents *events = http->events;
     void *data = http->data;
     destroy(http, reason);
-    events->closed(reason, data);
+    events->closed(data);
 }
 
 /* The channel */
@@ -119,11 +185,6 @@ static size_t add_fields(nghttp2_nv *list, size_t count, const Head *head)
     return count;
 }
 
-static size_t unsent_length(const Http2Channel *channel)
-{
-    return channel->unsent ? channel->unsent->len - channel->unsent_from : 0;
-}
-
 static ssize_t on_data_wanted(nghttp2_session *session, int32_t id, G_GNUC_UNUSED uint8_t *buffer,
                               size_t room, uint32_t *flags, nghttp2_data_source *source,
                               G_GNUC_UNUSED void *data)
@@ -131,7 +192,7 @@ static ssize_t on_data_wanted(nghttp2_session *session, int32_t id, G_GNUC_UNUSE
     Http2Channel *channel = source->ptr;
     size_t length = MIN(room, unsent_length(channel));
     *flags |= NGHTTP2_DATA_FLAG_NO_COPY;
-    if (!channel->sent_all || length < unsent_length(channel))
+    if (!channel->sent_all || channel->broken_off || length < unsent_length(channel))
         return length > 0 ? (ssize_t)length : NGHTTP2_ERR_DEFERRED;
     *flags |= NGHTTP2_DATA_FLAG_EOF;
     if (channel->trailers) {
@@ -190,6 +251,7 @@ static void send_body(Channel *base, const char *bytes, size_t length)
     channel->unsent_from = 0;
     g_string_append_len(channel->unsent, bytes, (gssize)length);
     resume_sending(channel);
+    count_grown_backlog(channel);
 }
 
 static void send_end(Channel *base, const Head *trailers)
@@ -204,7 +266,8 @@ static void send_end(Channel *base, const Head *trailers)
 
 static bool is_full(const Channel *base)
 {
-    return unsent_length((const Http2Channel *)base) >= FULL_BYTES;
+    const Http2Channel *channel = (const Http2Channel *)base;
+    return channel->broken_off || unsent_length(channel) >= FULL_BYTES;
 }
 
 static void pause_reading(Channel *base, bool paused)
@@ -215,25 +278,22 @@ static void pause_reading(Channel *base, bool paused)
         return;
     nghttp2_session_consume_stream(channel->http->session, channel->id, channel->withheld);
     channel->withheld = 0;
+    count_backlog(channel);
     stream_wake(channel->http->stream);
 }
 
 static void release(Channel *base)
 {
     Http2Channel *channel = (Http2Channel *)base;
-    Http2 *http = channel->http;
     channel->in_use = false;
     if (channel->closed || channel->id <= 0) {
         channel_destroy(channel);
         return;
     }
     pause_reading(base, false);
-    if (channel->sent_all && (http->is_server || channel->received_all))
-        return;
-    uint32_t code = http->is_server ? NGHTTP2_INTERNAL_ERROR : NGHTTP2_CANCEL;
-    nghttp2_submit_rst_stream(http->session, NGHTTP2_FLAG_NONE, channel->id,
-                              base->reset_code ?: code);
-    stream_wake(http->stream);
+    if (!channel->broken_off &&
+        !(channel->sent_all && (channel->http->is_server || channel->received_all)))
+        break_off(channel);
 }
 
 static Http2Channel *channel_new(Http2 *http)
@@ -241,8 +301,10 @@ static Http2Channel *channel_new(Http2 *http)
     static const ChannelOperations operations = { send_head, send_body,     send_end,
                                                   is_full,   pause_reading, release };
     Http2Channel *channel = g_new(Http2Channel, 1);
-    *channel =
-        (Http2Channel){ .channel.operations = &operations, .http = http, .link.data = channel };
+    *channel = (Http2Channel){ .channel.operations = &operations,
+                               .http = http,
+                               .link.data = channel,
+                               .backlog_link.data = channel };
     g_queue_push_tail_link(&http->channels, &channel->link);
     return channel;
 }
@@ -367,10 +429,12 @@ static int on_data(nghttp2_session *session, G_GNUC_UNUSED uint8_t flags, int32_
     Http2Channel *channel = find_channel(session, id);
     if (channel && channel->in_use && length > 0)
         channel->channel.events->body((const char *)bytes, length, channel->channel.data);
-    if (channel && channel->paused)
+    if (channel && channel->paused) {
         channel->withheld += length;
-    else
+        count_grown_backlog(channel);
+    } else {
         nghttp2_session_consume_stream(session, id, length);
+    }
     return 0;
 }
 
@@ -412,6 +476,9 @@ static int on_data_to_send(G_GNUC_UNUSED nghttp2_session *session,
 {
     Http2 *http = data;
     Http2Channel *channel = source->ptr;
+    /* The frame was waiting for the socket when its data was dropped. */
+    if (length > unsent_length(channel))
+        return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
     if (stream_is_full(http->stream))
         return NGHTTP2_ERR_WOULDBLOCK;
     GString *out =
@@ -420,9 +487,9 @@ static int on_data_to_send(G_GNUC_UNUSED nghttp2_session *session,
         return 0;
     g_string_append_len(out, channel->unsent->str + channel->unsent_from, (gssize)length);
     channel->unsent_from += length;
+    count_backlog(channel);
     if (unsent_length(channel) == 0) {
-        g_string_free(g_steal_pointer(&channel->unsent), true);
-        channel->unsent_from = 0;
+        drop_unsent(channel);
         if (channel->in_use)
             channel->channel.events->drained(channel->channel.data);
     }

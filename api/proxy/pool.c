@@ -164,7 +164,7 @@ static void on_available(void *data)
         timer_start(origin->pool->sweeper, 0);
 }
 
-static void on_closed(G_GNUC_UNUSED const char *reason, void *data)
+static void on_closed(void *data)
 {
     Upstream *upstream = data;
     upstream->connection = NULL;

@@ -54,7 +54,7 @@ static void on_request(Channel *channel, Head *head, G_GNUC_UNUSED void *data)
     channel->operations->release(channel);
 }
 
-static void on_closed(G_GNUC_UNUSED const char *reason, G_GNUC_UNUSED void *data)
+static void on_closed(G_GNUC_UNUSED void *data)
 {
     loop_stop();
 }

@@ -7,6 +7,7 @@ from socket import MSG_PEEK
 import h2.events
 import pytest
 from h2.errors import ErrorCodes
+from h2.settings import SettingCodes
 
 from harness import assert_stays, wait_for_value, wait_until
 from harness.http2 import Http2
@@ -164,6 +165,22 @@ def test_a_stalled_stream_holds_up_its_sender_and_no_other_stream(instance, call
     caller.start()
     assert len(caller.read().body) == 500_000
     assert_stays(lambda: sent[0] < 50, 0.5)
+
+
+def test_the_streams_that_have_stalled_longest_make_way_past_256_mib(proxy, instance, caller):
+    text = response(body="x" * 60_000).encode()
+    instance.answer = lambda wire, seen: wire.close() if "PRI" in seen.line else wire.send(text)
+
+    with contextlib.ExitStack() as stack:
+        readers = [Http2(stack.enter_context(proxy.connect())) for _ in range(45)]
+        for reader in readers:
+            reader.h2.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: 0})
+            for _ in [reader.start() for _ in range(100)]:
+                reader.wait_for(h2.events.ResponseReceived)
+        assert readers[0].wait_for(h2.events.StreamReset).error_code == ErrorCodes.INTERNAL_ERROR
+        readers[1].h2.increment_flow_control_window(60_000, 1)
+        caller.start()
+        assert len(readers[1].read().body) == len(caller.read().body) == 60_000
 
 
 def test_an_upload_larger_than_every_window_arrives(instance, caller):
