@@ -21,6 +21,7 @@ typedef enum {
     CHANNEL_STALE,
     CHANNEL_UNPROCESSED, /* the server says that it has not acted on the request */
     CHANNEL_CANCELLED,   /* the peer chose to end this one stream */
+    CHANNEL_STALLED,     /* the proxy has ended it, to bound what waits for slow readers */
 } ChannelFailure;
 
 typedef struct {

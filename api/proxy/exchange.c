@@ -396,6 +396,7 @@ static void on_caller_failed(ChannelFailure failure, const char *reason, void *d
     Exchange *exchange = data;
     if (exchange->instance.channel)
         exchange->instance.channel->reset_code = exchange->caller.channel->reset_code;
+    exchange->broken_off = failure == CHANNEL_STALLED;
     if (failure != CHANNEL_MALFORMED || exchange->instance.ended) {
         finish(exchange);
         return;

@@ -445,7 +445,9 @@ static int on_stream_closed(nghttp2_session *session, int32_t id, uint32_t code,
     if (!channel)
         return 0;
     ChannelFailure failure = CHANNEL_BROKEN;
-    if (code == NGHTTP2_REFUSED_STREAM && !channel->has_head)
+    if (channel->broken_off)
+        failure = CHANNEL_STALLED;
+    else if (code == NGHTTP2_REFUSED_STREAM && !channel->has_head)
         failure = CHANNEL_UNPROCESSED;
     else if (code == NGHTTP2_CANCEL)
         failure = CHANNEL_CANCELLED;

@@ -169,18 +169,23 @@ def test_a_stalled_stream_holds_up_its_sender_and_no_other_stream(instance, call
 
 def test_the_streams_that_have_stalled_longest_make_way_past_256_mib(proxy, instance, caller):
     text = response(body="x" * 60_000).encode()
-    instance.answer = lambda wire, seen: wire.close() if "PRI" in seen.line else wire.send(text)
+    unfinished = response(body="x" * 60_001)[:-1]
+    instance.answer = lambda wire, seen: (
+        wire.close() if "PRI" in seen.line else wire.send(unfinished if "/u" in seen.line else text)
+    )
 
     with contextlib.ExitStack() as stack:
         readers = [Http2(stack.enter_context(proxy.connect())) for _ in range(45)]
         for reader in readers:
+            path = "/unfinished" if reader is readers[0] else "/"
             reader.h2.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: 0})
-            for _ in [reader.start() for _ in range(100)]:
+            for _ in [reader.start(path=path) for _ in range(100)]:
                 reader.wait_for(h2.events.ResponseReceived)
         assert readers[0].wait_for(h2.events.StreamReset).error_code == ErrorCodes.INTERNAL_ERROR
         readers[1].h2.increment_flow_control_window(60_000, 1)
         caller.start()
         assert len(readers[1].read().body) == len(caller.read().body) == 60_000
+        assert proxy.metric("errors_total", "orders") > 0
 
 
 def test_an_upload_larger_than_every_window_arrives(instance, caller):
