@@ -467,10 +467,9 @@ static size_t parse(Http1 *http, const char *bytes, size_t length)
     } else if (http->is_server && http->reading == READING_HEAD) {
         ensure_timer(http, HEAD_TIMEOUT_MS);
     }
-    /* Bytes after a response mean that the server and the parser disagree about its end. After
-     * a splice, they are still in the socket. */
-    if (!http->is_server && http->reading == READING_DONE &&
-        (taken < length || (http->splices && stream_has_news(http->stream))))
+    /* Bytes after a response mean that the server and the parser disagree about its end. Those
+     * that are still in the socket are found by open_channel(). */
+    if (!http->is_server && http->reading == READING_DONE && taken < length)
         http->keep_alive = false;
     leave_parser(http);
     return taken;
@@ -624,8 +623,7 @@ static Stream *take_stream(Channel *channel)
 static Channel *open_channel(ProxyConnection *connection, bool check)
 {
     Http1 *http = (Http1 *)connection;
-    if (http->has_served &&
-        (!stream_is_open(http->stream) || (check && stream_has_news(http->stream))))
+    if (http->has_served && (!stream_is_open(http->stream) || stream_has_news(http->stream, check)))
         return NULL;
     http->in_use = http->keep_alive = true;
     return &http->channel;

@@ -617,9 +617,12 @@ void stream_pause(Stream *stream, bool paused)
         schedule(stream);
 }
 
-bool stream_has_news(const Stream *stream)
+bool stream_has_news(const Stream *stream, bool check)
 {
-    return recv(stream->fd, &(char){ 0 }, 1, MSG_PEEK) >= 0 || errno != EAGAIN;
+    if (!check && !stream->readable)
+        return false;
+    return (stream->tls && SSL_has_pending(stream->tls)) ||
+           recv(stream->fd, &(char){ 0 }, 1, MSG_PEEK) >= 0 || errno != EAGAIN;
 }
 
 bool stream_is_open(const Stream *stream)

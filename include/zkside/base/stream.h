@@ -67,8 +67,9 @@ void stream_shorten_reads(Stream *stream, bool shorten);
 
 /* While paused, nothing is read or offered, and so the peer is slowed down. */
 void stream_pause(Stream *stream, bool paused);
-/* Asks the kernel whether the peer has sent or closed since the last event. */
-bool stream_has_news(const Stream *stream);
+/* Whether the peer has sent or closed, and that has yet to be read. With `check` it asks the kernel
+ * even if the last read took all that there was. */
+bool stream_has_news(const Stream *stream, bool check);
 /* False once the peer has ended it, or it has broken. */
 bool stream_is_open(const Stream *stream);
 /* The errno of a failure, or 0 if it was TLS that failed. */

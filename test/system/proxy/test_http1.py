@@ -191,16 +191,21 @@ def test_large_bodies_arrive_whole_and_apart_whatever_their_readers_do(proxy, in
     assert proxy.metric("retries_total", "orders") == 0
 
 
-def test_what_follows_a_spliced_body_is_nobodys_response(proxy, instance):
-    body = "x" * 40_000
-    instance.answer = lambda wire, _: wire.send(response(body=body) + response(body="surplus"))
+@pytest.mark.parametrize("size", [40_000, 4055], ids=["spliced", "as long as a short read"])
+def test_what_follows_a_body_is_nobodys_response(proxy, instance, size):
+    def serve(wire):
+        wire.read()
+        wire.send(response(body="x" * 40_000)).read()
+        wire.send(response(body="x" * size) + response(body="surplus")).read()
 
     def call(_):
         with proxy.connect() as wire:
-            return {wire.send(GET).read().body.decode() for _ in range(100)}
+            wire.send(GET * 300)
+            return {len(wire.read().body) for _ in range(300)}
 
-    with ThreadPoolExecutor(8) as pool:
-        assert set().union(*pool.map(call, range(8))) - {body} == set()
+    instance.serve = serve
+    with ThreadPoolExecutor(24) as pool:
+        assert set().union(*pool.map(call, range(24))) == {40_000, size}
 
 
 @pytest.mark.parametrize("direction", ["up", "down"])
