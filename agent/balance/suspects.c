@@ -69,8 +69,9 @@ static void dequeue(Suspect *suspect)
     suspect->queue = NULL;
 }
 
-static void enqueue(Suspect *suspect)
+static void enqueue(void *data)
 {
+    Suspect *suspect = data;
     ProbeQueue *queue = &suspect->suspects->queues[suspicion_queue(&suspect->suspicion)];
     dequeue(suspect);
     suspect->queue = &queue->due;
@@ -145,11 +146,6 @@ static void launch_probes(void *data)
     }
 }
 
-static void on_pause_over(void *suspect)
-{
-    enqueue(suspect);
-}
-
 static Suspect *add_suspect(Suspects *suspects, Instance *instance)
 {
     if (g_hash_table_size(suspects->by_instance) >= MAX_SUSPECTS)
@@ -158,7 +154,7 @@ static Suspect *add_suspect(Suspects *suspects, Instance *instance)
     *suspect = (Suspect){
         .suspects = suspects,
         .instance = instance_ref(instance),
-        .timer = timer_new(on_pause_over, suspect),
+        .timer = timer_new(enqueue, suspect),
         .link.data = suspect,
     };
     g_hash_table_insert(suspects->by_instance, instance, suspect);

@@ -2,8 +2,6 @@
  * stay in the kernel's buffer, and a caller that never reads costs little memory. */
 #include "tcp.h"
 
-#include <netinet/tcp.h>
-#include <sys/socket.h>
 #include <zkside/base/acceptor.h>
 #include <zkside/base/stream.h>
 
@@ -110,7 +108,6 @@ static void on_accepted(int fd, G_GNUC_UNUSED const Address *peer, void *data)
     /* The longest silent one makes way, so idle connections cannot lock callers out. */
     if (tcp->connections.length >= MAX_CONNECTIONS)
         connection_free(g_queue_peek_head(&tcp->connections));
-    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
 
     DnsConnection *connection = g_new0(DnsConnection, 1);
     connection->link.data = connection;
@@ -128,6 +125,7 @@ DnsTcp *dns_tcp_new(const char *endpoint, DnsResponder *responder, GError **erro
     int fd = net_listen(endpoint, SOCK_STREAM, error);
     if (fd < 0)
         return NULL;
+    net_tune_connection(fd);
     DnsTcp *tcp = g_new0(DnsTcp, 1);
     tcp->responder = responder;
     tcp->acceptor = acceptor_new(fd, on_accepted, tcp);

@@ -92,7 +92,7 @@ static void on_connected(G_GNUC_UNUSED Channel *channel, Stream *stream, void *d
 {
     static const StreamHandlers handlers = { on_trial_spoke, end_trial, ignore, on_trial_failed };
     ProxyCaller *caller = data;
-    dispatch_report(caller->dispatch, TRY_REJECTED);
+    dispatch_report(caller->dispatch, TRY_REJECTED, 0);
     caller->trial = stream;
     stream_set_handlers(stream, &handlers, caller);
     if (caller->wants_tunnel)

@@ -41,24 +41,16 @@ Dispatch *dispatch_new(const Dispatcher *dispatcher, const Destination *destinat
     return dispatch;
 }
 
-static void end_try(Dispatch *dispatch, TryOutcome outcome, bool failed)
+void dispatch_report(Dispatch *dispatch, TryOutcome outcome, unsigned status)
 {
     if (!dispatch->try.called)
         return;
     Agent *agent = dispatch->dispatcher->agent;
     balancer_end_try(agent->balancer, dispatch->instance, &dispatch->try, outcome);
+    bool failed = status >= 500 || outcome == TRY_UNAVAILABLE || outcome == TRY_RESET ||
+                  outcome == TRY_UNREACHABLE;
     proxy_traffic_add_try(agent->proxy_traffic, dispatch->instance, failed);
     dispatch->try.called = NULL;
-}
-
-void dispatch_report(Dispatch *dispatch, TryOutcome outcome)
-{
-    end_try(dispatch, outcome, outcome == TRY_RESET || outcome == TRY_UNREACHABLE);
-}
-
-void dispatch_report_answer(Dispatch *dispatch, TryOutcome outcome, unsigned status)
-{
-    end_try(dispatch, outcome, outcome == TRY_UNAVAILABLE || status >= 500);
 }
 
 static void stop_waiting(Dispatch *dispatch)
@@ -69,7 +61,7 @@ static void stop_waiting(Dispatch *dispatch)
 
 void dispatch_free(Dispatch *dispatch)
 {
-    dispatch_report(dispatch, TRY_ABANDONED);
+    dispatch_report(dispatch, TRY_ABANDONED, 0);
     stop_waiting(dispatch);
     g_clear_pointer(&dispatch->connecting, pool_request_cancel);
     g_clear_pointer(&dispatch->origin, origin_release);
@@ -275,7 +267,7 @@ static void on_pool_reply(const PoolReply *reply, void *data)
     }
     /* Neither the agent's own trouble nor a caller's choice of TLS is the instance's fault. */
     bool is_verdict = reply->result != CONNECT_OWN_TROUBLE && !dispatch->destination->secure;
-    dispatch_report(dispatch, is_verdict ? TRY_UNREACHABLE : TRY_ABANDONED);
+    dispatch_report(dispatch, is_verdict ? TRY_UNREACHABLE : TRY_ABANDONED, 0);
     if (dispatch_retry(dispatch, RETRY_UNREACHED)) {
         dispatch_start(dispatch);
         return;

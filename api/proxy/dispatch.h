@@ -30,10 +30,9 @@ void dispatch_free(Dispatch *dispatch);
 
 /* Calls one of the events once, possibly before it returns. They may free the dispatch. */
 void dispatch_start(Dispatch *dispatch);
-/* Says how the try on the present instance went. Only the first call for each counts. */
-void dispatch_report(Dispatch *dispatch, TryOutcome outcome);
-/* Likewise for a try that the instance has answered. */
-void dispatch_report_answer(Dispatch *dispatch, TryOutcome outcome, unsigned status);
+/* Says how the try on the present instance went. `status` is that of its answer, or 0. Only the
+ * first call for each try counts. */
+void dispatch_report(Dispatch *dispatch, TryOutcome outcome, unsigned status);
 
 typedef enum {
     RETRY_UNREACHED,      /* the instance did not get the request */

@@ -195,7 +195,7 @@ static void on_instance_failed(ChannelFailure failure, const char *reason, void 
     /* What follows a caller's leaving, or an old connection's end, says nothing of the instance. */
     bool is_verdict =
         (failure == CHANNEL_BROKEN || failure == CHANNEL_MALFORMED) && !exchange->half_closed;
-    dispatch_report(exchange->dispatch, is_verdict ? TRY_RESET : TRY_ABANDONED);
+    dispatch_report(exchange->dispatch, is_verdict ? TRY_RESET : TRY_ABANDONED, 0);
     bool is_of_connection = failure == CHANNEL_UNPROCESSED || failure == CHANNEL_STALE;
     if ((exchange->repeatable || failure == CHANNEL_UNPROCESSED) &&
         retry(exchange, is_of_connection ? RETRY_NEW_CONNECTION : RETRY_FAILED))
@@ -221,7 +221,7 @@ static void on_response_head(Head *head, void *data)
     }
     if (response->status >= 200 || response->status == 101) {
         TryOutcome outcome = judge(response);
-        dispatch_report_answer(exchange->dispatch, outcome, response->status);
+        dispatch_report(exchange->dispatch, outcome, response->status);
         if (outcome == TRY_UNAVAILABLE && exchange->repeatable && retry(exchange, RETRY_FAILED))
             return;
         exchange->status = response->status;
