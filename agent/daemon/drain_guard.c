@@ -3,15 +3,16 @@
  * behind the previous owner's drain, so under the lock only instances that ZooKeeper itself lists
  * are counted, by rules that have been read again.
  *
- *   Stage      Event                                  Next
- *   waiting    the catalog shows enough instances     locking
- *              the timeout has passed                 fails
- *   locking    the lock is granted                    counting
- *   counting   ZooKeeper lists enough                 draining
- *              it does not                            waiting, without the lock
- *   draining   the nodes are gone                     succeeds
+ *   Stage      It                                            Next
+ *   finding    notes the endpoints that the drain removes    checking; with the lock, listing
+ *   checking   counts each service in the catalog            locking
+ *   locking    waits for the lock                            finding
+ *   listing    asks ZooKeeper for each service's instances   counting
+ *   counting   counts them as the replies come               draining
+ *   draining   waits until each node is gone                 it succeeds
  *
- * A host may have a thousand services, so a stage goes through them in *steps*, a slice a turn. */
+ * If too few would be left, it gives up the lock and starts again, until its timeout has passed.
+ * A host may have a thousand services, so a stage takes one in each *step*, and runs in slices. */
 #include <zkside/base/error.h>
 #include <zkside/drain_guard.h>
 
@@ -25,13 +26,13 @@
 #define UNCONFIRMED_KEEP_MS SECONDS(10)
 
 typedef enum {
-    STAGE_WAITING,
+    STAGE_FINDING,
+    STAGE_CHECKING,
     STAGE_LOCKING,
+    STAGE_LISTING,
     STAGE_COUNTING,
     STAGE_DRAINING,
 } Stage;
-
-typedef void (*Step)(DrainGuard *guard);
 
 /* Counted by reference, since each call that it makes is answered even if the owner has let go. */
 struct DrainGuard {
@@ -41,11 +42,11 @@ struct DrainGuard {
     int64_t deadline;
 
     Stage stage;
-    Timer *timer;
+    Timer *timer; /* the stage's next step waits while it runs */
     int64_t stage_ends;
-    Step step;      /* NULL between walks */
-    char *position; /* the last key or name of this walk, or NULL */
-    size_t keys_walked;
+    size_t keys_passed;   /* in this stage */
+    char *last_key;       /* of those, or NULL */
+    GTreeNode *next_name; /* in `leaving` */
     LeaseId lease;
     bool has_lock;
     GQueue asked; /* for each read that is under way, its name in `leaving`; NULL for the sync */
@@ -62,7 +63,7 @@ static void clear_guard(void *data)
     DrainGuard *guard = data;
     g_queue_clear(&guard->asked);
     g_tree_unref(guard->leaving);
-    g_free(guard->position);
+    g_free(guard->last_key);
     g_clear_error(&guard->error);
     g_strfreev(guard->keys);
     g_free(guard->reason);
@@ -90,37 +91,37 @@ static void finish(DrainGuard *guard)
     done(error, guard->data);
 }
 
-static void begin_walk(DrainGuard *guard, Step step)
+/* Its first step comes after `delay`. */
+static void enter(DrainGuard *guard, Stage stage, int64_t delay)
 {
-    guard->step = step;
-    guard->keys_walked = 0;
-    g_clear_pointer(&guard->position, g_free);
-    timer_start(guard->timer, 0);
+    if (stage == STAGE_FINDING)
+        g_tree_remove_all(guard->leaving);
+    guard->stage = stage;
+    guard->keys_passed = 0;
+    g_clear_pointer(&guard->last_key, g_free);
+    guard->next_name = g_tree_node_first(guard->leaving);
+    timer_start(guard->timer, delay);
 }
 
 /* Of the services to drain. NULL after the last. */
-static const char *next_key(DrainGuard *guard)
+static const char *next_key(const DrainGuard *guard)
 {
     LocalService service;
     if (guard->keys)
-        return guard->keys[guard->keys_walked];
-    return local_next(guard->agent->local, guard->position, &service) ? service.spec->key : NULL;
+        return guard->keys[guard->keys_passed];
+    return local_next(guard->agent->local, guard->last_key, &service) ? service.spec->key : NULL;
 }
 
 static void pass_key(DrainGuard *guard, const char *key)
 {
-    guard->keys_walked++;
-    text_replace(&guard->position, g_strdup(key));
+    guard->keys_passed++;
+    text_replace(&guard->last_key, g_strdup(key));
 }
 
-/* Moves on to the next name in `leaving`. After the last, it ends the walk and returns NULL. */
-static const char *take_name(DrainGuard *guard)
+static char *take_name(DrainGuard *guard)
 {
-    GTreeNode *node = g_tree_upper_bound(guard->leaving, guard->position ?: "");
-    const char *name = node ? g_tree_node_key(node) : NULL;
-    text_replace(&guard->position, g_strdup(name));
-    if (!name)
-        guard->step = NULL;
+    char *name = g_tree_node_key(guard->next_name);
+    guard->next_name = g_tree_node_next(guard->next_name);
     return name;
 }
 
@@ -182,14 +183,12 @@ static void refuse(DrainGuard *guard)
 static void wait_or_refuse(DrainGuard *guard)
 {
     unlock(guard, 0);
-    guard->stage = STAGE_WAITING;
-    guard->step = NULL;
     if (loop_now() >= guard->deadline) {
         refuse(guard);
         return;
     }
     g_clear_error(&guard->error);
-    timer_start(guard->timer, WAITING_POLL_MS);
+    enter(guard, STAGE_FINDING, WAITING_POLL_MS);
 }
 
 static void on_stored(const GError *error, void *data)
@@ -209,13 +208,12 @@ static void submit(DrainGuard *guard, ChangeKind kind, const char *key)
 
 static void start_draining(DrainGuard *guard)
 {
-    guard->stage = STAGE_DRAINING;
+    enter(guard, STAGE_DRAINING, POLL_MS);
     guard->stage_ends = loop_now() + STAGE_LIMIT_MS;
     if (!guard->keys)
         submit(guard, CHANGE_DRAIN_HOST, NULL);
     for (char **key = guard->keys; key && *key; key++)
         submit(guard, CHANGE_DRAIN, *key);
-    timer_start(guard->timer, POLL_MS);
 }
 
 static void await_next_withdrawal(DrainGuard *guard)
@@ -225,7 +223,6 @@ static void await_next_withdrawal(DrainGuard *guard)
         pass_key(guard, key);
         return;
     }
-    guard->step = NULL;
     bool settled = guard->outstanding == 0 && !key;
     if (!settled && loop_now() < guard->stage_ends) {
         timer_start(guard->timer, POLL_MS);
@@ -240,7 +237,7 @@ static void await_next_withdrawal(DrainGuard *guard)
 
 static void decide_if_counted(DrainGuard *guard)
 {
-    if (guard->step || guard->asked.length > 0)
+    if (guard->stage != STAGE_COUNTING || guard->asked.length > 0)
         return;
     if (guard->error)
         wait_or_refuse(guard);
@@ -268,26 +265,21 @@ static void on_read(const ZkReply *reply, void *data)
     decide_if_counted(guard);
 }
 
-static Zk *watching_session(const DrainGuard *guard)
-{
-    return ensemble_session(guard->agent->ensemble, PURPOSE_WATCHING);
-}
-
 static void list_next(DrainGuard *guard)
 {
-    const char *name = take_name(guard);
-    if (!name) {
-        timer_start(guard->timer, STAGE_LIMIT_MS);
+    Agent *agent = guard->agent;
+    if (!guard->next_name) {
+        enter(guard, STAGE_COUNTING, STAGE_LIMIT_MS);
         decide_if_counted(guard);
         return;
     }
-    g_autofree char *path = g_build_path("/", guard->agent->config->zookeeper.root, name, NULL);
-    rules_reread(guard->agent->rules, name);
-    g_queue_push_tail(&guard->asked, (char *)name);
-    zk_children(watching_session(guard), path, false, on_read, g_rc_box_acquire(guard));
+    char *name = take_name(guard);
+    g_autofree char *path = g_build_path("/", agent->config->zookeeper.root, name, NULL);
+    rules_reread(agent->rules, name);
+    g_queue_push_tail(&guard->asked, name);
+    zk_children(ensemble_session(agent->ensemble, PURPOSE_WATCHING), path, false, on_read,
+                g_rc_box_acquire(guard));
 }
-
-static void start_finding(DrainGuard *guard);
 
 static void on_locked(const CoordReply *reply, void *data)
 {
@@ -298,20 +290,20 @@ static void on_locked(const CoordReply *reply, void *data)
     if (!guard->done) {
         unlock(guard, 0);
     } else if (reply->error) {
-        error_set(&guard->error, error_code(reply->error),
+        /* To the caller of a drain, a conflict would mean that the drain stands. */
+        ErrorCode code = error_code(reply->error);
+        error_set(&guard->error, code == ERROR_CONFLICT ? ERROR_UNAVAILABLE : code,
                   "the lock " DRAIN_GUARD_LOCK " cannot be taken: %s", reply->error->message);
         wait_or_refuse(guard);
     } else {
-        guard->stage = STAGE_COUNTING;
-        start_finding(guard);
+        enter(guard, STAGE_FINDING, 0);
     }
 }
 
 static void check_next_in_catalog(DrainGuard *guard)
 {
-    const char *name = take_name(guard);
-    if (name) {
-        if (!check_enough(guard, name, NULL, &guard->error))
+    if (guard->next_name) {
+        if (!check_enough(guard, take_name(guard), NULL, &guard->error))
             wait_or_refuse(guard);
     } else if (g_tree_nnodes(guard->leaving) == 0) {
         start_draining(guard);
@@ -320,8 +312,7 @@ static void check_next_in_catalog(DrainGuard *guard)
                                .recipe = RECIPE_EXCLUSIVE,
                                .wait = LOCK_WAIT_MS,
                                .ttl = DRAIN_GUARD_OVERHEAD_MS };
-        guard->stage = STAGE_LOCKING;
-        timer_stop(guard->timer);
+        enter(guard, STAGE_LOCKING, DRAIN_GUARD_OVERHEAD_MS);
         guard->lease = coord_acquire(guard->agent->coord, &ask, on_locked, g_rc_box_acquire(guard));
     }
 }
@@ -330,12 +321,13 @@ static void find_next_leaving(DrainGuard *guard)
 {
     const char *key = next_key(guard);
     LocalService service;
-    if (!key && guard->stage == STAGE_WAITING) {
-        begin_walk(guard, check_next_in_catalog);
+    if (!key && !guard->has_lock) {
+        enter(guard, STAGE_CHECKING, 0);
     } else if (!key) {
+        enter(guard, STAGE_LISTING, 0);
         g_queue_push_tail(&guard->asked, NULL);
-        zk_sync(watching_session(guard), on_read, g_rc_box_acquire(guard));
-        begin_walk(guard, list_next);
+        zk_sync(ensemble_session(guard->agent->ensemble, PURPOSE_WATCHING), on_read,
+                g_rc_box_acquire(guard));
     } else if (local_find(guard->agent->local, key, &service, &guard->error)) {
         note_if_leaving(guard, &service);
         pass_key(guard, key);
@@ -344,29 +336,27 @@ static void find_next_leaving(DrainGuard *guard)
     }
 }
 
-static void start_finding(DrainGuard *guard)
+/* The step of a stage that only waits for ZooKeeper, so its time has run out. */
+static void give_up(DrainGuard *guard)
 {
-    g_tree_remove_all(guard->leaving);
-    begin_walk(guard, find_next_leaving);
+    g_clear_error(&guard->error);
+    error_set(&guard->error, ERROR_UNAVAILABLE, "ZooKeeper does not answer");
+    refuse(guard);
 }
 
 static void on_timer(void *data)
 {
+    static void (*const steps[])(DrainGuard *) = {
+        [STAGE_FINDING] = find_next_leaving, [STAGE_CHECKING] = check_next_in_catalog,
+        [STAGE_LOCKING] = give_up,           [STAGE_LISTING] = list_next,
+        [STAGE_COUNTING] = give_up,          [STAGE_DRAINING] = await_next_withdrawal,
+    };
     g_autoptr(DrainGuard) guard = g_rc_box_acquire((DrainGuard *)data);
-    if (!guard->step && guard->stage == STAGE_WAITING) {
-        start_finding(guard);
-    } else if (!guard->step && guard->stage == STAGE_DRAINING) {
-        begin_walk(guard, await_next_withdrawal);
-    } else if (!guard->step) {
-        g_clear_error(&guard->error);
-        error_set(&guard->error, ERROR_UNAVAILABLE, "ZooKeeper does not answer");
-        refuse(guard);
-    }
-    for (int64_t end = loop_slice_end(); guard->done && guard->step; guard->step(guard)) {
-        if (loop_slice_is_over(end)) {
+    for (int64_t end = loop_slice_end(); guard->done && !timer_is_running(guard->timer);) {
+        if (loop_slice_is_over(end))
             timer_start(guard->timer, 0);
-            return;
-        }
+        else
+            steps[guard->stage](guard);
     }
 }
 

@@ -450,11 +450,7 @@ static void patch_service(Request *request, void *agent)
 static void on_guard_done(const GError *error, void *pending)
 {
     drain_guard_free(pending_work(pending));
-    /* From this route a conflict means that the drain stands. The guard's is about its lock. */
-    g_autoptr(GError) refusal = NULL;
-    if (g_error_matches(error, ERROR_DOMAIN, ERROR_CONFLICT))
-        error_set(&refusal, ERROR_UNAVAILABLE, "%s", error->message);
-    on_stored(refusal ?: error, pending);
+    on_stored(error, pending);
 }
 
 static void on_guard_cut_short(Request *request, G_GNUC_UNUSED void *guard)
