@@ -58,9 +58,9 @@ static const char *index_of(const Properties *properties, const ConfigRequest *a
     return shows_origins ? properties->origins_index.text : properties->index.text;
 }
 
-/* The long work of a reply: merging, then reading if that is asked for, then the text. */
+/* The long work of a reply: merging, then `key` and `resolve` if asked for, then the text. */
 typedef struct {
-    ConfigRequest asked;
+    ConfigRequest asked; /* its texts last until the handler is run again, after the last step */
     Merge *merge;
     Resolving *resolving; /* or NULL */
     PropertiesPosition position;
@@ -106,9 +106,10 @@ static ConfigDraft *obtain_draft(Request *request, const ConfigRequest *asked, M
 {
     static const LongWork kind = { draft_advance, draft_free };
     g_autoptr(ConfigDraft) finished = request_take_work(request, asked->style.stale);
-    /* Its body says whether it is stale. */
+    /* The body says whether it is stale, so it is made again if that has changed. */
     if (finished && finished->asked.style.stale == asked->style.stale)
         return g_steal_pointer(&finished);
+    /* A long poll needs no draft while a finished merge shows that nothing has changed. */
     const Properties *merged = needs_reading(asked) ? NULL : merge_result(merge);
     if (merged && request_await_change(request, index_of(merged, asked), changes, NULL))
         return NULL;

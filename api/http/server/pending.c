@@ -43,6 +43,7 @@ static struct {
     void *work; /* or NULL */
     const LongWork *kind;
     bool began_stale;
+    bool may_be_behind; /* a notice has come since it began, or could have come unheard */
     int64_t began_at;
 } queue;
 
@@ -230,6 +231,8 @@ static const PendingKind retried = { .timed_out = run_again };
 static void on_change(G_GNUC_UNUSED const char *topic, void *data)
 {
     Pending *pending = data;
+    if (pending == g_queue_peek_head(&queue.requests))
+        queue.may_be_behind = true;
     if (!pending->is_pausing && check_room(pending, pending->timer))
         run_again(pending->request, NULL);
 }
@@ -296,8 +299,8 @@ static bool work_until(int64_t slice_end, const LongWork *kind, void *work)
     return true;
 }
 
-/* A long poll that waits on after its long work has missed the changes during it, so it looks
- * again. The pause keeps steady change from making that work continuous. */
+/* For a long poll that goes on waiting, though its long work may have missed a change. The pause
+ * keeps steady change from making that work continuous. */
 static void look_again_later(Pending *pending)
 {
     int64_t now = loop_now();
@@ -319,7 +322,7 @@ static void serve_queue(G_GNUC_UNUSED void *data)
     if (pending_is_queued(first))
         return;
     leave_queue(first);
-    if (has_work && pending_request(first))
+    if (has_work && queue.may_be_behind && pending_request(first))
         look_again_later(first);
 }
 
@@ -362,13 +365,14 @@ void *request_do_work(Request *request, const LongWork *kind, void *work, bool s
     queue.work = work;
     queue.kind = kind;
     queue.began_stale = stale;
+    queue.may_be_behind = !pending->kind->open_ended; /* only a long poll hears of every change */
     queue.began_at = loop_now();
     return NULL;
 }
 
 void request_drop_work(Request *request)
 {
-    if (pending_of(request) == queue.resumed && queue.resumed)
+    if (queue.resumed && pending_of(request) == queue.resumed)
         drop_long_work();
 }
 

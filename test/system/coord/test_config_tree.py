@@ -280,3 +280,30 @@ def test_many_properties_are_merged_and_read_while_they_change(zk, agent):
     assert poll.reply().json["properties"]["key1"] != "0"
     zk.put(f"/config/app/{keys[-1]}", b"${unknown}")
     wait_for_value(lambda: read(agent, "app?resolve=true").status, 409)
+
+
+def test_long_polls_of_many_resolved_properties_rest_and_miss_nothing(zk, agent):
+    """Their index is known only after long work, which they must not repeat without a change."""
+    zk.create_many((f"/config/app/key{number}", b"${base:0}") for number in range(1000))
+    polls = []
+    for query in ["resolve=true", "key=key1&resolve=true"] * 3:
+        index = wait_until(lambda: read(agent, f"app?{query}").json.get("index"))
+        polls.append(agent.send("GET", f"/v1/config/app?{query}&index={index}&wait=1m", unix=True))
+
+    def turns():
+        text = agent.get("/metrics").text
+        return int(re.search(r"^zkside_loop_turn_cpu_seconds_count (\d+)", text, re.M)[1])
+
+    def rests():
+        """For longer than the longest pause between two looks."""
+        before = turns()
+        assert_stays(lambda: not any(poll.answered for poll in polls), 1.1)
+        return turns() - before < 100
+
+    wait_until(rests)
+    # The first change does not show, and the second comes during the work that it causes.
+    agent.put(f"{VALUES}/application/key1", body="hidden").expect(201)
+    read(agent, "app?resolve=true").expect(200)
+    agent.put(f"{VALUES}/application/base", body="1").expect(201)
+    for whole, one in zip(polls[::2], polls[1::2]):
+        assert whole.reply().json["properties"]["key1"] == one.reply().json["value"] == "1"
