@@ -202,7 +202,8 @@ static bool append_placeholder(Resolving *resolving, const char *body, GString *
                      body);
 }
 
-/* The steps, from the last to the first */
+/* The steps. They note each key's spelling, then copy the wanted property or all of them, and then
+ * finish the copy. Each names the next, so they stand here in reverse. */
 
 static bool finish_copy(Resolving *resolving)
 {
@@ -255,8 +256,8 @@ static bool note_next_spelling(Resolving *resolving)
     }
     bool canonical;
     g_autofree char *form = uniform_form(property->key, &canonical);
-    const Property *rival = g_hash_table_lookup(resolving->spellings, form);
-    if (!rival || property->rank < rival->rank)
+    const Property *best = g_hash_table_lookup(resolving->spellings, form);
+    if (!best || property->rank < best->rank)
         g_hash_table_insert(resolving->spellings, g_steal_pointer(&form), (Property *)property);
     return true;
 }

@@ -22,7 +22,7 @@
 #define MAX_NAMES 8
 #define QUOTED "\"(?:[^\"\\\\]|\\\\.)*+\"|`[^`]*+`"
 
-/* It is read in advance as a value and as a field's path, since it may be either. */
+/* A word of the filter. It is read in advance both as a value and as a field's path. */
 typedef struct {
     char *typed;
     char *value;
@@ -32,9 +32,9 @@ typedef struct {
 
 /* A value in a document's text. Its members follow it in the array of fields. */
 typedef struct {
-    const char *name; /* at its quote; NULL in an array */
-    const char *text;
-    unsigned size; /* itself and all the fields within it */
+    const char *name; /* points at its opening quote; NULL in an array */
+    const char *text; /* where the value begins; the rest of the document follows */
+    unsigned size;    /* counts itself and all the fields within it */
 } DocumentField;
 
 struct Expression {
@@ -53,7 +53,7 @@ static const char *skip_string(const char *text)
     return text + 1;
 }
 
-/* Returns where the value ends. */
+/* Appends the value at `text` to `fields`, and then its members. Returns where it ends. */
 static const char *read_field(GArray *fields, const char *name, const char *text)
 {
     unsigned position = fields->len;

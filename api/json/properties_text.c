@@ -10,28 +10,21 @@ const char *const properties_format_names[] = {
     [PROPERTIES_JSON] = "json", [PROPERTIES_FILE] = "properties", [PROPERTIES_ENV] = "env", NULL
 };
 
-/* Opens the object from each key to its value, or to its context. */
-static void open_object(const Properties *properties, const PropertiesStyle *style, bool of_origins,
-                        GString *out)
-{
-    if (!of_origins) {
-        const Index *index = style->origins ? &properties->origins_index : &properties->index;
-        g_string_append_printf(out, "{\"index\":\"%s\",\"stale\":%s,\"properties\":{", index->text,
-                               style->stale ? "true" : "false");
-        return;
-    }
-    for (size_t i = 0; properties->contexts[i]; i++)
-        json_append_quoted(g_string_append(out, i == 0 ? ",\"contexts\":[" : ","),
-                           properties->contexts[i]);
-    g_string_append(out, "],\"origins\":{");
-}
-
+/* The JSON has an object from each key to its value, and with `origins` one to its context. */
 static bool append_json(const Properties *properties, const PropertiesStyle *style,
                         PropertiesPosition *position, GString *out)
 {
     bool is_first = !position->node;
-    if (is_first)
-        open_object(properties, style, position->in_origins, out);
+    if (is_first && !position->in_origins) {
+        const Index *index = style->origins ? &properties->origins_index : &properties->index;
+        g_string_append_printf(out, "{\"index\":\"%s\",\"stale\":%s,\"properties\":{", index->text,
+                               style->stale ? "true" : "false");
+    } else if (is_first) {
+        for (size_t i = 0; properties->contexts[i]; i++)
+            json_append_quoted(g_string_append(out, i == 0 ? ",\"contexts\":[" : ","),
+                               properties->contexts[i]);
+        g_string_append(out, "],\"origins\":{");
+    }
     const Property *property = properties_next(properties, &position->node);
     if (!property) {
         position->in_origins = style->origins && !position->in_origins;

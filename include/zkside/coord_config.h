@@ -17,7 +17,7 @@ Merge *merge_ref(Merge *merge);
 void merge_unref(Merge *merge);
 /* Takes a short step. False once it is finished. */
 bool merge_advance(Merge *merge);
-/* NULL until then. */
+/* NULL until it is finished. */
 const Properties *merge_result(const Merge *merge);
 
 /* What a Spring application would see. Follows its contexts from now on, and fails with

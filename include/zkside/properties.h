@@ -79,5 +79,5 @@ Resolving *resolving_new(const Properties *properties, const PropertiesQuery *qu
 void resolving_free(Resolving *resolving);
 /* False once it has ended. */
 bool resolving_advance(Resolving *resolving);
-/* After that: the copy, or NULL if it failed. */
+/* Once it has ended: the copy, which it keeps; or NULL if it failed. */
 const Properties *resolving_result(const Resolving *resolving, GError **error);

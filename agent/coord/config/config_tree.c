@@ -10,7 +10,7 @@
 #define OVERSIZE_RETRY SECONDS(10)
 /* Lets a tool finish writing a few nodes before those who wait are told. */
 #define NOTICE_DELAY 20
-#define MAX_VIEWS 64
+#define MAX_MERGES 64
 
 /* Its paths are relative to the configuration root. */
 typedef struct {
@@ -25,7 +25,7 @@ struct ConfigTree {
     const char *root;
     Notifier *changes;
     Timer *notice;
-    GHashTable *views;   /* a query, as text, to its Merge; emptied by any change */
+    GHashTable *merges;  /* a query, as text, to its Merge; emptied by any change */
     GPtrArray *oversize; /* names of branches that the mirror has yet to stop following */
 
     /* NULL until first used. */
@@ -55,23 +55,23 @@ static ConfigBranch *branch_of(const ConfigTree *tree, const char *path)
     return branch && !branch->oversize_at ? branch : NULL;
 }
 
-static GHashTable *no_views(void)
+static GHashTable *no_merges(void)
 {
     return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)merge_unref);
 }
 
 /* Freeing them costs as much as they have properties, so a worker does it. */
-static void drop_views(ConfigTree *tree)
+static void drop_merges(ConfigTree *tree)
 {
-    if (g_hash_table_size(tree->views) == 0)
+    if (g_hash_table_size(tree->merges) == 0)
         return;
-    loop_work((Callback)g_hash_table_unref, NULL, tree->views);
-    tree->views = no_views();
+    loop_work((Callback)g_hash_table_unref, NULL, tree->merges);
+    tree->merges = no_merges();
 }
 
 static void note_change(ConfigTree *tree)
 {
-    drop_views(tree);
+    drop_merges(tree);
     timer_ensure(tree->notice, NOTICE_DELAY);
 }
 
@@ -163,7 +163,7 @@ static int64_t keep_for(G_GNUC_UNUSED void *branch, G_GNUC_UNUSED void *data)
 
 static void on_evicted(G_GNUC_UNUSED void *branch, void *data)
 {
-    drop_views(data);
+    drop_merges(data);
 }
 
 static void start_mirror(ConfigTree *tree)
@@ -192,7 +192,7 @@ ConfigTree *config_tree_new(Session *session, const char *root)
         .root = root,
         .changes = notifier_new(),
         .notice = timer_new(on_notice_due, tree),
-        .views = no_views(),
+        .merges = no_merges(),
         .oversize = g_ptr_array_new_with_free_func(g_free),
     };
     return tree;
@@ -204,7 +204,7 @@ void config_tree_free(ConfigTree *tree)
     g_clear_pointer(&tree->mirror, mirror_free);
     g_clear_pointer(&tree->freshness, freshness_free);
     g_ptr_array_unref(tree->oversize);
-    g_hash_table_unref(tree->views);
+    g_hash_table_unref(tree->merges);
     notifier_free(tree->changes);
     timer_free(tree->notice);
     g_free(tree);
@@ -289,12 +289,12 @@ Merge *config_tree_properties(ConfigTree *tree, const PropertiesQuery *query,
     g_autofree char *key =
         g_strdup_printf("%d %d %s,%s", query->order, query->as_variables, query->application,
                         query->profiles ? query->profiles : "");
-    Merge *merge = g_hash_table_lookup(tree->views, key);
+    Merge *merge = g_hash_table_lookup(tree->merges, key);
     if (!merge) {
-        if (g_hash_table_size(tree->views) >= MAX_VIEWS)
-            drop_views(tree);
+        if (g_hash_table_size(tree->merges) >= MAX_MERGES)
+            drop_merges(tree);
         merge = merge_new(query, values_of, tree);
-        g_hash_table_insert(tree->views, g_steal_pointer(&key), merge);
+        g_hash_table_insert(tree->merges, g_steal_pointer(&key), merge);
     }
     return merge;
 }

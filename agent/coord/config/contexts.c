@@ -8,8 +8,9 @@
 #define MAX_NAME_BYTES 255
 #define KEYS_IN_WARNING 3
 
-/* It merges in the order that was asked for. Then it makes a *rival* in each other order that ranks
- * the contexts differently, and compares the two for the warning. */
+/* It first merges in the order that was asked for. Properties carry a warning if another order
+ * would give other values. So it then merges in each order that ranks the contexts differently, and
+ * compares that *rival* with the first result, until one differs. */
 struct Merge {
     ContextOrder order;
     bool as_variables;
@@ -19,9 +20,9 @@ struct Merge {
 
     Properties *making;      /* `merged`, then a rival, and NULL at the end */
     unsigned rank, position; /* of the value that is put next */
-    unsigned next_order;     /* one more than the rival's */
-    GTreeNode *compared;     /* the next of `merged` */
-    GString *keys;           /* the first of those that differ */
+    unsigned next_order;     /* to try for a rival */
+    GTreeNode *compared;     /* the next of `merged` to compare with the rival */
+    GString *keys;           /* the first few on which the two differ */
     unsigned differences;
 };
 
@@ -137,8 +138,8 @@ static bool has_children(const GPtrArray *values, const ConfigValue *value)
     return bsearch(prefix, values->pdata, values->len, sizeof(void *), compare_with_prefix) != NULL;
 }
 
-/* False if none is left. Spring lets chance decide between the nodes a.b and a/b. In sorted order
- * the latter wins. */
+/* Puts one value, or returns false if none is left. An empty node with children is no property.
+ * Spring lets chance decide between the nodes a.b and a/b. In sorted order the latter wins. */
 static bool put_next(Merge *merge)
 {
     const char *context = merge->making->contexts[merge->rank];
@@ -158,7 +159,8 @@ static bool put_next(Merge *merge)
     return true;
 }
 
-/* Takes the lowest key that is left of either. False if there is none. */
+/* Compares the lowest key that is left in either, and removes it from the rival. False if no key is
+ * left, or there is no rival. */
 static bool compare_next(Merge *merge)
 {
     GTreeNode *first = g_tree_node_first(merge->making->all);
@@ -249,8 +251,8 @@ Merge *merge_new(const PropertiesQuery *query, ContextValues values_of, void *da
             g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)g_ptr_array_unref),
         .keys = g_string_new(NULL),
     };
-    for (PropertiesQuery each = { query->application, query->profiles }; each.order < ORDER_COUNT;
-         each.order++)
+    PropertiesQuery each = *query;
+    for (each.order = 0; each.order < ORDER_COUNT; each.order++)
         merge->contexts[each.order] = properties_contexts(&each);
     /* This order has every context that another has. */
     for (char **context = merge->contexts[ORDER_PROFILE_FIRST]; *context; context++)

@@ -15,7 +15,7 @@ GTree *config_values_new(void);
 const ConfigValue *config_values_put(GTree *values, const char *path, const char *text,
                                      int64_t zxid);
 
-/* Such a tree with all the nodes below `context`. It may have others. */
+/* Returns such a tree, which has at least all the nodes below `context`. */
 typedef GTree *(*ContextValues)(const char *context, void *data);
 
 /* The other functions take only a query that has passed this. */
