@@ -53,6 +53,9 @@ static void tune_process(void)
      * snapshot, would stay resident. */
     mallopt(M_MMAP_THRESHOLD, 512 * 1024);
     mallopt(M_TRIM_THRESHOLD, 1024 * 1024);
+    /* glibc would put off merging the small blocks that are freed, and then merge those of a
+     * thousand slices in the one turn that next needs a large block. */
+    mallopt(M_MXFAST, 0);
     ask_for_short_time_slices();
 }
 
