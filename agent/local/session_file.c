@@ -48,7 +48,8 @@ bool session_file_collect(const char *dir, const cJSON *saved, GHashTable *value
     g_autofree char *text = NULL;
     size_t length;
     if (!g_file_get_contents(path, &text, &length, &error))
-        return g_error_matches(error, G_FILE_ERROR, G_FILE_ERROR_NOENT);
+        return g_error_matches(error, G_FILE_ERROR, G_FILE_ERROR_NOENT) &&
+               !json_get_bool(saved, "has_changes_file");
 
     for (const char *line = text, *end; line < text + length; line = end + 1) {
         end = memchr(line, '\n', (size_t)(text + length - line));
@@ -81,6 +82,12 @@ static GBytes *render(const SessionFile *file, const char *head, GHashTable *ent
     return g_string_free_to_bytes(g_string_append(text, "]}\n"));
 }
 
+static int open_changes(const char *dir, int flags)
+{
+    g_autofree char *path = g_build_filename(dir, CHANGES_FILE, NULL);
+    return open(path, O_WRONLY | O_CLOEXEC | flags, 0600);
+}
+
 static bool append(SessionFile *file, const char *dir, GHashTable *changes)
 {
     g_autoptr(GBytes) line = render(file, NULL, changes);
@@ -89,25 +96,37 @@ static bool append(SessionFile *file, const char *dir, GHashTable *changes)
     if (file->changes_bytes + length > file->whole_bytes + SPARE_BYTES ||
         state_file_is_missing(dir, SESSION_FILE) || !state_dir_make(dir, NULL))
         return false;
-    g_autofree char *path = g_build_filename(dir, CHANGES_FILE, NULL);
-    int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-    /* With another length, it has been deleted or cut since the last line. */
+    int fd = open_changes(dir, 0);
+    /* With another length, it has been replaced or cut since the last line. */
     bool written = fd >= 0 && lseek(fd, 0, SEEK_END) == (off_t)file->changes_bytes &&
                    write(fd, bytes, length) == (ssize_t)length;
     file->changes_bytes += length;
     return fd >= 0 && close(fd) == 0 && written;
 }
 
-static bool write_whole(SessionFile *file, const char *dir, const char *head, GError **error)
+static void touch_changes(const char *dir, int flags)
 {
+    int fd = open_changes(dir, O_CREAT | flags);
+    if (fd >= 0)
+        close(fd);
+}
+
+/* The changes' file exists before "session" says so, and is emptied only once that has them. */
+static bool write_whole(SessionFile *file, const char *dir, const char *head, bool is_last,
+                        GError **error)
+{
+    if (!is_last)
+        touch_changes(dir, 0);
     text_replace(&file->generation, g_uuid_string_random());
     GBytes *payload = render(file, head, file->entries);
     file->whole_bytes = g_bytes_get_size(payload);
     file->changes_bytes = 0;
     bool written = state_file_write(dir, &format, payload, error);
     text_replace(&file->head, written ? g_strdup(head) : NULL);
-    if (written)
+    if (written && is_last)
         state_file_remove(dir, CHANGES_FILE, NULL);
+    else if (written)
+        touch_changes(dir, O_TRUNC);
     return written;
 }
 
@@ -122,16 +141,17 @@ static void apply_change(void *id, void *value, void *entries)
 bool session_file_save(SessionFile *file, const char *dir, SessionUpdate *update, GError **error)
 {
     g_hash_table_foreach(update->changes, apply_change, file->entries);
+    cJSON_AddBoolToObject(update->head, "has_changes_file", !update->is_last);
     g_autofree char *head = json_print(update->head);
-    if (!update->whole && g_strcmp0(head, file->head) == 0 && append(file, dir, update->changes))
+    if (!update->is_last && g_strcmp0(head, file->head) == 0 && append(file, dir, update->changes))
         return true;
-    if (write_whole(file, dir, head, NULL))
+    if (write_whole(file, dir, head, update->is_last, NULL))
         return true;
     /* No file is better than an outdated one. On a full disk this also makes room. */
     update->deleted = state_file_remove(dir, SESSION_FILE, NULL);
     if (update->deleted)
         state_file_remove(dir, CHANGES_FILE, NULL);
-    return write_whole(file, dir, head, error);
+    return write_whole(file, dir, head, update->is_last, error);
 }
 
 SessionFile *session_file_new(void)

@@ -1,7 +1,8 @@
 /* The session store's two files. "session" is one JSON object: a *head*, which is whatever its
  * owner puts there, a random "generation", and "entries": [{"id", "value"}]. Each line of
  * "session-changes" is an object with later entries, and the generation that they belong to. An
- * entry with no value is a removal.
+ * entry with no value is a removal. Until the last save, "session" has "has_changes_file": true, so
+ * that a file of changes that was deleted does not pass for no changes.
  *
  * A save usually adds a line, so it costs the same however many entries there are. That line is not
  * synced to the disk: entries count only in the boot that wrote them, and a line that the kernel
@@ -26,7 +27,7 @@ void session_file_free(SessionFile *file);
 typedef struct {
     cJSON *head;
     GHashTable *changes; /* id to the value's JSON, or to NULL to remove it */
-    bool whole;          /* leave everything in "session" */
+    bool is_last;        /* leave everything in "session" */
     bool deleted;        /* set by a save that failed, if it left no older file either */
 } SessionUpdate;
 

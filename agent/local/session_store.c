@@ -108,7 +108,7 @@ static void *capture(void *owner)
     SessionSave *save = g_new(SessionSave, 1);
     *save = (SessionSave){
         .file = store->file,
-        .update = { describe_session(store), store->changes, .whole = store->closing },
+        .update = { describe_session(store), store->changes, .is_last = store->closing },
         .session_on_disk_before = store->session_on_disk,
     };
     store->changes = no_changes();
@@ -334,7 +334,7 @@ static void inherit(SessionStore *store, const char *dir, const cJSON *saved)
         g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)cJSON_Delete);
     bool complete = session_file_collect(dir, saved, values);
     if (!complete)
-        log_warning("starting a new session, since %s/session-changes is damaged", dir);
+        log_warning("starting a new session, since %s/session-changes is damaged or lost", dir);
 
     const cJSON *earlier = NULL;
     cJSON_ArrayForEach(earlier, json_get(saved, "earlier"))

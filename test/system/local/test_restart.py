@@ -238,6 +238,21 @@ def test_a_change_is_appended_and_a_kill_loses_none(zk, make_agent, deleted):
         wait_for_value(lambda: zk.ids("orders"), [])
 
 
+def test_no_node_is_orphaned_by_a_kill_after_the_changes_were_deleted(zk, network, make_agent):
+    agent = make_agent(network, zookeeper=LONG_SESSION, services=[unchecked()])
+    session = owner_of(zk, registered_path(agent, zk))
+    agent.configure(services=[unchecked(), unchecked("gone")])
+    agent.post("/v1/reload").expect(200)
+    registered_path(agent, zk, "gone-8080")
+    agent.kill()
+    (agent.state_dir / "session-changes").unlink()
+
+    agent.configure(services=[unchecked()])
+    assert owner_of(zk, registered_path(agent.start(), zk)) != session
+    network.expire(session)
+    wait_for_value(lambda: zk.ids("gone"), [])
+
+
 def test_the_changes_are_folded_into_the_session_file(zk, make_agent):
     agent = make_agent(zookeeper=LONG_SESSION)
     with agent.send("PUT", "/v1/local/k?attach=true", json=unchecked()):
