@@ -44,6 +44,16 @@ int text_compare_elements(const void *a, const void *b)
     return strcmp(*(char *const *)a, *(char *const *)b);
 }
 
+static int compare_keys(const void *a, const void *b, G_GNUC_UNUSED void *data)
+{
+    return strcmp(a, b);
+}
+
+GTree *text_tree_new(GDestroyNotify free_key, GDestroyNotify free_value)
+{
+    return g_tree_new_full(compare_keys, NULL, free_key, free_value);
+}
+
 void text_replace(char **slot, char *text)
 {
     g_free(*slot);

@@ -14,6 +14,7 @@
 #include <zkside/base/duration.h>
 #include <zkside/base/error.h>
 #include <zkside/base/path.h>
+#include <zkside/base/text.h>
 
 static const char refusal[] = "not authorised: its ACL does not let this agent read it";
 
@@ -305,7 +306,7 @@ ServiceTable *service_table_new(const Config *config, Notifier *notifier, Callba
         .root = g_strdup(config->zookeeper.root),
         .grace = config->catalog.grace,
         .entries = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, entry_free),
-        .sorted = g_tree_new((GCompareFunc)strcmp),
+        .sorted = text_tree_new(NULL, NULL),
         .refused = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
         .unknown = g_ptr_array_new_with_free_func(entry_free),
         .next_turn = timer_new(forget_unknown, table),

@@ -370,8 +370,7 @@ DrainGuard *drain_guard_new(Agent *agent, const GuardedDrain *drain, LocalDone d
         .min_healthy = drain->min_healthy,
         .deadline = loop_now() + MAX(drain->timeout, SHORTEST_WAIT_MS),
         .timer = timer_new(on_timer, guard),
-        .leaving = g_tree_new_full((GCompareDataFunc)(void (*)(void))strcmp, NULL, g_free,
-                                   (GDestroyNotify)g_hash_table_unref),
+        .leaving = text_tree_new(g_free, (GDestroyNotify)g_hash_table_unref),
         .done = done,
         .data = data,
     };

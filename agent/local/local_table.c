@@ -20,8 +20,7 @@ LocalTable *local_table_new(RegistrationContext *context, const Store *store)
     *table = (LocalTable){
         .context = context,
         .store = store,
-        .registrations =
-            g_tree_new_full((GCompareDataFunc)(void (*)(void))strcmp, NULL, g_free, NULL),
+        .registrations = text_tree_new(g_free, NULL),
         .keys_by_name = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
                                               (GDestroyNotify)g_hash_table_unref),
         .drains = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)drain_unref),

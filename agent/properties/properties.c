@@ -1,15 +1,12 @@
 #include <zkside/properties.h>
 
+#include <zkside/base/text.h>
+
 const char *const context_order_names[ORDER_COUNT + 1] = {
     [ORDER_PROFILE_FIRST] = "profile-first",
     [ORDER_APPLICATION_FIRST] = "application-first",
     [ORDER_BOOTSTRAP] = "bootstrap",
 };
-
-static int compare_keys(const void *a, const void *b, G_GNUC_UNUSED void *data)
-{
-    return strcmp(a, b);
-}
 
 static void property_free(void *data)
 {
@@ -22,9 +19,9 @@ static void property_free(void *data)
 Properties *properties_new(char **contexts, bool as_variables)
 {
     Properties *properties = g_new0(Properties, 1);
-    properties->all = g_tree_new_full(compare_keys, NULL, NULL, property_free);
+    properties->all = text_tree_new(NULL, property_free);
     if (as_variables)
-        properties->unnamed = g_tree_new_full(compare_keys, NULL, NULL, property_free);
+        properties->unnamed = text_tree_new(NULL, property_free);
     properties->contexts = g_strdupv(contexts);
     return properties;
 }

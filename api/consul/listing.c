@@ -279,7 +279,7 @@ Rendering *rendering_new(const Listing *listing, Expression *filter, const KeptA
                   .parts = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL) },
         .instances = g_ptr_array_new_with_free_func((GDestroyNotify)instance_unref),
         .document = g_string_new(NULL),
-        .sorted = g_tree_new_full((GCompareDataFunc)(void (*)(void))strcmp, NULL, g_free, g_free),
+        .sorted = text_tree_new(g_free, g_free),
     };
     if (last->body.text)
         rendering->last = (Body){ .text = g_bytes_ref(last->body.text),

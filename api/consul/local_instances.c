@@ -45,8 +45,7 @@ LocalInstances *local_instances_new(LocalServices *local, Notifier *changes)
         .subscription = notifier_subscribe(local_changes(local), NULL, on_change, instances),
         .by_key =
             g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)instance_unref),
-        .by_name = g_tree_new_full((GCompareDataFunc)(void (*)(void))strcmp, NULL, g_free,
-                                   (GDestroyNotify)g_queue_free),
+        .by_name = text_tree_new(g_free, (GDestroyNotify)g_queue_free),
     };
     g_auto(GStrv) keys = local_keys(local, NULL);
     for (char **key = keys; *key; key++)

@@ -102,7 +102,7 @@ static void value_unref(void *value)
 
 GTree *config_values_new(void)
 {
-    return g_tree_new_full((GCompareDataFunc)(void (*)(void))strcmp, NULL, NULL, value_unref);
+    return text_tree_new(NULL, value_unref);
 }
 
 const ConfigValue *config_values_put(GTree *values, const char *path, const char *text,

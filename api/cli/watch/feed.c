@@ -8,6 +8,7 @@
 #include <zkside/base/duration.h>
 #include <zkside/base/error.h>
 #include <zkside/base/loop.h>
+#include <zkside/base/text.h>
 #include <zkside/instance_json.h>
 
 /* The agent sends a comment well within this. */
@@ -115,8 +116,7 @@ static bool watched_service_same_instances(const WatchedService *a, const Watche
 
 static GTree *service_tree_new(void)
 {
-    return g_tree_new_full((GCompareDataFunc)(void (*)(void))strcmp, NULL, NULL,
-                           (GDestroyNotify)watched_service_free);
+    return text_tree_new(NULL, (GDestroyNotify)watched_service_free);
 }
 
 static void count_staleness(WatchFeed *feed, bool was_stale, bool is_stale)

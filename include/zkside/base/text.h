@@ -13,6 +13,8 @@ char *text_printable(const char *text);
 const char *text_plural(int64_t count);
 /* For qsort() and g_ptr_array_sort(), whose arguments point at the strings' pointers. */
 int text_compare_elements(const void *a, const void *b);
+/* A tree whose keys are texts, in the order of strcmp(). Either function may be NULL. */
+GTree *text_tree_new(GDestroyNotify free_key, GDestroyNotify free_value);
 /* Frees `*slot` and puts `text` there. Takes `text`, which may be NULL. */
 void text_replace(char **slot, char *text);
 
