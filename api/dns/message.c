@@ -6,12 +6,12 @@
  * that give the offset of the same name earlier in the message (RFC 1035, 4.1.4). */
 #include "message.h"
 
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(ldns_pkt, ldns_pkt_free)
-
 #define PLAIN_UDP_ROOM 512
 #define UNFRAGMENTED_ROOM 1232
 #define LARGEST_DATAGRAM 65507
 #define OPT_LENGTH 11
+#define EDNS_VERSION_BITS 0x00ff0000
+#define EDNS_DNSSEC_OK 0x00008000
 #define POINTER_MARK 0xc000
 #define POINTER_REACH 0x4000
 
@@ -45,32 +45,65 @@ static bool find_subject(DnsQuestion *question)
                                sizeof zone_labels) == 0;
 }
 
+/* The records of a query that matter. */
+typedef struct {
+    ldns_rr *asked, *option; /* the first question and the first OPT record, or NULL */
+    unsigned option_count;
+} QueryRecords;
+
+static void query_records_clear(QueryRecords *records)
+{
+    ldns_rr_free(records->asked);
+    ldns_rr_free(records->option);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(QueryRecords, query_records_clear)
+
+/* ldns_wire2pkt() would leak memory for each OPT or TSIG record that a query repeats. */
+static bool read_records(QueryRecords *records, const uint8_t *wire, size_t length)
+{
+    size_t at = LDNS_HEADER_SIZE;
+    for (ldns_pkt_section section = 0; section <= LDNS_SECTION_ADDITIONAL; section++) {
+        unsigned count = ldns_read_uint16(wire + LDNS_QDCOUNT_OFF + 2 * (size_t)section);
+        while (count-- > 0) {
+            ldns_rr *record = NULL;
+            if (ldns_wire2rr(&record, wire, length, &at, section) != LDNS_STATUS_OK)
+                return false;
+            bool is_option =
+                section == LDNS_SECTION_ADDITIONAL && ldns_rr_get_type(record) == LDNS_RR_TYPE_OPT;
+            records->option_count += is_option;
+            if (section == LDNS_SECTION_QUESTION && !records->asked)
+                records->asked = record;
+            else if (is_option && !records->option)
+                records->option = record;
+            else
+                ldns_rr_free(record);
+        }
+    }
+    return true;
+}
+
 static DnsOutcome read_body(DnsQuestion *question, const uint8_t *wire, size_t length,
                             DnsTransport transport)
 {
     bool is_query = LDNS_OPCODE_WIRE(wire) == LDNS_PACKET_QUERY;
     DnsOutcome malformed = is_query ? DNS_FORMERR : DNS_NOTIMP;
-    ldns_pkt *parsed = NULL;
-    if (length > DNS_MAX_QUERY || ldns_wire2pkt(&parsed, wire, length) != LDNS_STATUS_OK)
+    g_auto(QueryRecords) records = { 0 };
+    if (length > DNS_MAX_QUERY || !read_records(&records, wire, length))
         return malformed;
-    g_autoptr(ldns_pkt) packet = parsed;
 
-    /* ldns takes OPT and TSIG records out of the section, so those that are missing tell how many
-     * OPT records there were. */
-    size_t options = LDNS_ARCOUNT(wire) - ldns_rr_list_rr_count(ldns_pkt_additional(packet));
-    if (ldns_pkt_tsig(packet))
-        options--;
-    question->edns = options > 0;
-    question->dnssec_ok = ldns_pkt_edns_do(packet);
+    /* An OPT record has the version and flags as its TTL, and the caller's room as its class. */
+    uint32_t edns_bits = records.option ? ldns_rr_ttl(records.option) : 0;
+    question->edns = records.option != NULL;
+    question->dnssec_ok = edns_bits & EDNS_DNSSEC_OK;
     if (question->edns && !question->over_tcp) {
         size_t most = transport == DNS_OVER_LOOPBACK_UDP ? LARGEST_DATAGRAM : UNFRAGMENTED_ROOM;
-        size_t offered = ldns_pkt_edns_udp_size(packet);
+        size_t offered = ldns_rr_get_class(records.option);
         question->room = CLAMP(offered, PLAIN_UDP_ROOM, most);
     }
     if (LDNS_QDCOUNT(wire) != 1)
         return malformed;
 
-    const ldns_rr *asked = ldns_rr_list_rr(ldns_pkt_question(packet), 0);
+    const ldns_rr *asked = records.asked;
     const ldns_rdf *name = ldns_rr_owner(asked);
     if (ldns_rdf_size(name) > LDNS_MAX_DOMAINLEN)
         return malformed;
@@ -79,9 +112,9 @@ static DnsOutcome read_body(DnsQuestion *question, const uint8_t *wire, size_t l
     question->type = (uint16_t)ldns_rr_get_type(asked);
     question->class = (uint16_t)ldns_rr_get_class(asked);
 
-    if (!is_query || options > 1)
+    if (!is_query || records.option_count > 1)
         return malformed;
-    if (ldns_pkt_edns_version(packet) != 0)
+    if (edns_bits & EDNS_VERSION_BITS)
         return DNS_BADVERS;
     bool internet = question->class == LDNS_RR_CLASS_IN || question->class == LDNS_RR_CLASS_ANY;
     bool transfer = question->type == LDNS_RR_TYPE_AXFR || question->type == LDNS_RR_TYPE_IXFR;

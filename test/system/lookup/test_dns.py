@@ -5,8 +5,10 @@ import contextlib
 import select
 import signal
 import socket
+import struct
 import time
 
+import dns.edns
 import dns.flags
 import dns.message
 import dns.opcode
@@ -193,6 +195,34 @@ def test_responses_and_scraps_get_no_reply(serve, client):
         for datagram in (wire[:20], two_options, wire + bytes(5000)):
             peer.send(datagram)
             assert dns.message.from_wire(peer.recv(512)).rcode() == dns.rcode.FORMERR
+
+
+@pytest.mark.parametrize(
+    "kind, data, expected",
+    [
+        (dns.rdatatype.TSIG, bytes(17), (dns.rcode.NOERROR, -1)),
+        (dns.rdatatype.OPT, struct.pack("!HH2x", dns.edns.PADDING, 2), (dns.rcode.FORMERR, 0)),
+    ],
+    ids=["signatures", "options"],
+)
+def test_a_query_that_repeats_a_record_is_answered(zk, serve, client, kind, data, expected):
+    """Under the sanitizers, the agent's exit also shows that no record has leaked."""
+    zk.put_instance("orders")
+    serve()
+    wire = query("orders", use_edns=False).to_wire()
+    record = struct.pack("!xHHIH", kind, 512, 0, len(data)) + data
+    with socket.socket(type=socket.SOCK_DGRAM) as peer:
+        peer.settimeout(20)
+        peer.sendto(wire[:11] + b"\3" + wire[12:] + record * 3, ("127.0.0.1", client.port))
+        reply = dns.message.from_wire(peer.recv(512))
+    assert (reply.rcode(), reply.edns) == expected
+
+
+def test_the_dnssec_flag_is_echoed(serve, client):
+    serve()
+    for wanted in True, False:
+        reply = client.send(query("orders", use_edns=0, want_dnssec=wanted))
+        assert bool(reply.ednsflags & dns.flags.DO) == wanted
 
 
 def test_it_fails_until_the_catalog_is_loaded(zk, network, serve, client):
