@@ -47,14 +47,14 @@ static bool find_subject(DnsQuestion *question)
 
 /* The records of a query that matter. */
 typedef struct {
-    ldns_rr *asked, *option; /* the first question and the first OPT record, or NULL */
-    unsigned option_count;
+    ldns_rr *asked, *opt; /* the first question and the first OPT record, or NULL */
+    unsigned opt_count;
 } QueryRecords;
 
 static void query_records_clear(QueryRecords *records)
 {
     ldns_rr_free(records->asked);
-    ldns_rr_free(records->option);
+    ldns_rr_free(records->opt);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(QueryRecords, query_records_clear)
 
@@ -68,13 +68,13 @@ static bool read_records(QueryRecords *records, const uint8_t *wire, size_t leng
             ldns_rr *record = NULL;
             if (ldns_wire2rr(&record, wire, length, &at, section) != LDNS_STATUS_OK)
                 return false;
-            bool is_option =
+            bool is_opt =
                 section == LDNS_SECTION_ADDITIONAL && ldns_rr_get_type(record) == LDNS_RR_TYPE_OPT;
-            records->option_count += is_option;
+            records->opt_count += is_opt;
             if (section == LDNS_SECTION_QUESTION && !records->asked)
                 records->asked = record;
-            else if (is_option && !records->option)
-                records->option = record;
+            else if (is_opt && !records->opt)
+                records->opt = record;
             else
                 ldns_rr_free(record);
         }
@@ -92,12 +92,12 @@ static DnsOutcome read_body(DnsQuestion *question, const uint8_t *wire, size_t l
         return malformed;
 
     /* An OPT record has the version and flags as its TTL, and the caller's room as its class. */
-    uint32_t edns_bits = records.option ? ldns_rr_ttl(records.option) : 0;
-    question->edns = records.option != NULL;
+    uint32_t edns_bits = records.opt ? ldns_rr_ttl(records.opt) : 0;
+    question->edns = records.opt != NULL;
     question->dnssec_ok = edns_bits & EDNS_DNSSEC_OK;
     if (question->edns && !question->over_tcp) {
         size_t most = transport == DNS_OVER_LOOPBACK_UDP ? LARGEST_DATAGRAM : UNFRAGMENTED_ROOM;
-        size_t offered = ldns_rr_get_class(records.option);
+        size_t offered = ldns_rr_get_class(records.opt);
         question->room = CLAMP(offered, PLAIN_UDP_ROOM, most);
     }
     if (LDNS_QDCOUNT(wire) != 1)
@@ -112,7 +112,7 @@ static DnsOutcome read_body(DnsQuestion *question, const uint8_t *wire, size_t l
     question->type = (uint16_t)ldns_rr_get_type(asked);
     question->class = (uint16_t)ldns_rr_get_class(asked);
 
-    if (!is_query || records.option_count > 1)
+    if (!is_query || records.opt_count > 1)
         return malformed;
     if (edns_bits & EDNS_VERSION_BITS)
         return DNS_BADVERS;

@@ -203,7 +203,7 @@ def test_responses_and_scraps_get_no_reply(serve, client):
         (dns.rdatatype.TSIG, bytes(17), (dns.rcode.NOERROR, -1)),
         (dns.rdatatype.OPT, struct.pack("!HH2x", dns.edns.PADDING, 2), (dns.rcode.FORMERR, 0)),
     ],
-    ids=["signatures", "options"],
+    ids=["TSIG", "OPT"],
 )
 def test_a_query_that_repeats_a_record_is_answered(zk, serve, client, kind, data, expected):
     """Under the sanitizers, the agent's exit also shows that no record has leaked."""
