@@ -1,4 +1,7 @@
-"""The README's first commands, in a clone of HEAD on a clean Debian 13."""
+"""The README's first commands and the tutorial, in a clone of HEAD on a clean Debian 13."""
+
+import re
+import shutil
 
 import pytest
 
@@ -9,6 +12,7 @@ from machine import Machine, run
 pytestmark = [pytest.mark.large, pytest.mark.fresh, pytest.mark.timeout(2400)]
 
 CLONE = "/srv/zkside"
+LOCAL_AUTHORITIES = "/usr/local/share/ca-certificates"
 PORTS = ("DEMO_API_PORT", "DEMO_PROXY_PORT", "DEMO_FIRST_PORT", "DEMO_SECOND_PORT")
 
 
@@ -20,6 +24,8 @@ def system(tmp_path_factory):
         run("git", "clone", "--depth=1", REPOSITORY.as_uri(), machine.path(CLONE))
         machine.write("/etc/hostname", "fresh\n")  # Java must be able to resolve it.
         machine.write("/etc/hosts", "127.0.0.1 localhost fresh\n")
+        # Maven downloads over the host's network, so it must trust what the host trusts.
+        shutil.copytree(LOCAL_AUTHORITIES, machine.path(LOCAL_AUTHORITIES), dirs_exist_ok=True)
         machine.sh("""
             apt-get install -y --no-install-recommends sudo
             systemctl mask systemd-sysctl  # The network's settings are those of the host.
@@ -77,6 +83,15 @@ def test_the_demo_runs_and_leaves_nothing_that_another_user_owns(system, user, c
 def test_the_checks_pass(system, command, user):
     system.sh(typed_by(system, user, f"./dev {command}"))
     assert system.sh("systemctl list-units --state=active --plain --no-legend 'krb5*'") == ""
+
+
+def test_the_tutorial_works(system):
+    page = (REPOSITORY / "docs/tutorial.md").read_text()
+    (first_step,) = re.findall(r"^```sh\n(.*?)^```$", page, re.MULTILINE | re.DOTALL)
+    system.write("/etc/apt/apt.conf.d/yes", 'APT::Get::Assume-Yes "true";\n')
+    built = system.sh(typed_by(system, "developer", f"{first_step}command -v zkside"))
+    assert built.endswith(f"{CLONE}/build/zkside")
+    system.sh(typed_by(system, "developer", "./dev test spring -k test_the_tutorial"))
 
 
 def test_the_package_builds(system):
