@@ -8,7 +8,8 @@
 #include <unistd.h>
 
 /* The kernel would otherwise keep megabytes for each caller that does not read, where the budget
- * for unsent replies cannot see them. Accepted sockets inherit the setting. */
+ * for unsent replies cannot see them. It makes longer replies dearer. Accepted sockets inherit the
+ * setting. */
 #define MAX_UNSENT_IN_KERNEL (256 * 1024)
 
 struct HttpListener {
