@@ -56,8 +56,8 @@ def test_the_registry_reads_as_a_catalog(zk, make_api):
         assert [check["ServiceID"] for check in api.read(f"health/{path}")] == ids
     assert api.read("agent/self")["Config"]["Datacenter"] == "paris"
     assert api.read("status/peers") == [api.read("status/leader")] == [zk.hosts]
-    counted = 'zkside_consul_requests_total{method="GET",route="/v1/catalog/nodes",code="2xx"} 1'
-    assert counted in api.agent.get("/metrics").text
+    counted = 'zkside_consul_requests_total{method="GET",route="/v1/catalog/nodes",code="2xx"}'
+    assert api.agent.metrics()[counted] == 1
 
 
 def test_filters(zk, make_api):

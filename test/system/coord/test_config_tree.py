@@ -176,8 +176,8 @@ def test_the_commands_get_set_list_and_watch(agent):
     assert agent.cli("config", "list", "app", "--profile", "prod").stdout == "a.b=3\n"
     assert agent.cli("config", "set", "/config/app/a", "1").returncode == 2
     watch.wait_for_output('"a.b":"3"')
-    wait_until(lambda: "zkside_http_waiting_callers 1" in agent.get("/metrics").text)
-    assert_stays(lambda: "zkside_http_waiting_callers 1" in agent.get("/metrics").text, 0.2)
+    wait_until(lambda: agent.metrics()["zkside_http_waiting_callers"] == 1)
+    assert_stays(lambda: agent.metrics()["zkside_http_waiting_callers"] == 1, 0.2)
 
     agent.restart()
     assert agent.cli("config", "delete", "app,prod/a.b").returncode == 0
@@ -291,8 +291,7 @@ def test_long_polls_of_many_resolved_properties_rest_and_miss_nothing(zk, agent)
         polls.append(agent.send("GET", f"/v1/config/app?{query}&index={index}&wait=1m", unix=True))
 
     def turns():
-        text = agent.get("/metrics").text
-        return int(re.search(r"^zkside_loop_turn_cpu_seconds_count (\d+)", text, re.M)[1])
+        return agent.metrics()["zkside_loop_turn_cpu_seconds_count"]
 
     def rests():
         """For longer than the longest pause between two looks."""

@@ -2,7 +2,7 @@
 
 import struct
 
-from harness import Op, wait_until
+from harness import Op, wait_for_value
 from harness.recipes import problem
 
 IDS = "/v1/ids/ids/a"
@@ -42,7 +42,7 @@ def test_concurrent_requests_share_a_write(network, make_agent):
     agent.post(IDS).expect(200)
     network.black_hole()
     calls = [agent.send("POST", f"{IDS}?count=2") for _ in range(30)]
-    wait_until(lambda: "zkside_http_waiting_callers 30" in agent.get("/metrics").text)
+    wait_for_value(lambda: agent.metrics()["zkside_http_waiting_callers"], 30)
     network.heal()
     assert sorted(int(call.reply().json["first"]) for call in calls) == list(range(2, 62, 2))
     assert len(network.seen(Op.SET_DATA, "/ids/a")) == 1

@@ -10,6 +10,7 @@ from kazoo.security import make_digest_acl
 
 from harness import Op, assert_stays, wait_for_value, wait_until
 from harness.cache import REPOSITORY
+from harness.catalog import wait_disconnected
 from harness.recipes import SHORT_SESSION, Asking, Lease, problem, take
 from harness.wire import CREATES, LISTS, WRITES
 
@@ -406,6 +407,9 @@ def test_stopping_answers_every_kind_of_open_call(network, make_agent, fault):
     kept, released = take(agent, LOCK), take(agent, f"{LOCK}b")
     claim = take(agent, "/v1/claims/queues/a")
     getattr(network, fault)()
+    if fault == "cut":
+        # A write that went out on a connection not yet known to be lost would get its 504 at once.
+        wait_disconnected(agent)
     requests = [
         ("POST", f"{LOCK}?wait=1m"),
         ("PUT", kept.path),
@@ -419,7 +423,7 @@ def test_stopping_answers_every_kind_of_open_call(network, make_agent, fault):
         *((method, "/v1/config-values/app/key") for method in ("GET", "PUT", "DELETE")),
     ]
     calls = [agent.send(method, path, unix=True) for method, path in requests]
-    wait_until(lambda: f"zkside_http_waiting_callers {len(calls)}" in agent.get("/metrics").text)
+    wait_for_value(lambda: agent.metrics()["zkside_http_waiting_callers"], len(calls))
     agent.stop()
     assert {call.reply().status for call in calls} <= {503, 504}
 

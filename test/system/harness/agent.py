@@ -223,6 +223,14 @@ class Agent:
         reply = self.get(f"/v1/services/{name}{'?' if query else ''}{query}").expect(200)
         return sorted(instance["id"] for instance in reply.json["instances"])
 
+    def metrics(self) -> dict[str, float]:
+        """One scrape. A series is named as it is written there, with its labels."""
+        lines = self.get("/metrics").expect(200).text.split("\n")
+        pairs = [line.rpartition(" ") for line in lines if line and not line.startswith("#")]
+        found = {series: float(value) for series, _, value in pairs}
+        assert len(found) == len(pairs), "a series is repeated"
+        return found
+
     # Client commands, aimed at this agent's socket
 
     def cli(self, *arguments: object, env: Mapping[str, Any] = {}, **options: Any) -> Process:

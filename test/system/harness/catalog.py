@@ -5,7 +5,7 @@ from typing import Any, Iterator
 
 from .agent import Agent
 from .network import Network
-from .waiting import TIMEOUT, wait_until
+from .waiting import TIMEOUT, wait_for_value, wait_until
 
 
 def status(agent: Agent) -> Any:
@@ -32,6 +32,16 @@ def wait_in_sync(agent: Agent, timeout: float = TIMEOUT) -> None:
 
 def wait_stale(agent: Agent) -> None:
     wait_until(lambda: status(agent)["stale"], what="the catalog is stale")
+
+
+def wait_disconnected(agent: Agent) -> None:
+    """Each of its connections notices a cut in its own time; `wait_stale` tells only of one."""
+
+    def connected() -> list[str]:
+        prefix = "zkside_zookeeper_connected{"
+        return [name for name, up in agent.metrics().items() if name.startswith(prefix) and up]
+
+    wait_for_value(connected, [])
 
 
 @contextlib.contextmanager

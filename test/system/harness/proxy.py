@@ -2,7 +2,6 @@
 
 import http.client
 import json
-import re
 import socket
 import struct
 from typing import Any, BinaryIO, Callable, Mapping, NamedTuple
@@ -181,5 +180,4 @@ class Proxy:
     def metric(self, name: str, service: str | None = None) -> float:
         """The value of zkside_proxy_<name>; 0 if it has no such series."""
         series = f"zkside_proxy_{name}" + ("" if service is None else f'{{service="{service}"}}')
-        found = re.search(rf"^{re.escape(series)} (\S+)$", self.agent.get("/metrics").text, re.M)
-        return float(found[1]) if found else 0
+        return self.agent.metrics().get(series, 0)

@@ -261,7 +261,7 @@ def test_an_unreadable_file_is_reported_and_left_alone(zk, agent, kind, cause):
     (problem,) = unreadable_files(agent)
     assert str(file) in problem and cause in problem
     assert file.name in agent.cli("status").stdout
-    assert "\nzkside_local_unreadable_files 1\n" in agent.get("/metrics").text
+    assert agent.metrics()["zkside_local_unreadable_files"] == 1
     agent.put("/v1/local/more", json=unchecked("more"))
     agent.stop()
     assert file.read_bytes() == damaged

@@ -291,7 +291,7 @@ def test_an_answer_too_long_for_tcp_is_logged_and_counted(zk, serve, client):
     reply = client.ask("orders", "SRV", tcp=True)
     assert not reply.flags & dns.flags.TC and 1300 < len(reply.answer) < 1400
     agent.wait_for_log(rf"orders.service.zk has more instances .* the same {len(reply.answer)} of")
-    assert "\nzkside_dns_incomplete_total 1\n" in agent.get("/metrics").text
+    assert agent.metrics()["zkside_dns_incomplete_total"] == 1
 
 
 def test_a_drained_service_is_empty_for_as_long_as_zookeeper_keeps_its_node(zk, serve, client):
@@ -401,7 +401,7 @@ def test_a_tcp_caller_that_does_not_read_is_not_answered_further(zk, serve, clie
     agent = serve()
 
     def answered():
-        return int(agent.get("/metrics").text.split('{rcode="noerror"} ')[1].split()[0])
+        return agent.metrics()['zkside_dns_replies_total{rcode="noerror"}']
 
     with connect(client.port) as peer:
         peer.sendall(framed(query("orders", "SRV")) * 1000)

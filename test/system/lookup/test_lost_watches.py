@@ -34,8 +34,7 @@ def ids(agent, name):
 
 
 def repairs(agent):
-    lines = agent.get("/metrics").text.splitlines()
-    return next(int(x.split()[1]) for x in lines if x.startswith("zkside_mirror_repairs_total "))
+    return agent.metrics()["zkside_mirror_repairs_total"]
 
 
 def test_an_instance_that_is_closed_and_deleted_goes_with_the_next_list(zk, admin, make_agent):

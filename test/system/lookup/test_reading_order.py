@@ -367,7 +367,7 @@ def test_only_changed_data_is_read_again(zk, network, make_agent, restart, watch
     zk.delete_instance("orders", ids[5])
     del expected[ids[5]]
     wait_for_value(lambda: listed(agent, "orders")[1], expected | {ids[4]: 4})
-    assert "zkside_mirror_repairs_total 0" in agent.get("/metrics").text
+    assert agent.metrics()["zkside_mirror_repairs_total"] == 0
 
 
 def test_checks_stop_when_most_has_changed(zk, network, make_agent):

@@ -163,7 +163,7 @@ def test_every_session_is_shown(network, make_agent):
     purposes = ["watching", "registration", "coordination", "configuration"]
     assert list(status(agent)["zookeeper"]["connections"]) == purposes
     for purpose in purposes:
-        assert f'zookeeper_connected{{connection="{purpose}"}} 1' in agent.get("/metrics").text
+        assert agent.metrics()[f'zkside_zookeeper_connected{{connection="{purpose}"}}'] == 1
     assert json.loads(agent.cli("status", "--json").stdout)["zookeeper"]["connections"]
 
     coordination = list(network.sessions)[-2]

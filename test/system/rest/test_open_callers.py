@@ -20,10 +20,6 @@ def api_status(agent):
     return agent.get("/v1/status", unix=True).json["api"]
 
 
-def metric(agent, name):
-    return float(re.search(rf"^{name} (.*)$", agent.get("/metrics").text, re.M)[1])
-
-
 def peak_memory(agent):
     status = Path(f"/proc/{agent.process.pid}/status").read_text()
     return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) * 1024
@@ -180,8 +176,8 @@ def test_unsent_replies_stay_within_their_budget(zk, make_agent, path, unix):
         wait_until_all_are_answered(peers)
         assert len(agent.get("/v1/services/orders").json["instances"]) >= 100
         assert peak_memory(agent) - before < 128 * MB  # The budget, and the cache of lists.
-        wait_until(lambda: metric(agent, "zkside_http_slow_readers_closed_total") > 300)
-    wait_for_value(lambda: metric(agent, "zkside_http_unsent_bytes"), 0)
+        wait_until(lambda: agent.metrics()["zkside_http_slow_readers_closed_total"] > 300)
+    wait_for_value(lambda: agent.metrics()["zkside_http_unsent_bytes"], 0)
 
 
 @pytest.mark.large
@@ -199,7 +195,7 @@ def test_so_do_the_replies_about_local_services(make_agent, path, callers):
 
 
 def test_the_metric_of_memory_agrees_with_the_kernel(agent):
-    assert metric(agent, "process_resident_memory_bytes") == pytest.approx(agent.rss(), rel=0.3)
+    assert agent.metrics()["process_resident_memory_bytes"] == pytest.approx(agent.rss(), rel=0.3)
 
 
 def test_a_list_that_many_have_yet_to_read_counts_once(zk, make_agent):
@@ -207,5 +203,5 @@ def test_a_list_that_many_have_yet_to_read_counts_once(zk, make_agent):
     agent = make_agent()
     calls = [agent.send("GET", "/v1/services/orders", unix=True, check=None) for _ in range(100)]
     wait_until(lambda: all(call.answered for call in calls))
-    assert MB < metric(agent, "zkside_http_unsent_bytes") < 2 * MB
+    assert MB < agent.metrics()["zkside_http_unsent_bytes"] < 2 * MB
     assert all(len(call.reply().json["instances"]) == 100 for call in calls)

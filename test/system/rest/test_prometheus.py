@@ -12,14 +12,6 @@ DISCOVERY = "/v1/sd/prometheus"
 PREFIX = "__meta_zkside_"
 
 
-def samples(agent):
-    lines = agent.get("/metrics").expect(200).text.splitlines()
-    pairs = [line.rpartition(" ") for line in lines if not line.startswith("#")]
-    found = {series: float(value) for series, _, value in pairs}
-    assert len(found) == len(pairs), "a series is repeated"
-    return found
-
-
 def targets(agent, query=""):
     """The labels of each target, by id and without their prefix."""
     reply = agent.get(f"{DISCOVERY}?{query}").expect(200)
@@ -48,10 +40,10 @@ def test_metrics_follow_the_connection_and_the_catalog(zk, network, make_agent):
         'zkside_catalog_instances{healthy="false"}': 1,
         "zkside_catalog_unreadable_nodes": 1,
     }
-    assert samples(agent).items() >= expected.items()
+    assert agent.metrics().items() >= expected.items()
     network.cut()
-    wait_until(lambda: samples(agent)["zkside_catalog_stale_seconds"] >= 1)
-    found = samples(agent)
+    wait_until(lambda: agent.metrics()["zkside_catalog_stale_seconds"] >= 1)
+    found = agent.metrics()
     assert (found[connected], found["zkside_catalog_stale"]) == (0, 1)
     assert found['zkside_zookeeper_disconnects_total{connection="watching"}'] == 1
 
@@ -62,17 +54,17 @@ def test_metrics_follow_checks_and_repairs(zk, make_agent, backend):
     agent = make_agent(services=[service])
     registered = 'zkside_local_registered{key="k",service="a"}'
     labels = '{key="k",service="a",check="0",kind="http"}'
-    wait_for_value(lambda: samples(agent)[registered], 1)
-    assert samples(agent)["zkside_check_up" + labels] == 1
+    wait_for_value(lambda: agent.metrics()[registered], 1)
+    assert agent.metrics()["zkside_check_up" + labels] == 1
     zk.delete_instance("a", zk.ids("a")[0])
-    wait_for_value(lambda: samples(agent)["zkside_local_repairs_total"], 1)
+    wait_for_value(lambda: agent.metrics()["zkside_local_repairs_total"], 1)
     # A repair is counted as it begins, and the service is not registered until it ends.
-    wait_for_value(lambda: samples(agent)[registered], 1)
+    wait_for_value(lambda: agent.metrics()[registered], 1)
 
     backend.status = 503
     failing = 'zkside_local_state{key="k",service="a",state="failing"}'
-    wait_for_value(lambda: samples(agent).get(failing), 1)
-    found = samples(agent)
+    wait_for_value(lambda: agent.metrics().get(failing), 1)
+    found = agent.metrics()
     assert found[registered] == 0
     assert found["zkside_check_up" + labels] == 0
     assert found["zkside_check_failures_total" + labels] >= 1
@@ -89,7 +81,7 @@ def test_requests_are_counted_by_route_and_add_no_series(zk, make_agent):
         agent.get(f"/v1/pick/{name}").expect(503)
         agent.get(f"/{name}").expect(404)
         client.ask(name)
-        return samples(agent)
+        return agent.metrics()
 
     call("a")
     series = call("b").keys()
@@ -106,10 +98,10 @@ def test_requests_are_counted_by_route_and_add_no_series(zk, make_agent):
 
 def test_turns_are_measured_without_the_time_between_them(make_agent):
     agent = make_agent()
-    before = samples(agent)
+    before = agent.metrics()
     for _ in range(20):
         agent.get("/healthz").expect(200)
-    after = samples(agent)
+    after = agent.metrics()
     turns = "zkside_loop_turn_cpu_seconds"
     assert after[turns + "_count"] >= before[turns + "_count"] + 20
     assert after[turns + "_count"] == after[turns + '_bucket{le="+Inf"}']
