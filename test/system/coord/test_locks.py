@@ -1,6 +1,7 @@
 """Locks: their order, their leases, and how long a lease is valid."""
 
 import contextlib
+import functools
 import re
 import time
 from signal import SIGCONT, SIGINT, SIGKILL, SIGSTOP, SIGTERM, SIGUSR2
@@ -469,22 +470,41 @@ def test_a_lock_is_kept_whatever_becomes_of_its_other_entries(agent, other_entry
     assert time.monotonic() >= released_at + 2
 
 
-def test_kazoo_with_the_manuals_recipe_takes_turns_with_the_agent(zk, agent):
-    names = {"client": zk.client}
+@pytest.fixture
+def take_with_kazoo(zk):
+    """The manual's recipe, on the path of LOCK."""
     manual = (REPOSITORY / "docs/coordination.md").read_text()
-    (recipe,) = re.findall(r"^lock = client\.Lock.*", manual, re.MULTILINE)
-    exec(recipe.replace("/locks/stock", "/locks/a"), names)
-    lock = names["lock"]
+    (recipe,) = re.findall(r"```python\n([^`]*client\.Lock[^`]*)```", manual)
+    names = {}
+    exec(recipe, names)
+    return functools.partial(names["take_lock"], zk.client, "/locks/a")
 
+
+def test_kazoo_with_the_manuals_recipe_takes_turns_with_the_agent(zk, agent, take_with_kazoo):
     lease = take(agent, LOCK)
-    assert not lock.acquire(blocking=False)
+    assert not take_with_kazoo(blocking=False)
     lease.release()
-    assert lock.acquire(timeout=10)
+    wait_until(lambda: not zk.client.exists("/locks/a"))
+    lock = take_with_kazoo(timeout=10)
     assert problem(agent.post(LOCK)) == (409, "busy")
     waiter = contend(zk, agent)
     assert_stays(lambda: not waiter.call.answered, 0.1)
     lock.release()
     waiter.granted()
+
+
+def test_that_recipe_outlasts_a_path_that_goes_as_kazoo_starts(zk, agent, take_with_kazoo):
+    lease = take(agent, LOCK)
+
+    def find_the_path_and_lose_it(path):
+        del zk.client.ensure_path  # The next try gets kazoo's own.
+        zk.client.ensure_path(path)
+        lease.release()
+        wait_until(lambda: not zk.client.exists(path))
+
+    zk.client.ensure_path = find_the_path_and_lose_it
+    assert take_with_kazoo(timeout=10)
+    assert problem(agent.post(LOCK)) == (409, "busy")
 
 
 @pytest.mark.parametrize("mode", ["exclusive", "write"])
