@@ -30,9 +30,16 @@ def states(agent: Agent) -> dict[str, str]:
 
 
 def reach(agent: Agent, state: str, key: str = "orders-8080") -> Any:
-    """Wait until the service is in this state, and return its entry."""
-    wait_for_value(lambda: states(agent).get(key), state)
-    return entry(agent, key)
+    """Wait until the service is in this state, and return the entry that showed it."""
+    seen: dict[str, Any] = {}
+
+    def read_state() -> Any:
+        nonlocal seen
+        seen = agent.get(f"/v1/local/{key}").json
+        return seen.get("state")
+
+    wait_for_value(read_state, state)
+    return seen
 
 
 def registered_path(agent: Agent, tree: Tree, key: str = "orders-8080") -> str:
