@@ -246,7 +246,7 @@ def test_a_removal_that_waited_out_a_cut_spares_a_node_that_replaced_ours(zk, ne
     reach(agent, "disconnected")
     agent.put("/v1/local/orders-8080/drain").expect(202)
     zk.client.delete(path)
-    zk.client.create(path, b"127.0.0.1:8080", ephemeral=True)
+    zk.client.create(path, b"127.0.0.1:8080", ephemeral=True, makepath=True)
     with zk.assert_no_writes():
         network.heal()
         agent.put("/v1/local/orders-8080/drain?wait=20s").expect(409)
