@@ -204,6 +204,7 @@ static void write_instance(Rendering *rendering)
                    rendering->passing[rendering->passed] == instance;
     if (passing)
         rendering->passed++;
+    rendering->listing.agent->consul_rendered_instances++;
     add_if_wanted(rendering, instance, passing);
 }
 

@@ -155,41 +155,39 @@ def test_no_change_is_missed_between_queries_or_across_a_restart(zk, api):
         assert index_of(reply) > second and len(reply.json) == 2
 
 
+def rendered_for(api, path):
+    """How many instances the agent goes through to answer this."""
+    counter = "zkside_consul_rendered_instances_total"
+    before = api.agent.metrics()[counter]
+    web.request(api.port, "HEAD", f"/v1/{path}").expect()
+    return api.agent.metrics()[counter] - before
+
+
 def test_an_answer_is_rendered_once_and_keeps_its_index_when_its_body_is_dropped(zk, make_api):
     zk.put_instances("orders", 1000, metadata={"notes": "x" * 500})
     api = make_api()
-
-    def cpu_for(queries):
-        before = api.agent.process.cpu_seconds()
-        for query in queries:
-            web.request(api.port, "HEAD", f"/v1/health/service/orders?{query}").expect()
-        return api.agent.process.cpu_seconds() - before
-
-    first = api.get("health/service/orders")
-    repeated = cpu_for([""] * 20)
+    path = "health/service/orders"
+    first = api.get(path)
+    assert rendered_for(api, path) == 0
     # Twenty bodies of 2 MB are more than is kept.
-    rendered = cpu_for(f"filter=Service.Port!={count}" for count in range(20))
-    assert repeated < rendered / 10
-    again = api.get("health/service/orders")
+    for count in range(20):
+        assert rendered_for(api, f"{path}?filter=Service.Port!={count}") == 1000
+    assert rendered_for(api, path) == 1000
+    again = api.get(path)
     assert (index_of(again), again.body) == (index_of(first), first.body)
 
 
 def test_a_change_renders_only_its_own_service_again(zk, make_api):
     for number in range(5):
         zk.put_instances(f"service-{number}", 1000)
+    zk.put_instance("busy", "b")
     api = make_api()
-
-    def cpu_for(query):
-        before = api.agent.process.cpu_seconds()
-        for count in range(8):
-            zk.put_instance("busy", "b", port=81 + count)
-            wait_until(lambda: api.read(f"catalog/service/busy?filter=ServicePort=={81 + count}"))
-            web.request(api.port, "HEAD", f"/v1/health/state/any?{query(count)}").expect()
-        return api.agent.process.cpu_seconds() - before
-
-    api.get("health/state/any")
+    assert rendered_for(api, "health/state/any") == 5001
+    for port in range(81, 89):
+        zk.put_instance("busy", "b", port=port)
+        wait_for_value(lambda: api.agent.get("/v1/pick/busy").json["port"], port)
+        assert rendered_for(api, "health/state/any") == 1
     # Only a service's own routes read `tag`, but each value makes it another query.
-    assert cpu_for(lambda count: "") < cpu_for(lambda count: f"tag={count}") / 2
     for name in ("a-first", "service-2", "z-last", "zz-last"):
         zk.put_instance(name, "new")
         wait_until(lambda: "new" in api.ids(name))
