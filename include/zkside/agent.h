@@ -19,7 +19,7 @@ typedef struct {
     DnsTraffic dns_traffic;
     ProxyTraffic *proxy_traffic;        /* the proxy's own; NULL while it is off */
     const struct Router *consul_router; /* counts the requests to Consul's API; NULL while off */
-    uint64_t consul_rendered_instances; /* for its lists; text that is reused does not count */
+    uint64_t consul_rendered_instances; /* for Consul's lists, not counting cached ones */
     int64_t started_at;                 /* on loop_now()'s clock */
 } Agent;
 

@@ -241,7 +241,7 @@ static bool write_consul_routes(Scrape *scrape, size_t step)
     const Router *router = scrape->agent->consul_router;
     if (router && step == 0)
         metrics_single(&scrape->text, "zkside_consul_rendered_instances_total", "counter",
-                       "Instances gone through to make lists, apart from those of reused text.",
+                       "Instances rendered for Consul's lists, not counting cached ones.",
                        (double)scrape->agent->consul_rendered_instances);
     return router && write_routes(&scrape->text, step, router, "zkside_consul_requests_total",
                                   "zkside_consul_request_duration_seconds");
